@@ -1,0 +1,172 @@
+"""A validated schedule, as frozen values. Durations are seconds, rates are calls a second."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, tzinfo
+from typing import Any, Literal
+
+from warmer.keys import KeySchema
+
+FOREVER = 10 * 365 * 86400.0
+"""What `forever` stands for: finite, so that arithmetic and Redis expiries need no special case."""
+
+Ref = str | Callable[..., Any]
+"""User code: `module:name` from YAML, or the object itself from Python."""
+
+
+@dataclass(frozen=True)
+class Tls:
+    ca: str | None = None
+    cert: str | None = None
+    key: str | None = None
+    verify: bool = True
+
+
+@dataclass(frozen=True)
+class RedisSettings:
+    """`private` is the server that `warmer up` starts; like a `unix://` URL it has a `socket`."""
+
+    kind: Literal["private", "single", "sentinel", "cluster"]
+    nodes: tuple[tuple[str, int], ...] = ()  # the server, the sentinels, or the cluster's seeds
+    socket: str | None = None
+    db: int = 0
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    tls: Tls | None = None
+    master: str | None = None
+    sentinel_username: str | None = None
+    sentinel_password: str | None = field(default=None, repr=False)
+    read_from: Literal["primary", "replica"] = "primary"
+    shards: int = 1  # 32 by default on a cluster
+
+
+@dataclass(frozen=True)
+class BreakerSettings:
+    failures: int = 5
+    failure_rate: float = 0.5
+    recovery: float = 30.0
+    probes: int = 3
+
+
+@dataclass(frozen=True)
+class OriginSettings:
+    name: str
+    url: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    rate: float = 1000.0
+    concurrency: int = 16
+    timeout: float = 5.0
+    lag: float = 0.0
+    breaker: BreakerSettings = BreakerSettings()
+
+
+@dataclass(frozen=True)
+class SqlLoader:
+    query: str
+    many: bool = False
+
+
+@dataclass(frozen=True)
+class HttpLoader:
+    path: str  # a template over the key's fields
+    method: Literal["GET", "POST"] = "GET"
+    body: Any = None  # JSON; its strings are templates
+    select: tuple[str | int, ...] = ()  # the path into the reply
+
+
+@dataclass(frozen=True)
+class PythonLoader:
+    function: Ref
+
+
+@dataclass(frozen=True)
+class KeySet:
+    """The union of its parts. `keys` are as written, so that `today` is resolved at each use."""
+
+    keys: tuple[Any, ...] = ()
+    sql: str | None = None
+    python: Ref | None = None
+    hot: int = 0
+    idle: float | None = None  # None: five ttls
+    every: float = 60.0
+    kept: bool = False  # in an event: the cache's own `keep`
+    cutover: bool = False  # in an event
+
+    @property
+    def declared(self) -> bool:
+        return bool(self.keys or self.sql or self.python)
+
+
+@dataclass(frozen=True)
+class LocalSettings:
+    size: int = 10_000
+    memory: int = 64_000_000
+    ttl: float = 300.0
+
+
+@dataclass(frozen=True)
+class Default:
+    """Wraps `default`, because None is a value too."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    name: str
+    origin: OriginSettings
+    key: KeySchema
+    loader: SqlLoader | HttpLoader | PythonLoader
+    ttl: float
+    refresh_ahead: float
+    stale_while_revalidate: float
+    missing_ttl: float
+    batch: int | None = None  # None: one call a key
+    jitter: float = 0.1
+    jitter_by: Literal["hash", "random"] = "hash"
+    stale_if_error: float = 3600.0
+    soft_timeout: float = 1.0
+    wait: float = 5.0
+    keep: KeySet = KeySet(hot=1000)  # `none` is the empty set
+    local: LocalSettings | None = LocalSettings()
+    default: Default | None = None
+    fallback: Ref | None = None  # called with the key's fields
+    version: str | None = None
+    refresh: Literal["routine", "events"] = "routine"
+    on_miss: Literal["load", "background"] = "load"
+    tags: tuple[str, ...] = ()  # templates over the key's fields
+    type: Any = None  # `module:name`, or an annotation
+    codec: Any = None  # `module:name`, or an object with `encode` and `decode`
+    validate: Ref | None = None
+    place: str = ""  # where it was declared, for messages
+
+
+@dataclass(frozen=True)
+class EventSettings:
+    """With neither `cron` nor `at`, the event waits for a trigger."""
+
+    name: str
+    warm: Mapping[str, KeySet]
+    cron: str | None = None
+    at: datetime | None = None  # aware
+    timezone: tzinfo = UTC
+    lead: float = 0.0
+    hold: float = 0.0
+    place: str = ""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    redis: RedisSettings
+    broker: str | None = field(default=None, repr=False)  # None: the same Redis
+    namespace: str = "warmer"
+    timezone: tzinfo = UTC
+    redis_timeout: float = 0.1
+    fleet: int = 8  # processes assumed to share a budget, until Redis has told the real number
+    imports: tuple[str, ...] = ()
+    setup: Ref | None = None
+    around_load: Ref | None = None
+    origins: Mapping[str, OriginSettings] = field(default_factory=dict)
+    caches: Mapping[str, CacheSettings] = field(default_factory=dict)
+    events: Mapping[str, EventSettings] = field(default_factory=dict)
+    path: str | None = None  # absolute; None when built from code
