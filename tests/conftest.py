@@ -1,0 +1,46 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import Postgres, PostgresMissing, RedisServer
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_servers_only():
+    """A developer's shell may name real servers, which no test should reach."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("WARMER_", "CELERY_", "FLOWER_")):
+                patch.delenv(name)
+        for name in ("REDIS_URL", "BROKER_URL", "DATABASE_URL"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture
+def redis_server():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    try:
+        postgres = Postgres()
+    except PostgresMissing as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+    with postgres:
+        yield postgres.url
