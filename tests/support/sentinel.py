@@ -45,11 +45,15 @@ class SentinelGroup(Service):
             )
             for _ in range(self._sentinels)
         ]
-        for sentinel in self.sentinels:
-            # Sentinels otherwise take seconds to find each other and to notice a change of role.
-            periods = ("info-period", 200, "publish-period", 100, "ping-period", 100)
-            sentinel.admin.execute_command("SENTINEL DEBUG", *periods)
+        # Sentinels otherwise take seconds to find each other and to notice a change of role.
+        self._set_periods("info-period", 500, "publish-period", 100)
         wait_until(self._acquainted, 30, "the sentinels to find every server and each other")
+        # A server in an unexpected role is demoted after four of these: leave time for a promotion.
+        self._set_periods("publish-period", 1000)
+
+    def _set_periods(self, *periods):
+        for sentinel in self.sentinels:
+            sentinel.admin.execute_command("SENTINEL DEBUG", *periods)
 
     def _views(self):
         return [each.admin.sentinel_master(self.master) for each in self.sentinels if each.process.running]
