@@ -56,7 +56,7 @@ def snapshot(value: Any) -> Any:
             if isinstance(item, base):
                 return exact(item)
         raise ValueError(
-            f"a {kind.__name__} cannot be part of a key (pass its id, or leave the parameter out with ignore=)"
+            f"a {kind.__name__} cannot be part of a key (pass its id, or leave it out with ignore=)"
         )
 
     return copy(value, 0)

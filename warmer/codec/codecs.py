@@ -1,0 +1,135 @@
+"""The three codecs: for plain values, for a declared type, and around the user's own."""
+
+from collections.abc import Callable
+from functools import partial
+from sys import getsizeof
+from types import ModuleType
+from typing import Any
+
+from msgspec.msgpack import Decoder
+
+from warmer.codec import copying
+from warmer.codec.annotations import form_of
+from warmer.codec.compression import MARK, expand, shrink
+from warmer.codec.extensions import LEAVES, unpack
+from warmer.codec.forms import Form
+from warmer.codec.limits import TOO_DEEP, Misfit
+from warmer.codec.packing import pack
+from warmer.errors import InvalidValue
+
+_body = Decoder(bytes | None).decode
+
+
+def _unreadable(error: Exception) -> InvalidValue:
+    """Other errors' messages may quote the value, so only their type is given."""
+    cause = error if isinstance(error, Misfit) else type(error).__name__
+    return InvalidValue(f"cannot read the stored value: {cause}")
+
+
+class Codec:
+    """Stores plain values. Safe to share between threads.
+
+    `shape` describes what a codec expects, and changes when stored values would no longer suit it.
+    """
+
+    shape = ""
+
+    def __init__(self) -> None:
+        self._pack: Callable[[Any], bytes] = pack
+        self._unpack: Callable[[bytes], Any] = unpack
+
+    def encode(self, value: Any) -> bytes:
+        """The payload for a value. Raises InvalidValue unless it can be decoded again."""
+        try:
+            return shrink(self._pack(value))
+        except Misfit as misfit:
+            raise InvalidValue(f"cannot store {misfit}") from misfit.__cause__
+        except RecursionError:
+            raise InvalidValue(f"cannot store value: {TOO_DEEP}") from None
+
+    def decode(self, payload: bytes) -> Any:
+        """The value in a payload. Raises InvalidValue if there is none."""
+        try:
+            return self._unpack(payload if payload[0] != MARK else expand(payload))
+        except Exception as error:
+            raise _unreadable(error) from None
+
+    def copier(self, payload: bytes) -> tuple[copying.Copy, int]:
+        """A function that gives a private copy of the value at each call, and the bytes that it holds."""
+        try:
+            return self._copier(expand(payload))
+        except Exception as error:
+            raise _unreadable(error) from None
+
+    def _copier(self, packed: bytes) -> tuple[copying.Copy, int]:
+        value = self._unpack(packed)
+        try:
+            return copying.copier(value)
+        except copying.Opaque:
+            return partial(self._unpack, packed), getsizeof(packed)
+
+
+class _TypedCodec(Codec):
+    def __init__(self, form: Form) -> None:
+        self.shape, self._form = form.shape, form
+        self._pack, self._unpack = self._dump, self._load
+
+    def _dump(self, value: Any) -> bytes:
+        packed = pack(self._form.dump(value))
+        self._load(packed)
+        return packed
+
+    def _load(self, packed: bytes) -> Any:
+        data = unpack(packed)
+        return None if data is None else self._form.load(data)
+
+
+class _CustomCodec(Codec):
+    def __init__(self, custom: Any) -> None:
+        named = custom if hasattr(custom, "__name__") else type(custom)
+        is_module = isinstance(named, ModuleType)
+        self._name = named.__name__ if is_module else f"{named.__module__}.{named.__qualname__}"
+        if not all(callable(getattr(custom, method, None)) for method in ("encode", "decode")):
+            raise InvalidValue(f"the codec {self._name} needs encode(value) -> bytes and decode(bytes)")
+        self.shape = f"codec {self._name} version {getattr(custom, 'version', None)}"
+        self._custom = custom
+        self._pack, self._unpack = self._dump, self._load
+
+    def _dump(self, value: Any) -> bytes:
+        if value is None:
+            return pack(None)
+        try:
+            body = self._custom.encode(value)
+            if isinstance(body, bytes | bytearray | memoryview):
+                body = bytes(body)
+                self._custom.decode(body)
+                return pack(body)
+        except Exception as error:
+            problem = f"the codec {self._name} failed on type {type(value).__qualname__}"
+            raise Misfit(f"{problem} with {type(error).__name__}") from error
+        raise Misfit(f"the codec {self._name} returned {type(body).__qualname__} (encode must return bytes)")
+
+    def _load(self, packed: bytes) -> Any:
+        body = _body(packed)
+        return None if body is None else self._custom.decode(body)
+
+    def _copier(self, packed: bytes) -> tuple[copying.Copy, int]:
+        body = _body(packed)
+        value = None if body is None else self._custom.decode(body)
+        if type(value) in LEAVES:
+            return copying.copier(value)
+        return partial(self._custom.decode, body), getsizeof(body)
+
+
+def make_codec(type: Any = None, custom: Any = None) -> Codec:
+    """The codec for a type annotation, or around `custom`, which takes precedence.
+
+    `custom` has `encode(value) -> bytes`, `decode(bytes)` and optionally a `version`.
+    """
+    if custom is not None:
+        return _CustomCodec(custom)
+    try:
+        form = form_of(type)
+    except Misfit as misfit:
+        raise InvalidValue(f"cannot cache {misfit}") from None
+    return Codec() if form.plain else _TypedCodec(form)

@@ -1,0 +1,253 @@
+"""Forms: how a value of a declared type becomes plain data, and how plain data becomes that type."""
+
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from warmer.codec.limits import Misfit, entry_step
+
+_OPTION, _VALUE = "$type", "$value"
+_COLLECTIONS = (list, tuple, set, frozenset)
+
+
+class Form:
+    """The form of `Any`, and the base of the others.
+
+    `dump` turns instances into plain data and leaves the rest alone; `load` does the checking.
+    `plain` says that the annotation holds nothing but types that need no declaration.
+    """
+
+    cls: type | None = None
+    shape = "any"
+    plain = True
+    is_leaf = False
+
+    def dump(self, value: Any) -> Any:
+        return value
+
+    def load(self, data: Any) -> Any:
+        return data
+
+    def mismatch(self, data: Any) -> Misfit:
+        expected = self.cls.__qualname__ if self.cls else "one of the declared options"
+        return Misfit(
+            f"this {type(data).__qualname__} does not fit {expected} (change the value or the declared type)"
+        )
+
+
+class Leaf(Form):
+    """Converts what databases give for a type that they lack, such as text for a datetime."""
+
+    cls: type
+    is_leaf = True
+
+    def __init__(self, cls: type) -> None:
+        self.cls, self.shape = cls, cls.__name__
+
+    def load(self, data: Any) -> Any:
+        if type(data) is self.cls:
+            return data
+        if self.cls not in (bytes, type(None)):  # msgspec would read text as base64, or "null" as None
+            with suppress(msgspec.ValidationError):
+                source = str(data) if type(data) is Decimal and self.cls in (int, float) else data
+                return msgspec.convert(source, self.cls, strict=False)
+        raise self.mismatch(data)
+
+
+def _describe(constant: Any) -> str:
+    if isinstance(constant, enum.Enum):
+        return _describe(constant.value)
+    return repr(constant) if isinstance(constant, str | int | float | bytes | None) else "..."
+
+
+class Member(Form):
+    """An enum, stored as its value."""
+
+    cls: type[enum.Enum]
+    plain = False
+
+    def __init__(self, cls: type[enum.Enum]) -> None:
+        self.cls = cls
+        self.shape = f"{cls.__qualname__}<{','.join(f'{item.name}={_describe(item)}' for item in cls)}>"
+
+    def dump(self, value: Any) -> Any:
+        return value.value if type(value) is self.cls else value
+
+    def load(self, data: Any) -> Any:
+        try:
+            return self.cls(data)
+        except (ValueError, TypeError):
+            raise self.mismatch(data) from None
+
+
+class Constant(Form):
+    """A `Literal`."""
+
+    def __init__(self, options: Sequence[Any]) -> None:
+        self.options = options
+        self.plain = not any(isinstance(option, enum.Enum) for option in options)
+        self.shape = f"literal[{','.join(map(_describe, options))}]"
+
+    def dump(self, value: Any) -> Any:
+        return value.value if isinstance(value, enum.Enum) and value in self.options else value
+
+    def load(self, data: Any) -> Any:
+        for option in self.options:
+            if self.dump(option) == data:
+                return option
+        raise self.mismatch(data)
+
+
+def _each(converters: Iterable[Callable[[Any], Any]], items: Iterable[Any]) -> list[Any]:
+    done = []
+    try:
+        for convert, item in zip(converters, items, strict=False):
+            done.append(convert(item))
+    except Misfit as misfit:
+        raise misfit.under(f"[{len(done)}]") from None
+    return done
+
+
+class Items(Form):
+    """A collection of one type. With no `cls` (a `Sequence`, say), it keeps the class that it has."""
+
+    def __init__(self, cls: type | None, item: Form) -> None:
+        self.cls, self.item, self.plain = cls, item, item.plain
+        self.shape = f"{cls.__name__ if cls else 'collection'}[{item.shape},...]"
+
+    def dump(self, value: Any) -> Any:
+        if self.plain or type(value) not in _COLLECTIONS:
+            return value
+        items = _each(repeat(self.item.dump), value)
+        if type(value) in (list, tuple):
+            return type(value)(items)
+        return sorted(items, key=repr)  # a set cannot hold the dicts that its records become
+
+    def load(self, data: Any) -> Any:
+        if self.cls is None and self.plain and type(data) in (str, bytes):
+            return data
+        if type(data) not in _COLLECTIONS:
+            raise self.mismatch(data)
+        return (self.cls or type(data))(_each(repeat(self.item.load), data))
+
+
+class FixedTuple(Form):
+    cls = tuple
+
+    def __init__(self, items: Sequence[Form]) -> None:
+        self.items, self.plain = items, all(item.plain for item in items)
+        self.shape = f"tuple[{','.join(item.shape for item in items)}]"
+
+    def _fits(self, value: Any) -> bool:
+        return type(value) in (list, tuple) and len(value) == len(self.items)
+
+    def dump(self, value: Any) -> Any:
+        return tuple(_each([item.dump for item in self.items], value)) if self._fits(value) else value
+
+    def load(self, data: Any) -> Any:
+        if not self._fits(data):
+            raise self.mismatch(data)
+        return tuple(_each([item.load for item in self.items], data))
+
+
+def _each_entry(
+    convert_key: Callable[[Any], Any], convert: Callable[[Any], Any], entries: Iterable[Any]
+) -> list[tuple[Any, Any]]:
+    done: list[tuple[Any, Any]] = []
+    for key, item in entries:
+        try:
+            done.append((convert_key(key), convert(item)))
+        except Misfit as misfit:
+            raise misfit.under(entry_step(key, len(done))) from None
+    return done
+
+
+class Entries(Form):
+    """A dict. One whose keys are records is stored as a list of pairs."""
+
+    cls = dict
+
+    def __init__(self, key: Form, item: Form) -> None:
+        self.key, self.item, self.plain = key, item, key.plain and item.plain
+        self.shape = f"dict[{key.shape},{item.shape}]"
+
+    def dump(self, value: Any) -> Any:
+        if self.plain or type(value) is not dict:
+            return value
+        pairs = _each_entry(self.key.dump, self.item.dump, value.items())
+        try:
+            return dict(pairs)
+        except TypeError:
+            return pairs
+
+    def load(self, data: Any) -> Any:
+        if type(data) is dict:
+            data = data.items()
+        elif self.key.plain or type(data) is not list or any(type(pair) is not tuple for pair in data):
+            raise self.mismatch(data)
+        entries = dict(_each_entry(self.key.load, self.item.load, data))
+        if len(entries) != len(data):
+            raise Misfit("two of its keys are equal once they are of the declared type")
+        return entries
+
+
+class Choice(Form):
+    """A union. Data is read as the first option that fits; the option is stored only if that would err."""
+
+    def __init__(self, options: Sequence[Form], optional: bool) -> None:
+        self.options, self.optional = options, optional
+        self.plain = all(option.plain for option in options)
+        self.shape = "|".join([option.shape for option in options] + ["None"] * optional)
+
+    def _likeliest_first(self, value: Any) -> list[Form]:
+        return sorted(self.options, key=lambda option: option.cls is not type(value))
+
+    def _read(self, data: Any) -> tuple[Form, Any]:
+        for option in self._likeliest_first(data):
+            with suppress(Misfit):
+                return option, option.load(data)
+        raise self.mismatch(data)
+
+    def dump(self, value: Any) -> Any:
+        if self.plain or value is None:
+            return value
+        if len(self.options) == 1:
+            return self.options[0].dump(value)
+        for option in self._likeliest_first(value):
+            with suppress(Misfit):
+                data = option.dump(value)
+                option.load(data)
+                if self._read(data)[0] is option:
+                    return data
+                return {_OPTION: self.options.index(option), _VALUE: data}
+        raise self.mismatch(value)
+
+    def load(self, data: Any) -> Any:
+        if data is None and self.optional:
+            return None
+        if len(self.options) == 1:
+            return self.options[0].load(data)
+        if isinstance(data, Mapping) and data.keys() == {_OPTION, _VALUE}:
+            return self.options[data[_OPTION]].load(data[_VALUE])
+        return self._read(data)[1]
+
+
+class Backlink(Form):
+    """Stands for a type inside its own definition."""
+
+    target: Form
+
+    def __init__(self, name: str, cls: type | None) -> None:
+        self.shape, self.cls = f"^{name}", cls
+        self.plain = cls is None
+
+    def dump(self, value: Any) -> Any:
+        return self.target.dump(value)
+
+    def load(self, data: Any) -> Any:
+        return self.target.load(data)
