@@ -1,0 +1,179 @@
+"""A database as an origin: its pool, its transactions, and queries in its driver's terms.
+
+SQLAlchemy reads the URL and pools the connections. Queries go straight to the driver's cursor,
+which saves compiling a statement and wrapping each row.
+"""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy.engine import URL
+
+from warmer.config.settings import OriginSettings
+from warmer.errors import WarmerError
+from warmer.origins.failures import OriginError, OriginTimeout, blame
+from warmer.origins.pages import PAGE, spooled
+from warmer.origins.redaction import origin_secrets, redact
+from warmer.origins.statement import Bind, parse
+from warmer.origins.usercode import misconfigured
+
+Query = tuple[str, list[Any]]
+Table = tuple[list[str], list[Any]]  # column names, rows
+
+
+class Database:
+    """Any database that SQLAlchemy knows. Subclasses add what is not portable, timeouts above all."""
+
+    install = ""
+
+    def __init__(self, origin: OriginSettings, url: URL) -> None:
+        self.origin = origin
+        try:
+            self._engine = sqlalchemy.create_engine(
+                url,
+                poolclass=sqlalchemy.QueuePool,
+                pool_size=origin.concurrency,
+                max_overflow=-1,  # the budget bounds loads, and a key set must not take one's place
+                pool_use_lifo=True,
+                **self._engine_options(url),
+            )
+        except ImportError as error:
+            remedy = self.install or f"install {error.name or 'it'}"
+            raise misconfigured(f"origin {origin.name!r}: its driver is missing; {remedy}") from None
+        except Exception as error:
+            reason = redact(str(error), origin_secrets(origin))
+            raise misconfigured(f"origin {origin.name!r}: its url cannot be used: {reason}") from None
+        self.dialect = self._engine.dialect.name
+        self._style = self._engine.dialect.paramstyle
+
+    def render(self, query: str, values: Mapping[str, Any]) -> Query:
+        """The query with the driver's placeholders, and their values in order."""
+        text: list[str] = []
+        parameters: list[Any] = []
+        for part in parse(query, self.dialect):
+            if not isinstance(part, Bind):
+                text.append(part.replace("%", "%%") if self._style.endswith("format") else part)
+            elif part.name == "keys" and isinstance(values["keys"], list):
+                text.append(self._bind_keys(part, values["keys"], parameters))
+            else:
+                text.append(self._bind(values[part.name], parameters))
+        return "".join(text), parameters
+
+    @contextmanager
+    def cursor(self) -> Iterator[Any]:
+        """A cursor for one call, in a transaction that is never committed."""
+        deadline = time.monotonic() + self.origin.timeout
+        with self._errors(deadline), self._transaction(deadline) as cursor, self._limit(cursor, deadline):
+            yield cursor
+
+    def fetch(self, cursor: Any, query: Query) -> Table:
+        cursor.execute(*query)
+        return self._columns(cursor), self._plain(cursor.fetchall())
+
+    def stream(self, query: Query) -> Iterator[Table]:
+        """The rows of a query in pages. The timeout is for each page."""
+        return spooled(self._pages(query))
+
+    def explain(self, query: Query) -> None:
+        """Has the database check a query without running it."""
+        with self.cursor() as cursor:
+            cursor.execute(f"EXPLAIN {query[0]}", query[1])
+            cursor.fetchall()
+
+    def columns(self, query: Query) -> list[str] | None:
+        """The names of a query's columns, without its rows. None if it cannot be a subquery."""
+        try:
+            with self.cursor() as cursor:
+                return self.fetch(cursor, (f"SELECT * FROM ({query[0]}) AS q LIMIT 0", query[1]))[0]
+        except OriginError:
+            return None
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _engine_options(self, url: URL) -> dict[str, Any]:
+        return {"pool_pre_ping": True}
+
+    def _bind(self, value: Any, parameters: list[Any]) -> str:
+        parameters.append(value)
+        if self._style == "qmark":
+            return "?"
+        return "%s" if self._style.endswith("format") else f":{len(parameters)}"
+
+    def _bind_keys(self, bind: Bind, keys: list[Any], parameters: list[Any]) -> str:
+        if bind.kind == "value":
+            raise misconfigured("write :keys as `column IN :keys`, or `(a, b) IN :keys`")
+        return f"{bind.kind.upper()} ({self._key_list(keys, parameters)})"
+
+    def _key_list(self, keys: list[Any], parameters: list[Any]) -> str:
+        if isinstance(keys[0], tuple):
+            return ",".join(f"({self._key_list(list(key), parameters)})" for key in keys)
+        return ",".join([self._bind(key, parameters) for key in keys])
+
+    def _plain(self, rows: Sequence[Any]) -> list[Any]:
+        return [[bytes(cell) if isinstance(cell, memoryview) else cell for cell in row] for row in rows]
+
+    def _columns(self, cursor: Any) -> list[str]:
+        if (description := cursor.description) is None:
+            raise misconfigured("the query returns no rows; it must be a SELECT")
+        return [column[0] for column in description]
+
+    def _limit(self, cursor: Any, deadline: float) -> Any:
+        """A context in which the cursor's calls fail once the deadline has passed."""
+        return nullcontext()
+
+    @contextmanager
+    def _transaction(self, deadline: float) -> Iterator[Any]:
+        connection = self._engine.raw_connection()
+        try:
+            cursor = connection.cursor()
+            try:
+                yield cursor
+            finally:
+                with suppress(Exception):
+                    cursor.close()
+        finally:
+            connection.close()  # the pool rolls back
+
+    @contextmanager
+    def _pages(self, query: Query) -> Iterator[Iterator[Table]]:
+        def pages(cursor: Any) -> Iterator[Table]:
+            with self._step(cursor):
+                cursor.execute(*query)
+            columns = self._columns(cursor)
+            while True:
+                with self._step(cursor):
+                    rows = self._plain(cursor.fetchmany(PAGE))
+                if not rows:
+                    return
+                yield columns, rows
+
+        with self._errors(), self._transaction(time.monotonic() + self.origin.timeout) as cursor:
+            yield pages(cursor)
+
+    @contextmanager
+    def _step(self, cursor: Any) -> Iterator[None]:
+        """Gives one step of a long job a timeout of its own."""
+        deadline = time.monotonic() + self.origin.timeout
+        with self._errors(deadline), self._limit(cursor, deadline):
+            yield
+
+    @contextmanager
+    def _errors(self, deadline: float = float("inf")) -> Iterator[None]:
+        """Replaces the driver's errors, which may quote the URL or the parameters."""
+        try:
+            yield
+        except WarmerError:
+            raise
+        except Exception as error:
+            if time.monotonic() >= deadline or self._timed_out(error):
+                raise OriginTimeout.after(self.origin.name, self.origin.timeout) from None
+            reason = redact(str(error).partition("\n")[0], origin_secrets(self.origin))
+            message = f"origin {self.origin.name!r}: {type(error).__name__}: {reason}"
+            raise OriginError(message, blame(error)) from None
+
+    def _timed_out(self, error: Exception) -> bool:
+        return False

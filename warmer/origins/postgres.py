@@ -1,0 +1,113 @@
+"""PostgreSQL, through psycopg 3."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy.engine import URL
+
+from warmer.config.settings import OriginSettings
+from warmer.origins.database import Database, Query, Table
+from warmer.origins.pages import PAGE
+from warmer.origins.statement import Bind
+from warmer.origins.watchdog import Watchdog
+
+_GRACE = 0.25  # for a server that is well to report its own timeout, which keeps the connection
+_QUERY_CANCELED = "57014"
+
+
+class Postgres(Database):
+    install = "run: pip install 'warmer[postgres]'"
+
+    def __init__(self, origin: OriginSettings, url: URL) -> None:
+        super().__init__(origin, url)
+        self._watchdog = Watchdog()
+        sqlalchemy.event.listen(self._engine, "connect", _configure)
+
+    def stream(self, query: Query) -> Iterator[Table]:
+        with self._errors(), self._transaction(time.monotonic() + self.origin.timeout) as cursor:
+            with self._step(cursor):
+                # The consumer may take its time, and every row will be read.
+                cursor.execute(
+                    "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL cursor_tuple_fraction = 1"
+                )
+                cursor.execute(f"DECLARE warmer_keys NO SCROLL CURSOR FOR {query[0]}", query[1])
+            while True:
+                with self._step(cursor):
+                    columns, rows = self.fetch(cursor, (f"FETCH {PAGE} FROM warmer_keys", []))
+                if not rows:
+                    return
+                yield columns, rows
+
+    def _engine_options(self, url: URL) -> dict[str, Any]:
+        # No prepared statements and no session settings, so that PgBouncer can be in between.
+        arguments: dict[str, Any] = {"prepare_threshold": None}
+        if "connect_timeout" not in url.query:
+            arguments["connect_timeout"] = math.ceil(self.origin.timeout)
+        if "application_name" not in url.query:
+            arguments["fallback_application_name"] = "warmer"
+        return {"connect_args": arguments, "pool_reset_on_return": None, "use_native_hstore": False}
+
+    def _bind_keys(self, bind: Bind, keys: list[Any], parameters: list[Any]) -> str:
+        if isinstance(keys[0], tuple):
+            return super()._bind_keys(bind, keys, parameters)
+        parameters.append(keys)  # one array is cheaper than a parameter a key
+        return {"value": "%s", "in": "= ANY(%s)", "not in": "<> ALL(%s)"}[bind.kind]
+
+    def _plain(self, rows: Sequence[Any]) -> list[Any]:
+        return list(rows)
+
+    def _limit(self, cursor: Any, deadline: float) -> Any:
+        return self._watchdog.watch(cursor.connection.fileno(), deadline + _GRACE)
+
+    def _timed_out(self, error: Exception) -> bool:
+        return getattr(error, "sqlstate", None) == _QUERY_CANCELED and "timeout" in str(error)
+
+    @contextmanager
+    def _transaction(self, deadline: float) -> Iterator[Any]:
+        try:
+            connection, cursor = self._begin(deadline)
+        except _Stale:
+            connection, cursor = self._begin(deadline, retry=False)
+        try:
+            yield cursor
+        finally:
+            try:
+                with self._limit(cursor, max(deadline, time.monotonic() + 1)):
+                    cursor.execute("ROLLBACK")
+            except Exception:
+                connection.invalidate()
+            connection.close()
+
+    def _begin(self, deadline: float, retry: bool = True) -> tuple[Any, Any]:
+        """Opening the transaction doubles as the ping of a pooled connection."""
+        connection = self._engine.raw_connection()
+        try:
+            cursor: Any = connection.cursor()
+            with self._limit(cursor, deadline):
+                cursor.execute(
+                    f"BEGIN; SET LOCAL statement_timeout = {math.ceil(self.origin.timeout * 1000)}"
+                )
+        except Exception:
+            connection.invalidate()
+            self._engine.pool.dispose()  # after a restart the other idle ones are dead too
+            if retry and time.monotonic() < deadline:
+                raise _Stale from None
+            raise
+        return connection, cursor
+
+
+class _Stale(Exception):
+    """A pooled connection was dead; no query has been sent."""
+
+
+def _configure(connection: Any, _record: Any) -> None:
+    from psycopg.types.string import TextLoader
+
+    connection.rollback()
+    connection.autocommit = True  # so that BEGIN and the timeout can share one round trip
+    for name in ("inet", "cidr"):
+        connection.adapters.register_loader(name, TextLoader)

@@ -1,0 +1,72 @@
+"""Errors as one line that is safe to log, store and show."""
+
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, unquote
+
+from warmer.config.settings import HttpLoader, OriginSettings, Schedule
+
+MAX_LENGTH = 300
+_MAX_SCANNED = 4000
+_MASK = "***"
+_SECRET_NAME = r"pass(?:word|wd)?|pwd|secret|token|api[_-]?key|signature"
+
+_SQL_DETAIL = re.compile(r"\s*(?:\[SQL: |\[parameters: |\(Background on this error).*", re.DOTALL)
+_USERINFO = re.compile(r"(?<=://)[^\s/]*@|(?<=://)[^\s/:@]*:(?!\d+/)[^\s@]*@")
+_QUERY_VALUE = re.compile(r"([?&][^\s?&=]{1,100}=)[^\s&'\"]+")
+_ASSIGNMENT = re.compile(rf"""((?:{_SECRET_NAME})(?:=|['"]: ?))(?:'[^']*'|"[^"]*"|[^\s&,;'"]+)""", re.I)
+_CREDENTIAL = re.compile(r"\b(Bearer|Basic) [\w.~+/=-]{8,}")
+
+
+def describe(error: BaseException, schedule: Schedule) -> str:
+    """The error's type and message, in at most `MAX_LENGTH` printable characters, less any secret."""
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    line = redact(message, _schedule_secrets(schedule))
+    line = f"{type(error).__name__}: {line}" if line else type(error).__name__
+    return line if len(line) <= MAX_LENGTH else line[: MAX_LENGTH - 3] + "..."
+
+
+def redact(message: str, secrets: Iterable[str]) -> str:
+    """Removes the given secrets and whatever has the shape of one, and folds the rest into one line."""
+    for secret in sorted(set(secrets) - {""}, key=len, reverse=True):
+        if len(secret) >= 6:
+            message = message.replace(secret, _MASK)
+        else:  # a short one would also match inside ordinary words
+            message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", _MASK, message)
+    message = _SQL_DETAIL.sub("", " ".join(message[:_MAX_SCANNED].split()))
+    message = _USERINFO.sub(f"{_MASK}@", message)
+    message = _QUERY_VALUE.sub(rf"\1{_MASK}", message)
+    message = _ASSIGNMENT.sub(rf"\1{_MASK}", message)
+    message = _CREDENTIAL.sub(rf"\1 {_MASK}", message)
+    return "".join(char if char.isprintable() else "?" for char in message)
+
+
+def origin_secrets(origin: OriginSettings) -> Iterator[str]:
+    yield from _url_secrets(origin.url or "")
+    for value in origin.headers.values():
+        # The last word is the token of "Bearer token". Values such as "2" or "en" are no secret.
+        yield from (part for part in (value.strip(), *value.split()[-1:]) if len(part) > 3)
+
+
+def _schedule_secrets(schedule: Schedule) -> Iterator[str]:
+    yield schedule.redis.password or ""
+    yield schedule.redis.sentinel_password or ""
+    for url in (schedule.broker or "").split(";"):
+        yield from _url_secrets(url)
+    for origin in schedule.origins.values():
+        yield from origin_secrets(origin)
+    for cache in schedule.caches.values():
+        if cache.origin.name not in schedule.origins:
+            yield from origin_secrets(cache.origin)
+        if isinstance(cache.loader, HttpLoader):
+            yield from _url_secrets(cache.loader.path)
+
+
+def _url_secrets(url: str) -> Iterator[str]:
+    found = re.findall(r"://[^:/]*:(.*)@", url)
+    found += re.findall(rf"[?&][^=&]*(?:{_SECRET_NAME}|key)[^=&]*=([^&{{]+)", url, re.I)
+    for secret in found:
+        yield from (secret, unquote(secret), quote(unquote(secret), safe=""))

@@ -1,0 +1,237 @@
+"""SQL loaders and key sets: binds keys into a query, and matches its rows to them."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, date, datetime
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy.engine import make_url
+
+from warmer.config.settings import CacheSettings, OriginSettings, SqlLoader
+from warmer.errors import ABSENT, InvalidKey
+from warmer.origins.calls import Call
+from warmer.origins.database import Database, Query, Table
+from warmer.origins.failures import BadKey
+from warmer.origins.postgres import Postgres
+from warmer.origins.sqlite import Sqlite
+from warmer.origins.statement import Bind, parse
+from warmer.origins.usercode import misconfigured
+
+_INT64 = range(-(2**63), 2**63)
+_SAMPLES = {"int": 0, "uuid": UUID(int=0), "date": date(2000, 1, 1), "bool": False}
+
+Row = dict[str, Any]
+
+
+def open_database(origin: OriginSettings) -> Database:
+    """Makes the pool, and no connection."""
+    try:
+        url = make_url((origin.url or "").strip())
+    except Exception:
+        url = None
+    if url is None or url.get_backend_name() in ("http", "https"):
+        raise misconfigured(
+            f"origin {origin.name!r} needs a database url, such as postgresql://user:password@host/name"
+        )
+    # An app's own URL may name an async driver, or one whose timeouts we cannot hold.
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return Postgres(origin, url.set(drivername="postgresql+psycopg"))
+    if url.get_backend_name() == "sqlite":
+        return Sqlite(origin, url.set(drivername="sqlite"))
+    return Database(origin, url)
+
+
+class SqlAdapter:
+    def __init__(self, cache: CacheSettings, loader: SqlLoader, database: Database) -> None:
+        self._cache, self._loader, self._database = cache, loader, database
+        self._names = cache.key.names
+        binds = _binds(loader.query, database)
+        self._batched = "keys" in binds and "keys" not in self._names
+        allowed = ("keys",) if self._batched and self._names else self._names
+        _check_binds(cache, binds, allowed)
+
+    def load(self, keys: Sequence[Any], call: Call) -> list[Any]:
+        # The drivers refuse a wider integer, or compare it without the index.
+        usable = [key for key in keys if _fits(key)]
+        values = (self._load_batch if self._batched else self._load_each)(usable, call) if usable else {}
+        if len(usable) < len(keys):
+            values |= {key: BadKey("the key does not fit a 64-bit integer") for key in keys if not _fits(key)}
+        return [values.get(key, ABSENT) for key in keys]
+
+    def check(self) -> None:
+        # Text is tried as NULL, which suits a column of any type.
+        fields = tuple(_SAMPLES.get(kind) for kind in self._cache.key.types)
+        key = fields[0] if len(fields) == 1 else fields
+        now = datetime.now(UTC).timestamp()
+        query = self._query([key], now)
+        self._database.explain(query)
+        if columns := self._database.columns(query):
+            self._check_columns(columns)
+            if self._batched:
+                self._key_getter(columns)
+
+    def _query(self, keys: list[Any], as_of: float) -> Query:
+        if self._batched:
+            values: Row = {"keys": keys}
+        else:
+            values = dict(zip(self._names, keys[0] if len(self._names) != 1 else keys, strict=True))
+        return self._database.render(self._loader.query, {"as_of": _instant(as_of), **values})
+
+    def _fetch(self, cursor: Any, keys: list[Any], call: Call) -> Table:
+        columns, rows = self._database.fetch(cursor, self._query(keys, call.as_of))
+        self._check_columns(columns)
+        return columns, rows
+
+    def _load_each(self, keys: list[Any], call: Call) -> dict[Any, Any]:
+        values: dict[Any, Any] = {}
+        with self._database.cursor() as cursor:
+            for key in keys:
+                columns, rows = self._fetch(cursor, [key], call)
+                if len(rows) > 1 and not self._loader.many:
+                    values[key] = _second_row()
+                elif rows:
+                    found = [dict(zip(columns, row, strict=True)) for row in rows]
+                    values[key] = found if self._loader.many else found[0]
+        return values
+
+    def _load_batch(self, keys: list[Any], call: Call) -> dict[Any, Any]:
+        with self._database.cursor() as cursor:
+            values, strays = self._match(keys, *self._fetch(cursor, keys, call))
+            # Asked for "Bob" and "bob", a case-insensitive column gives one row, which matches one of
+            # them. Only asking again tells whether the other is absent.
+            if twins := _twins(keys, values):
+                strays += self._match(twins, *self._fetch(cursor, twins, call))[1]
+        if not strays:
+            return values
+        suspects = set(map(_fold, strays))
+        explained = suspects <= set(map(_fold, keys))
+        for key in keys:
+            alike = _fold(key) in suspects
+            if (key not in values and (alike or not explained)) or (alike and self._loader.many):
+                values[key] = BadKey(
+                    f"the query returned a row for {strays[0]!r:.80}, which was not asked for; if the "
+                    "column ignores case, spell keys as they are stored or use a per-key query"
+                )
+        return values
+
+    def _match(
+        self, keys: list[Any], columns: list[str], rows: list[Any]
+    ) -> tuple[dict[Any, Any], list[Any]]:
+        """The values by key, and the keys of rows that nobody asked for."""
+        key_of, asked, many = self._key_getter(columns), set(keys), self._loader.many
+        values: dict[Any, Any] = {}
+        strays = []
+        for row in rows:
+            key = key_of(row)
+            try:
+                if key not in asked and (key := self._cache.key.normalize(key)) not in asked:
+                    strays.append(key)
+                    continue
+            except (InvalidKey, TypeError):
+                strays.append(repr(key))
+                continue
+            value = dict(zip(columns, row))  # noqa: B905 (the keyword costs a tenth of the loop)
+            if many:
+                values.setdefault(key, []).append(value)
+            else:
+                values[key] = _second_row() if key in values else value
+        return values, strays
+
+    def _key_getter(self, columns: list[str]) -> Callable[[Any], Any]:
+        if (positions := _positions(self._names, columns)) is None:
+            raise misconfigured(
+                f"cache {self._cache.name!r}: rows are matched to keys by name, so the query must select "
+                f"{', '.join(self._names)}; it selects {', '.join(columns)}"
+            )
+        return operator.itemgetter(*positions)
+
+    def _check_columns(self, columns: list[str]) -> None:
+        if len(set(columns)) < len(columns):
+            twice = next(name for name in columns if columns.count(name) > 1)
+            raise misconfigured(
+                f"cache {self._cache.name!r}: the query has two columns named {twice!r}; rename one with AS"
+            )
+
+
+def key_pages(cache: CacheSettings, query: str, database: Database, at: float) -> Iterator[dict[str, Any]]:
+    """The keys that a key set's query selects, by their text."""
+    for columns, rows in database.stream(_key_query(cache, query, database, at)):
+        positions = _key_positions(cache, columns)
+        if len(positions) == 1:
+            keys = [key for row in rows if (key := row[positions[0]]) is not None]
+        else:
+            keys = [key for row in rows if None not in (key := tuple([row[index] for index in positions]))]
+        if keys:
+            yield cache.key.texts(keys, at)
+
+
+def check_key_query(cache: CacheSettings, query: str, database: Database, at: float) -> None:
+    rendered = _key_query(cache, query, database, at)
+    database.explain(rendered)
+    if columns := database.columns(rendered):
+        _key_positions(cache, columns)
+
+
+def _key_query(cache: CacheSettings, query: str, database: Database, at: float) -> Query:
+    _check_binds(cache, _binds(query, database), ())
+    return database.render(query, {"as_of": _instant(at)})
+
+
+def _key_positions(cache: CacheSettings, columns: list[str]) -> Sequence[int]:
+    """Where a key set's query has the key's fields: by name, else by position."""
+    names = cache.key.names
+    if (positions := _positions(names, columns)) is not None:
+        return positions
+    if len(columns) != len(names):
+        raise misconfigured(
+            f"cache {cache.name!r}: a key set's query selects {', '.join(columns)}, but the key is "
+            f"{', '.join(names)}; select just those, or name them with AS"
+        )
+    return range(len(names))
+
+
+def _positions(names: tuple[str, ...], columns: list[str]) -> list[int] | None:
+    folded = [column.lower() for column in columns]  # PostgreSQL lowers unquoted names
+    try:
+        return [columns.index(name) if name in columns else folded.index(name.lower()) for name in names]
+    except ValueError:
+        return None
+
+
+def _binds(query: str, database: Database) -> set[str]:
+    return {part.name for part in parse(query, database.dialect) if isinstance(part, Bind)}
+
+
+def _check_binds(cache: CacheSettings, binds: set[str], allowed: tuple[str, ...]) -> None:
+    if unknown := binds - {*allowed, "as_of"}:
+        known = ", ".join(f":{name}" for name in (*allowed, "as_of"))
+        raise misconfigured(f"cache {cache.name!r}: the query uses :{min(unknown)}, but only has {known}")
+
+
+def _instant(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)
+
+
+def _second_row() -> BadKey:
+    return BadKey("the query returned more than one row for this key; set `rows: many` to cache a list")
+
+
+def _fits(key: Any) -> bool:
+    if type(key) is int:
+        return key in _INT64
+    return type(key) is not tuple or all(map(_fits, key))
+
+
+def _fold(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_fold, key))
+    return key.casefold().rstrip() if isinstance(key, str) else key
+
+
+def _twins(keys: list[Any], values: dict[Any, Any]) -> list[Any]:
+    """Keys with no row that a lax collation would take for a key that has one."""
+    if len(values) == len(keys) or not isinstance(keys[0], str | tuple):
+        return []
+    found = set(map(_fold, values))
+    return [key for key in keys if key not in values and _fold(key) in found]

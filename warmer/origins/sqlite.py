@@ -1,0 +1,87 @@
+"""SQLite, which has no types for dates, instants or UUIDs, and no statement timeout."""
+
+import functools
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy.engine import URL
+
+from warmer.origins.database import Database
+from warmer.origins.usercode import misconfigured
+
+_STEPS_BETWEEN_CHECKS = 50_000
+
+
+class Sqlite(Database):
+    def _engine_options(self, url: URL) -> dict[str, Any]:
+        name = url.database or ":memory:"
+        if name.startswith("file:"):
+            options = {"mode": "rw", **url.query}
+            self._uri = f"{name}?" + "&".join(f"{key}={value}" for key, value in options.items())
+        else:
+            self._uri = f"file:{name}" if name == ":memory:" else f"{Path(name).absolute().as_uri()}?mode=rw"
+        self._name = name
+        return {"creator": self._connect}
+
+    def _connect(self) -> sqlite3.Connection:
+        try:
+            connection = sqlite3.connect(
+                self._uri, uri=True, timeout=self.origin.timeout, check_same_thread=False
+            )
+        except sqlite3.OperationalError:
+            raise misconfigured(
+                f"origin {self.origin.name!r}: the SQLite file {self._name} does not exist or cannot be read"
+            ) from None
+        connection.execute("PRAGMA query_only = ON")  # some writes would commit by themselves
+        connection.create_collation("warmer_instant", _compare_instants)
+        return connection
+
+    def _bind(self, value: Any, parameters: list[Any]) -> str:
+        if isinstance(value, datetime):
+            # As plain text "2027-01-01T09:00" sorts after "2027-01-01 10:00", and "...Z" after "...".
+            parameters.append(value.replace(tzinfo=None).isoformat(" "))
+            return "(? COLLATE warmer_instant)"
+        parameters.append(str(value) if isinstance(value, date | UUID) else value)
+        return "?"
+
+    def _key_list(self, keys: list[Any], parameters: list[Any]) -> str:
+        if isinstance(keys[0], int | str):
+            parameters += keys
+            return ",".join("?" * len(keys))
+        rows = [key if isinstance(key, tuple) else (key,) for key in keys]
+        if any(isinstance(field, UUID) for field in rows[0]):
+            # Django and SQLAlchemy store them without dashes.
+            rows += [tuple(field.hex if isinstance(field, UUID) else field for field in row) for row in rows]
+        values = ",".join(f"({','.join([self._bind(field, parameters) for field in row])})" for row in rows)
+        return f"SELECT * FROM (VALUES {values})"  # a bare VALUES list is matched without the index
+
+    def _plain(self, rows: Sequence[Any]) -> list[Any]:
+        return list(rows)
+
+    @contextmanager
+    def _limit(self, cursor: Any, deadline: float) -> Iterator[None]:
+        cursor.connection.set_progress_handler(lambda: time.monotonic() >= deadline, _STEPS_BETWEEN_CHECKS)
+        try:
+            yield
+        finally:
+            cursor.connection.set_progress_handler(None, 0)
+
+
+def _compare_instants(left: str, right: str) -> int:
+    a, b = _sort_key(left), _sort_key(right)
+    return (a > b) - (a < b)
+
+
+@functools.lru_cache(maxsize=1024)
+def _sort_key(text: str) -> tuple[int, Any]:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return (0 if text < "0" else 2), text  # as in text order: "" before any date, "infinity" after
+    return 1, moment if moment.tzinfo else moment.replace(tzinfo=UTC)

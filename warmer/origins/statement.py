@@ -1,0 +1,65 @@
+"""Finds the `:name` binds of a query, leaving casts, literals and comments alone."""
+
+import functools
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+_NAME = r"[^\W\d]\w*"
+_COMMON = rf"""
+    (?P<skip> --[^\n]* | /\* )
+  | (?P<list> \b(?P<negated>NOT\s+)?IN\s*(?: :keys\b(?!::) | \(\s*:keys\s*\) ) )
+  | (?<![:\w\]]):(?P<bind>{_NAME})
+  | "[^"]*" | `[^`]*`
+"""
+_PLAIN = r"| '[^']*'"
+_ESCAPED = r"'(?:[^'\\]|\\.|'')*'"
+_QUOTING = {
+    "postgresql": rf"| \bE{_ESCAPED} | (?<![\w$])(?P<tag>\$(?:{_NAME})?\$).*?(?P=tag) {_PLAIN}",
+    "sqlite": rf"| \[[^\]]*\] {_PLAIN}",
+    "mysql": f"| {_ESCAPED}",
+    "mariadb": f"| {_ESCAPED}",
+}
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+
+
+@dataclass(frozen=True)
+class Bind:
+    """`:name`; or, for the kinds "in" and "not in", the whole of `IN :keys`."""
+
+    name: str
+    kind: Literal["value", "in", "not in"] = "value"
+
+
+@functools.lru_cache(maxsize=256)
+def parse(query: str, dialect: str) -> tuple[str | Bind, ...]:
+    """Cuts a query into text and binds, dropping a final semicolon so that it can be nested."""
+    tokens = re.compile(_COMMON + _QUOTING.get(dialect, _PLAIN), re.VERBOSE | re.IGNORECASE | re.DOTALL)
+    parts: list[str | Bind] = []
+    text, position = "", 0
+    while match := tokens.search(query, position):
+        text += query[position : match.start()]
+        position = match.end()
+        if match["list"]:
+            parts += text, Bind("keys", "not in" if match["negated"] else "in")
+            text = ""
+        elif match["bind"]:
+            parts += text, Bind(match["bind"])
+            text = ""
+        elif match["skip"]:
+            if match["skip"] == "/*":
+                position = _comment_end(query, position, nested=dialect == "postgresql")
+            comment = query[match.start() : position]
+            text += comment if comment.startswith(("/*+", "/*!")) else " "  # those are planner hints
+        else:
+            text += match[0]
+    return (*parts, (text + query[position:]).rstrip("; \t\r\n"))
+
+
+def _comment_end(query: str, position: int, nested: bool) -> int:
+    depth = 1
+    for edge in _COMMENT_EDGE.finditer(query, position):
+        depth += -1 if edge[0] == "*/" else nested
+        if not depth:
+            return edge.end()
+    return len(query)

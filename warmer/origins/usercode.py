@@ -1,0 +1,83 @@
+"""Finding and checking the code that a schedule names."""
+
+import functools
+import importlib
+import inspect
+import os
+import sys
+import threading
+from typing import Any
+
+from warmer.config.settings import Ref
+from warmer.errors import WarmerError
+from warmer.origins.failures import Blame, OriginError
+
+
+def resolve(ref: Any) -> Any:
+    """Imports `module:name`, from the working directory too. Anything but text is returned as it is."""
+    if not isinstance(ref, str):
+        return ref
+    module_name, _, attribute = (part.strip() for part in ref.partition(":"))
+    if not module_name or not attribute:
+        raise misconfigured(f"{ref!r} must have the form module:name")
+    # It stays on the path, for the imports that a loader makes when it runs.
+    if "" not in sys.path and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise misconfigured(f"cannot import {ref!r}: {type(error).__name__}: {error}") from error
+    try:
+        return functools.reduce(getattr, attribute.split("."), module)
+    except AttributeError as error:
+        raise misconfigured(f"cannot find {ref!r}: {error}") from None
+
+
+def misconfigured(message: str) -> WarmerError:
+    """An error that no other key would avoid."""
+    return OriginError(message, Blame.OUTAGE)
+
+
+def check_call(ref: Ref, role: str, arguments: tuple[str, ...] = ()) -> None:
+    """Raises unless `ref` can be called with that many positional arguments."""
+    function = resolve(ref)
+    name = ref if isinstance(ref, str) else getattr(ref, "__qualname__", type(ref).__name__)
+    if not callable(function):
+        raise misconfigured(f"{role}: {name} is not callable")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+        if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in signature.parameters.values()):
+            signature = inspect.signature(function)
+    except ValueError:  # some builtins have none
+        return
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        raise misconfigured(f"{role}: {name} cannot be called as ({', '.join(arguments)}): {error}") from None
+
+
+class _Once:
+    """Runs each `setup` hook once in a process, however many readers name it."""
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()  # the hook may import code that reads a cache
+        self._started: list[Any] = []
+
+    def __call__(self, ref: Ref) -> None:
+        hook = resolve(ref)
+        with self._lock:
+            if hook in self._started:
+                return
+            self._started.append(hook)
+            try:
+                hook()
+            except BaseException:
+                self._started.remove(hook)
+                raise
+
+
+run_once = _Once()
