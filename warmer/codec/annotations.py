@@ -24,7 +24,7 @@ _COLLECTIONS: dict[Any, type | None] = {
     frozenset: frozenset,
     abc.MutableSequence: list,
     abc.MutableSet: set,
-    abc.Set: frozenset,
+    abc.Set: None,
     abc.Sequence: None,
     abc.Collection: None,
     abc.Iterable: None,
@@ -45,6 +45,8 @@ class _Scope:
 
     def form(self, annotation: Any) -> Form:
         origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+        if origin is abc.Callable or not isinstance(origin, abc.Hashable):
+            raise _unsupported(str(annotation))
         if origin in (Any, object, inspect.Signature.empty) or isinstance(origin, str | typing.ForwardRef):
             return Form()
         if isinstance(origin, typing.TypeVar):
@@ -83,7 +85,7 @@ class _Scope:
         is_alias = type(origin).__name__ == "TypeAliasType"
         form = inner.form(origin.__value__) if is_alias else inner._record(origin)
         if form is None:
-            raise Misfit(f"type {name} cannot be stored (return plain data, or give the cache a codec)")
+            raise _unsupported(name)
         link.target = form
         return form
 
@@ -132,6 +134,10 @@ class _Scope:
                 ]
                 scope.variables.update(bound)
         return scope
+
+
+def _unsupported(name: str) -> Misfit:
+    return Misfit(f"type {name} cannot be stored (return plain data, or give the cache a codec)")
 
 
 def _hints(cls: type) -> dict[str, Any]:

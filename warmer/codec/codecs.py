@@ -46,6 +46,9 @@ class Codec:
             raise InvalidValue(f"cannot store {misfit}") from misfit.__cause__
         except RecursionError:
             raise InvalidValue(f"cannot store value: {TOO_DEEP}") from None
+        except Exception as error:
+            problem = f"type {type(value).__qualname__} failed to convert with {type(error).__name__}"
+            raise InvalidValue(f"cannot store value: {problem}") from error
 
     def decode(self, payload: bytes) -> Any:
         """The value in a payload. Raises InvalidValue if there is none."""

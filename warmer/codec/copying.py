@@ -136,7 +136,8 @@ def _plan_struct(value: Struct) -> Plan:
 
 def _plan_object(value: Any, frozen: bool) -> Plan:
     """Copies the instance's dict and slots, so that no constructor or validator runs at a hit."""
-    kind, assign = type(value), object.__setattr__
+    kind: Any = type(value)
+    assign = object.__setattr__
     if kind.__new__ is not object.__new__:
         raise Opaque
     state: Any = object.__getstate__(value)

@@ -12,6 +12,7 @@ import msgspec
 from warmer.codec.limits import Misfit, entry_step
 
 _OPTION, _VALUE = "$type", "$value"
+_NULL_MEMBER = {_VALUE: None}
 _COLLECTIONS = (list, tuple, set, frozenset)
 
 
@@ -66,7 +67,7 @@ def _describe(constant: Any) -> str:
 
 
 class Member(Form):
-    """An enum, stored as its value."""
+    """An enum, stored as its value. A value of None is wrapped, or it would come back as no member."""
 
     cls: type[enum.Enum]
     plain = False
@@ -76,11 +77,13 @@ class Member(Form):
         self.shape = f"{cls.__qualname__}<{','.join(f'{item.name}={_describe(item)}' for item in cls)}>"
 
     def dump(self, value: Any) -> Any:
-        return value.value if type(value) is self.cls else value
+        if type(value) is not self.cls:
+            return value
+        return _NULL_MEMBER if value.value is None else value.value
 
     def load(self, data: Any) -> Any:
         try:
-            return self.cls(data)
+            return self.cls(None if data == _NULL_MEMBER else data)
         except (ValueError, TypeError):
             raise self.mismatch(data) from None
 
@@ -124,9 +127,12 @@ class Items(Form):
         if self.plain or type(value) not in _COLLECTIONS:
             return value
         items = _each(repeat(self.item.dump), value)
-        if type(value) in (list, tuple):
+        try:
             return type(value)(items)
-        return sorted(items, key=repr)  # a set cannot hold the dicts that its records become
+        except TypeError:  # a set cannot hold the dicts that its records become
+            if self.cls is None:
+                raise Misfit("a set of records must be declared as a set or a frozenset") from None
+            return sorted(items, key=repr)
 
     def load(self, data: Any) -> Any:
         if self.cls is None and self.plain and type(data) in (str, bytes):

@@ -82,6 +82,8 @@ class KeySchema:
                 text = ":".join(parts) or _NO_FIELDS
             if len(text.encode()) > MAX_KEY_BYTES:
                 raise ValueError(TOO_LONG)
+        except UnicodeEncodeError:
+            raise InvalidKey(f"key ({', '.join(self.names)}): it holds a lone surrogate") from None
         except ValueError as error:
             raise InvalidKey(f"key ({', '.join(self.names)}): {error}") from None
         return text
@@ -96,9 +98,8 @@ class KeySchema:
                         return number
                 elif self.text(key := self._read(text)) == text:
                     return key
-        except ValueError as error:
-            if isinstance(error, InvalidKey):
-                raise
+        except (ValueError, RecursionError):
+            pass
         raise InvalidKey(f"{brief(text)} is not the text of a key ({self.shape})")
 
     def texts(self, raws: Iterable[Any], at: float | None = None) -> dict[str, Key]:
