@@ -38,6 +38,7 @@ class RedisSettings:
     sentinel_password: str | None = field(default=None, repr=False)
     read_from: Literal["primary", "replica"] = "primary"
     shards: int = 1  # 32 by default on a cluster
+    place: str = field(default="", compare=False)  # where it was declared, for messages
 
 
 @dataclass(frozen=True)

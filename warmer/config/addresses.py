@@ -1,0 +1,112 @@
+"""The URLs and addresses of Redis, the broker and the origins."""
+
+import re
+from typing import Any
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from warmer.config.settings import RedisSettings, Tls
+from warmer.config.units import parse_count, parse_switch
+from warmer.config.words import Invalid
+
+_ENCODE = "percent-encode any / ? # [ ] or @ in the password"
+_TLS_FILES = {"ssl_ca_certs": "ca", "ssl_certfile": "cert", "ssl_keyfile": "key"}
+_REDIS_OPTIONS = ("db", "username", "password", "ssl_cert_reqs", "ssl_check_hostname", *_TLS_FILES)
+
+
+def _url(value: Any, example: str) -> str:
+    url = str(value).strip()
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z][\w+.-]*://[^\x00-\x1f]*", url):
+        raise Invalid(value, "is not a URL", f"write it like {example}")
+    scheme, _, rest = url.partition("://")
+    return f"{scheme.lower()}://{rest}"
+
+
+def _split(url: str) -> SplitResult:
+    try:
+        parts = urlsplit(url)
+        if parts.port != 0:
+            return parts
+    except ValueError:
+        pass
+    raise Invalid(url, "has a host or port that cannot be read", f"give host:port, and {_ENCODE}")
+
+
+def is_http(url: str | None) -> bool:
+    return url is not None and url.startswith(("http://", "https://"))
+
+
+def parse_origin_url(value: Any) -> str:
+    url = _url(value, "postgresql://user@host/db, sqlite:///shop.db or https://api.example.com")
+    if is_http(url) and (not _split(url).hostname or re.search(r"[\s#]", url)):
+        raise Invalid(value, "needs a host, and no space or #", "write it like https://api.example.com/v1")
+    return re.sub(r"^postgres(?=[:+])", "postgresql", url)
+
+
+def parse_broker_url(value: Any) -> str:
+    url = _url(value, "redis://host:6379/1 or amqp://host")
+    if "cluster" in url.partition("://")[0]:
+        raise Invalid(
+            value, "names a Redis Cluster, which Celery cannot use", "use a single Redis or RabbitMQ"
+        )
+    return url
+
+
+def broker_node(url: str) -> tuple[str, int] | None:
+    """The server of a broker that is one Redis."""
+    try:
+        parts = _split(url)
+    except Invalid:
+        return None
+    return (parts.hostname or "", parts.port or 6379) if parts.scheme in ("redis", "rediss") else None
+
+
+def parse_nodes(value: Any, port: int) -> tuple[tuple[str, int], ...]:
+    """`host:port`, or several with commas between, as one environment variable would hold them."""
+    if isinstance(value, tuple | list) and len(value) == 2:
+        return ((str(value[0]), parse_count(value[1], 1, 65535)),)
+    nodes = []
+    for address in str(value).split(","):
+        match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?", address.strip())
+        if not match or not 0 < int(match[3] or port) < 65536:
+            raise Invalid(
+                value, "is not an address", f"write host:port, as in redis-a:{port} or '[::1]:{port}'"
+            )
+        nodes.append(((match[1] or match[2]).lower(), int(match[3] or port)))
+    return tuple(nodes)
+
+
+def parse_redis_url(value: Any) -> RedisSettings:
+    parts = _split(_url(value, "redis://localhost:6379/0"))
+    if parts.scheme not in ("redis", "rediss", "unix"):
+        remedy = "use redis://, rediss:// or unix://; Sentinel and Cluster take `sentinels` or `cluster`"
+        raise Invalid(value, "has an unknown scheme", remedy)
+    unix = parts.scheme == "unix"
+    if parts.fragment or bool(parts.hostname) == unix or (unix and not parts.path):
+        raise Invalid(value, "names no server", f"write redis://host or unix:///path, and {_ENCODE}")
+    options = dict(parse_qsl(parts.query))
+    if not options.keys() <= set(_REDIS_OPTIONS):
+        remedy = f"the options are {', '.join(_REDIS_OPTIONS)}; timeouts come from `redis_timeout`"
+        raise Invalid(value, "has an unknown option", remedy)
+    db = options.get("db") or ("" if unix else parts.path.strip("/")) or "0"
+    if not re.fullmatch("[0-9]{1,9}", db):
+        raise Invalid(value, "has a database that is not a number", f"end it like /0, and {_ENCODE}")
+    if parts.scheme != "rediss" and any(name.startswith("ssl_") for name in options):
+        raise Invalid(value, "has TLS options, and does not use TLS", "start it with rediss://")
+    return RedisSettings(
+        "single",
+        nodes=((parts.hostname, parts.port or 6379),) if parts.hostname else (),
+        socket=unquote(parts.path) if unix else None,
+        db=int(db),
+        username=unquote(parts.username or "") or options.get("username"),
+        password=unquote(parts.password or "") or options.get("password"),
+        tls=_tls(value, options) if parts.scheme == "rediss" else None,
+    )
+
+
+def _tls(url: str, options: dict[str, str]) -> Tls:
+    demand = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if demand not in ("none", "optional", "required"):
+        raise Invalid(url, "has an unknown ssl_cert_reqs", "use required or none")
+    if demand != "none" and not parse_switch(options.get("ssl_check_hostname", True)):
+        raise Invalid(url, "turns off only the host name check", "remove that, or set ssl_cert_reqs=none")
+    return Tls(**{field: options.get(name) for name, field in _TLS_FILES.items()}, verify=demand != "none")

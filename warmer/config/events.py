@@ -1,0 +1,92 @@
+"""Builds the settings of one event, and checks it against the caches that it warms."""
+
+from collections.abc import Iterator, Mapping
+from datetime import tzinfo
+from typing import Any
+
+from warmer.config.caches import must_reach
+from warmer.config.cron import parse_cron
+from warmer.config.keysets import build_key_set, is_empty, key_faults
+from warmer.config.loaders import origin_fault, sql_binds
+from warmer.config.nodes import Node, Report
+from warmer.config.settings import CacheSettings, EventSettings, HttpLoader, KeySet, SqlLoader
+from warmer.config.shapes import Section
+from warmer.config.units import parse_time
+from warmer.config.words import Invalid, suggest
+
+Caches = Mapping[str, CacheSettings | None]
+"""None stands for a cache that is declared with a fault."""
+
+
+def build_event(name: str, section: Section, caches: Caches, zone: tzinfo, *, imports: bool) -> EventSettings:
+    """With `imports`, an unknown cache may be a decorated function, which `check_event` sees to later."""
+    values: dict[str, Any] = {"timezone": zone} | section.pick("timezone", "lead", "hold")
+    if "cron" in section and "at" in section:
+        section.fault("at", "`cron` and `at` both say when it starts", "keep one")
+    for setting, text in section.pick("cron", "at").items():
+        try:
+            values[setting] = parse_cron(text) if setting == "cron" else parse_time(text, values["timezone"])
+        except Invalid as error:
+            node = section.nodes[setting]
+            echoes = node.from_environment and setting == "cron"
+            remedy = "give minute, hour, day, month and weekday" if echoes else error.remedy
+            section.fault(setting, f"{node.shown} {error.problem}", remedy)
+    warm: dict[str, KeySet] = {}
+    entries = section.get("warm")
+    if entries and not entries.nodes:
+        section.fault("warm", "`warm` names no cache", "write it like {product: kept}")
+    for target, given in entries or ():
+        cache = caches.get(target)
+        origin = cache.origin if cache and must_reach(cache.origin, cache.on_miss) else None
+        keys = warm[target] = build_key_set(entries, target, cache.key if cache else None, origin)
+        if target not in caches and not imports:
+            entries.fault(target, *_unknown(target, caches))
+        if is_empty(keys) and not (isinstance(given, Section) and _has_faults(given)):
+            entries.fault(
+                target, f"no keys of {target!r} are named", "add kept: true, keys, sql, python or hot"
+            )
+        if keys.cutover and section.sound("lead") and not section.get("lead"):
+            entries.fault(target, "a cutover stages values in the lead, and there is none", "add `lead: 10m`")
+        for fault in _misfits(keys, cache) if cache else ():
+            entries.fault(target, *fault)
+    return EventSettings(name, warm, place=section.node.place, **values)
+
+
+def check_event(event: EventSettings, caches: Caches, added: Caches, report: Report) -> None:
+    """The checks that had to wait for the decorated functions."""
+    for target, keys in event.warm.items():
+        faults = [] if target in caches else [_unknown(target, caches)]
+        if cache := added.get(target):
+            faults += _misfits(keys, cache)
+            for number, raw in enumerate(keys.keys, 1):
+                # By position, since it is no longer known which keys came from the environment.
+                for _, remedy in key_faults(Node(raw, event.place, from_code=True), cache.key):
+                    faults.append((f"key {number} does not fit {target!r}", remedy))
+            if keys.sql and must_reach(cache.origin, cache.on_miss):
+                faults += filter(None, [origin_fault("sql", cache.origin)])
+        for problem, remedy in faults:
+            report.add(event.place, f"events.{event.name}.warm: {problem}", remedy)
+
+
+def _has_faults(section: Section) -> bool:
+    return section.misspelt or not section.sound(*section.nodes)
+
+
+def _unknown(target: str, caches: Caches) -> tuple[str, str]:
+    remedy = (
+        suggest(target, caches) if caches else "declare it under `caches`, or list its module in `imports`"
+    )
+    return f"{target!r} is not a cache", remedy
+
+
+def _misfits(keys: KeySet, cache: CacheSettings) -> Iterator[tuple[str, str]]:
+    if keys.kept and is_empty(cache.keep):
+        yield (
+            f"`kept` names no keys, because {cache.name!r} keeps none",
+            "give it a `keep`, or name keys here",
+        )
+    if keys.cutover and isinstance(cache.loader, HttpLoader):
+        yield "an HTTP loader cannot load a value as of the start", "use a Python loader and context().as_of"
+    if keys.cutover and isinstance(cache.loader, SqlLoader) and "as_of" not in sql_binds(cache.loader.query):
+        problem = f"a cutover needs :as_of in the query of {cache.name!r}"
+        yield problem, "select the row that is valid at :as_of, or remove `cutover`"

@@ -1,0 +1,101 @@
+"""Builds the settings of Redis and of the origins, and checks the broker against them."""
+
+from dataclasses import replace
+
+from warmer.config.addresses import broker_node, is_http
+from warmer.config.private import private_socket
+from warmer.config.settings import BreakerSettings, OriginSettings, RedisSettings, Schedule, Tls
+from warmer.config.shapes import Section
+from warmer.errors import Fault
+
+HTTP_RATE = 50.0
+CLUSTER_SHARDS = 32
+
+_SENTINEL_ONLY = ("master", "read_from", "sentinel_username", "sentinel_password")
+
+
+def build_redis(top: Section, path: str) -> RedisSettings:
+    given = top.get("redis")
+    redis = _from_mapping(given) if isinstance(given, Section) else given
+    place = top.nodes.get("redis", top.node).place
+    redis = replace(redis or RedisSettings("private", socket=private_socket(path)), place=place)
+    if redis.kind == "cluster" and broker_node(top.get("broker", "")) in redis.nodes:
+        problem = "broker names a node of the Redis Cluster, which Celery cannot use"
+        top.report.add(top.nodes["broker"].place, problem, "use a separate single Redis, or RabbitMQ")
+    return redis
+
+
+def _from_mapping(section: Section) -> RedisSettings | None:
+    kinds = [name for name in ("url", "sentinels", "cluster") if name in section]
+    if len(kinds) > 1:
+        section.fault(kinds[1], f"`{kinds[0]}` and `{kinds[1]}` exclude each other", "keep one")
+    elif section.nodes and not kinds:
+        section.lacks("no server is named", "add `url`, `sentinels` or `cluster`")
+    if len(kinds) != 1 or not section.sound(*kinds):
+        return None
+    if "url" in section:
+        redis: RedisSettings = section.get("url")
+    else:
+        nodes = tuple(dict.fromkeys(node for group in section.get(kinds[0]) for node in group))
+        if not nodes:
+            section.fault(kinds[0], f"`{kinds[0]}` is empty", "list at least one host:port")
+        redis = RedisSettings("sentinel", nodes)
+        if "cluster" in section:
+            redis = RedisSettings("cluster", nodes, shards=CLUSTER_SHARDS)
+    _check_topology(section, redis)
+    given = section.pick("username", "password", "db", "shards", *_SENTINEL_ONLY)
+    for name in ("username", "password", "db"):
+        if getattr(redis, name) and given.get(name, getattr(redis, name)) != getattr(redis, name):
+            section.fault(name, f"`{name}` differs from the one in `url`", "give it once")
+    return replace(redis, **given, tls=_tls(section, redis))
+
+
+def _check_topology(section: Section, redis: RedisSettings) -> None:
+    if redis.kind == "sentinel" and "master" not in section:
+        section.lacks("`master` is missing", "add the name that the sentinels watch, such as mymaster")
+    for name in _SENTINEL_ONLY:
+        if (
+            redis.kind != "sentinel"
+            and name in section
+            and (name, section.get(name)) != ("read_from", "primary")
+        ):
+            section.fault(name, f"`{name}` applies only with `sentinels`", "remove it")
+    if redis.kind != "cluster" and "shards" in section:
+        section.fault("shards", "`shards` applies only with `cluster`", "remove it")
+    if redis.kind == "cluster" and section.get("db"):
+        section.fault("db", "a cluster has only database 0", "remove `db`, and set `namespace`")
+
+
+def _tls(section: Section, redis: RedisSettings) -> Tls | None:
+    given = section.get("tls")
+    if given is False and redis.tls:
+        section.fault("tls", "`tls` is false, but the URL starts with rediss://", "change one of them")
+    if given is None or given is False:
+        return redis.tls
+    tls = replace(redis.tls or Tls(), **({} if given is True else given.values))
+    if redis.socket:
+        section.fault("tls", "a Unix socket takes no TLS", "remove `tls`")
+    if tls.key and not tls.cert:
+        section.fault("tls", "the TLS `key` has no certificate", "add `cert`")
+    return tls
+
+
+def broker_faults(schedule: Schedule) -> list[Fault]:
+    """What stops beat and workers from running this schedule. A reader needs no broker."""
+    if schedule.redis.kind == "cluster" and not schedule.broker:
+        problem = "Celery cannot use a Redis Cluster as its broker"
+        return [Fault(schedule.redis.place, problem, "set `broker` to a single Redis, or to RabbitMQ")]
+    return []
+
+
+def build_origin(name: str, section: Section) -> OriginSettings:
+    values = section.pick("url", "rate", "concurrency", "timeout", "lag")
+    if is_http(values.get("url")):
+        values.setdefault("rate", HTTP_RATE)
+    if headers := section.get("headers"):
+        values["headers"] = headers.values
+        if "url" in values and not is_http(values["url"]):
+            section.fault("headers", "`headers` apply only to an HTTP origin", "remove them")
+    if breaker := section.get("breaker"):
+        values["breaker"] = BreakerSettings(**breaker.values)
+    return OriginSettings(name, **values)
