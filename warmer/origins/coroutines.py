@@ -6,12 +6,16 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable
+from contextvars import ContextVar
 from typing import Any
 
 from warmer.config.settings import OriginSettings
 from warmer.origins.failures import OriginError, OriginTimeout
 
 _POLL = 0.05  # a loop that stops tells nobody
+
+# An async loader that makes a sync read blocks its loop; running the inner loader there would deadlock.
+_blocked: ContextVar[tuple[object, ...]] = ContextVar("warmer_blocked_loops", default=())
 
 
 class BackgroundLoop:
@@ -26,14 +30,16 @@ class BackgroundLoop:
     ) -> Any:
         """Waits for `awaitable`, on `loop` if that runs, and cancels it at the origin's timeout."""
         job = _Job(awaitable, origin)
-        here = asyncio._get_running_loop()  # waiting on this thread's own loop would deadlock
-        if loop is not None and loop is not here and loop.is_running() and job.run_on(loop):
-            return job.result()
-        runner = BackgroundLoop() if self._start() is here else self
+        blocked = (*_blocked.get(), asyncio._get_running_loop())
+        token, runner = _blocked.set(blocked), self
         try:
-            job.run_on(runner._start())
+            if loop in blocked or loop is None or not loop.is_running() or not job.run_on(loop):
+                if self._start() in blocked:
+                    runner = BackgroundLoop()
+                job.run_on(runner._start())
             return job.result()
         finally:
+            _blocked.reset(token)
             if runner is not self:
                 runner.close()
 

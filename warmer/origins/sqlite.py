@@ -1,10 +1,12 @@
 """SQLite, which has no types for dates, instants or UUIDs, and no statement timeout."""
 
 import functools
+import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
@@ -12,21 +14,37 @@ from uuid import UUID
 
 from sqlalchemy.engine import URL
 
-from warmer.origins.database import Database
+from warmer.origins.database import Database, Query
 from warmer.origins.usercode import misconfigured
 
 _STEPS_BETWEEN_CHECKS = 50_000
 
 
 class Sqlite(Database):
+    _inode: int | None = None
+
+    def columns(self, query: Query) -> list[str] | None:
+        names = super().columns(query)
+        return names and [re.sub(r":\d+$", "", name) for name in names]  # a subquery numbers duplicates
+
+    @contextmanager
+    def _transaction(self, deadline: float) -> Iterator[Any]:
+        # A connection would go on reading a file that an import has replaced.
+        with suppress(OSError):
+            if (inode := os.stat(self._path).st_ino) != self._inode:
+                self._engine.pool.dispose()
+                self._inode = inode
+        with super()._transaction(deadline) as cursor:
+            yield cursor
+
     def _engine_options(self, url: URL) -> dict[str, Any]:
         name = url.database or ":memory:"
+        self._path = Path(name.removeprefix("file:")).absolute()
         if name.startswith("file:"):
             options = {"mode": "rw", **url.query}
             self._uri = f"{name}?" + "&".join(f"{key}={value}" for key, value in options.items())
         else:
-            self._uri = f"file:{name}" if name == ":memory:" else f"{Path(name).absolute().as_uri()}?mode=rw"
-        self._name = name
+            self._uri = f"file:{name}" if name == ":memory:" else f"{self._path.as_uri()}?mode=rw"
         return {"creator": self._connect}
 
     def _connect(self) -> sqlite3.Connection:
@@ -36,7 +54,7 @@ class Sqlite(Database):
             )
         except sqlite3.OperationalError:
             raise misconfigured(
-                f"origin {self.origin.name!r}: the SQLite file {self._name} does not exist or cannot be read"
+                f"origin {self.origin.name!r}: the SQLite file {self._path} does not exist or cannot be read"
             ) from None
         connection.execute("PRAGMA query_only = ON")  # some writes would commit by themselves
         connection.create_collation("warmer_instant", _compare_instants)

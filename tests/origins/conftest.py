@@ -1,0 +1,82 @@
+import sqlite3
+import uuid
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from warmer.config.settings import CacheSettings, OriginSettings, RedisSettings, Schedule, SqlLoader
+from warmer.keys import KeySchema
+from warmer.origins import Call, Origins
+
+NOON = 1_825_934_400.0  # 2027-11-11 12:00 UTC
+
+
+class Subject:
+    """One cache, and the `Origins` that loads it."""
+
+    def __init__(self, loader, key, origin, batch=None, **schedule):
+        key = key if isinstance(key, KeySchema) else KeySchema(key)
+        self.cache = CacheSettings("things", origin, key, loader, 60, 10, 6, 60, batch=batch)
+        self.origins = Origins(Schedule(RedisSettings("private"), **schedule))
+
+    def load(self, *keys, as_of=NOON, **call):
+        return self.origins.load(self.cache, keys, Call(as_of, **call))
+
+    def pages(self, keyset, at=NOON):
+        return self.origins.keys(self.cache, keyset, at)
+
+    def keys(self, keyset):
+        return [key for page in self.pages(keyset) for key in page.values()]
+
+    def check(self):
+        self.origins.check(self.cache)
+
+
+@pytest.fixture
+def subject(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    made = []
+
+    def make(loader, key=None, url=None, timeout=20.0, headers=None, **settings):
+        origin = OriginSettings("source", url, headers or {}, timeout=timeout)
+        made.append(Subject(loader, {"id": "int"} if key is None else key, origin, **settings))
+        return made[-1]
+
+    yield make
+    for one in made:
+        one.origins.close()
+
+
+class Db:
+    def __init__(self, url, connection, subject):
+        self.url, self.run, self._subject = url, connection.execute, subject
+        self.run("CREATE TABLE items (id integer PRIMARY KEY, name text, shelf integer)")
+        self.run("INSERT INTO items VALUES (1, 'pen', 7), (2, 'ink', 7), (3, 'cap', 8), (4, 'nib', NULL)")
+
+    def cache(self, query="SELECT 1", key=None, many=False, **settings):
+        return self._subject(SqlLoader(query, many), key, **{"url": self.url, **settings})
+
+
+@pytest.fixture
+def sqlite(tmp_path, subject):
+    path = tmp_path / "my shop #1.db"
+    with closing(sqlite3.connect(path, isolation_level=None, timeout=0)) as connection:
+        connection.execute("PRAGMA synchronous = OFF")
+        yield Db(f"sqlite:///{path}", connection, subject)
+
+
+@pytest.fixture
+def postgres(postgres_url, subject):
+    schema = f"s{uuid.uuid4().hex}"
+    url = f"{postgres_url}?application_name={schema}&options=-csearch_path%3D{schema}"
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {schema}; SET search_path = {schema}")
+        db = Db(url, connection, subject)
+        db.application = schema
+        yield db
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request):
+    return request.getfixturevalue(request.param)

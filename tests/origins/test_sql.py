@@ -1,0 +1,162 @@
+import dataclasses
+import sys
+from datetime import date
+from uuid import UUID
+
+import pytest
+
+from warmer.config.settings import KeySet
+from warmer.errors import ABSENT, InvalidKey, WarmerError
+from warmer.origins import BadKey, Blame, blame
+
+PEN, INK = {"id": 1, "name": "pen"}, {"id": 2, "name": "ink"}
+NAMES = "SELECT id, name FROM items WHERE"
+COUNT = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {}) SELECT {} FROM n"
+
+
+@pytest.mark.parametrize("condition", ["id IN :keys", "id in ( :keys );", "id IN :keys -- it's :late"])
+def test_a_batch_is_aligned_with_its_keys(db, condition):
+    things = db.cache(f"{NAMES} {condition}")
+    things.check()
+    assert things.load(2, 9, 1) == [INK, ABSENT, PEN]
+
+
+def test_a_composite_key_matches_whole(db):
+    things = db.cache(f"{NAMES} (name, id) IN :keys", {"name": "str", "id": "int"})
+    things.check()
+    assert things.load(("pen", 2), ("ink", 2)) == [ABSENT, INK]
+
+
+def test_a_query_may_take_one_key_or_none(db):
+    things = db.cache(f"{NAMES} id = :id")
+    assert things.load(1) + things.load(9) == [PEN, ABSENT]
+    assert db.cache("SELECT count(*) AS n FROM items", {}).load(()) == [{"n": 4}]
+
+
+@pytest.mark.parametrize("condition", ["name = :name", "name IN :keys"])
+@pytest.mark.parametrize("name", ["' OR 1=1 --", '"},{pen', "%s", ":keys", "NULL", "\\", ""])
+def test_a_key_is_only_ever_data(db, condition, name):
+    db.run("INSERT INTO items VALUES (5, '" + name.replace("'", "''") + "', 1)")
+    assert db.cache(f"{NAMES} {condition}", {"name": "str"}).load(name) == [{"id": 5, "name": name}]
+
+
+def test_colons_and_percent_signs_in_literals_and_comments_are_left_alone(db):
+    query = """SELECT '{"a":b} it''s :x 5%' AS "t:y", /* :z' */ 7 % 4 AS m FROM items WHERE id = :id"""
+    assert db.cache(query).load(1) == [{"t:y": '{"a":b} it\'s :x 5%', "m": 3}]
+
+
+@pytest.mark.parametrize("condition", ["shelf IN :keys", "shelf = :shelf"])
+def test_rows_many_gives_a_list_and_no_rows_is_absent(db, condition):
+    things = db.cache(f"SELECT shelf, id FROM items WHERE {condition} ORDER BY id", {"shelf": "int"}, True)
+    assert things.load(7) + things.load(9) == [[{"shelf": 7, "id": 1}, {"shelf": 7, "id": 2}], ABSENT]
+
+
+def test_a_second_row_or_a_huge_integer_fails_that_key_alone(db):
+    things = db.cache("SELECT shelf FROM items WHERE shelf IN :keys", {"shelf": "int"})
+    twice, good, wide, huge = things.load(7, 8, 2**40, 2**70)
+    assert isinstance(twice, BadKey) and "rows: many" in str(twice)
+    assert isinstance(huge, BadKey)
+    assert (good, wide) == ({"shelf": 8}, ABSENT)
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ("SELECT name FROM items WHERE id IN :keys", "must select id"),
+        ("SELECT id, name, shelf AS name FROM items WHERE id IN :keys", "two columns named 'name'"),
+        ("SELECT id FROM itmes WHERE id IN :keys", "itmes"),
+        ("SELECT id FROM items WHERE id = :idd", ":idd"),
+    ],
+)
+def test_a_broken_query_names_its_fault_and_is_no_fault_of_the_key(db, query, cause):
+    things = db.cache(query)
+    with pytest.raises(WarmerError, match=cause) as caught:
+        things.load(1)
+    assert blame(caught.value) is Blame.OUTAGE
+    with pytest.raises(WarmerError, match=cause):
+        things.check()
+
+
+def test_uuid_date_and_bool_keys_find_their_rows(db):
+    one = UUID("abcdef00-0000-4000-8000-000000000001")
+    db.run("CREATE TABLE typed (u uuid, d date, b boolean, n integer)")
+    db.run(f"INSERT INTO typed VALUES ('{one}', '2027-11-11', true, 5)")
+    fields, key = {"u": "uuid", "d": "date", "b": "bool"}, (one, date(2027, 11, 11), True)
+    cases = [("(u, d, b) IN :keys", fields, key), ("u = :u AND d = :d AND b = :b", fields, key)]
+    cases += [
+        (f"{name} IN :keys", {name: fields[name]}, part) for name, part in zip(fields, key, strict=True)
+    ]
+    for condition, schema, asked in cases:
+        things = db.cache(f"SELECT * FROM typed WHERE {condition}", schema)
+        things.check()
+        assert things.load(asked)[0]["n"] == 5
+
+
+def test_a_row_that_matches_no_key_is_not_taken_for_absence(db):
+    things = db.cache("SELECT id + 100 AS id FROM items WHERE id IN :keys")
+    assert isinstance(things.load(1)[0], BadKey)
+
+
+def test_keys_that_differ_in_case_stay_apart(db):
+    assert db.cache(f"{NAMES} name IN :keys", {"name": "str"}).load("Pen", "pen") == [ABSENT, PEN]
+
+
+def test_a_load_never_commits(db):
+    query = "WITH old AS (SELECT 1) DELETE FROM items WHERE id = :id RETURNING id"
+    if db.url.startswith("sqlite"):
+        with pytest.raises(WarmerError, match="readonly"):
+            db.cache(query).load(1)
+    else:
+        db.cache(query).load(1)
+    assert db.run("SELECT count(*) FROM items").fetchone() == (4,)
+
+
+def test_an_endless_query_times_out_but_can_be_checked(db):
+    query = COUNT.format(10**15, "count(*) AS id")
+    db.cache(query, {}).check()
+    things = db.cache(query, {}, timeout=0.15)
+    with pytest.raises(TimeoutError):
+        things.load(())
+    with pytest.raises(TimeoutError):
+        things.keys(KeySet(sql=query))
+
+
+def test_a_key_set_matches_columns_by_name_else_by_position_and_skips_nulls(db):
+    things = db.cache(key={"shelf": "int", "name": "str"})
+    expected = [(8, "cap")]
+    assert things.keys(KeySet(sql="SELECT id, name, shelf FROM items WHERE id > 2")) == expected
+    assert things.keys(KeySet(sql="SELECT shelf AS a, name AS b FROM items WHERE id > 2;")) == expected
+    with pytest.raises(InvalidKey, match="shelf"):
+        things.keys(KeySet(sql="SELECT name AS a, name AS b FROM items"))
+
+
+def test_a_key_set_with_unclear_columns_is_refused(db):
+    things, keyset = db.cache(), KeySet(sql="SELECT name, shelf FROM items")
+    with pytest.raises(WarmerError, match="selects name, shelf"):
+        things.keys(keyset)
+    with pytest.raises(WarmerError, match="selects name, shelf"):
+        things.origins.check(dataclasses.replace(things.cache, keep=keyset))
+
+
+def test_a_key_set_comes_in_pages_and_blocks_no_writer(db):
+    pages = db.cache().pages(KeySet(sql=COUNT.format(2500, "i") + ", items WHERE id = 1"))
+    first = next(pages)
+    db.run("UPDATE items SET name = 'quill'")
+    assert first["1"] == 1
+    assert [len(page) for page in (first, *pages)] == [1000, 1000, 500]
+
+
+def test_a_missing_driver_says_what_to_install(subject, sqlite, monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    things = sqlite.cache(url="postgres://me:hunter22@127.0.0.1:1/shop")
+    with pytest.raises(WarmerError, match=r"warmer\[postgres\]"):
+        things.origins.prepare(things.cache)
+
+
+@pytest.mark.parametrize(
+    "url", [None, "hunter22", "postgresql://me:hunter22@127.0.0.1:x", "x://me:hunter22@h"]
+)
+def test_a_bad_url_is_refused_without_being_quoted(sqlite, url):
+    with pytest.raises(WarmerError, match="url") as caught:
+        sqlite.cache(url=url).load(1)
+    assert "hunter22" not in str(caught.value)
