@@ -77,6 +77,9 @@ def _build(root: Node, report: Report, path: str | None) -> Schedule:
     top = table.SCHEDULE.read(root, "", report)
     if top is BAD:
         report.raise_faults()
+    # An empty variable must not drop a deployment into the namespace that others may share.
+    if path and "namespace" not in top and (empty := root.entries().get("namespace")):
+        report.add(empty.place, "namespace is empty", "give a name, or remove the line to use `warmer`")
     zone = top.get("timezone", UTC)
     redis = build_redis(top, path or default_path())
 

@@ -28,7 +28,7 @@ def declared_cache(name: str, section: Section, origins: Origins, zone: tzinfo) 
     key = None
     if section.sound("key") and (fields is None or fields.sound(*fields.nodes)):
         key = KeySchema(fields.values if fields else {}, zone)
-    loader, batch = build_loader(section, key)
+    loader, batch = build_loader(section, key, origins.get(section.get("origin")))
     cache = assemble(name, section, origins, key, loader)
     return cache and replace(cache, batch=batch)
 

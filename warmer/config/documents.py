@@ -14,11 +14,12 @@ from warmer.config.nodes import Node, Report
 from warmer.config.words import quote
 
 MAX_DEPTH = 32
-MAX_VALUES = 200_000
+MAX_VALUES = 100_000
 MAX_TEXT = 10_000_000
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{)[^}])*))?\})?")
 _QUOTE_IT = "put quotes around a value that starts with * or @, holds ': ', or has { } inside [ ] or { }"
+_LOOKALIKES = {"\xa0": "a no-break space", "\uff1a": "a full-width colon", "```": "a Markdown fence"}
 
 
 class _Unreadable(Exception):
@@ -49,17 +50,21 @@ class Composer:
             line = content.count(b"\n", 0, error.position) + 1
             self._report.add(f"{file}:{line}", "this is not UTF-8 text", "save the file as UTF-8")
         except MarkedYAMLError as error:
-            self._syntax_fault(error)
+            self._syntax_fault(error, content)
         except (AssertionError, ValueError, OverflowError):  # ruamel, on `%YAML 1.3` or "\U99999999"
             self._report.add(f"{file}:1", "this is not valid YAML", "check its % directives and \\ escapes")
         return None
 
-    def _syntax_fault(self, error: MarkedYAMLError) -> None:
+    def _syntax_fault(self, error: MarkedYAMLError, content: bytes) -> None:
         # Only the problem is shown: the whole error quotes the line, which may hold a password.
         remedy = "indent with spaces" if "'\\t'" in error.problem else f"check the indentation; {_QUOTE_IT}"
         line = error.problem_mark.line + 1
         if error.context_mark and error.context_mark.line + 1 != line:
             remedy += f"; the part being read starts on line {error.context_mark.line + 1}"
+        nearby = b"".join(content.splitlines()[max(line - 2, 0) : line + 1])
+        for character, cause in _LOOKALIKES.items():
+            if character.encode() in nearby:
+                remedy = f"there is {cause} on or next to this line; {remedy}"
         self._report.add(f"{self._file}:{line}", f"this is not valid YAML: {error.problem}", remedy)
 
     def _count(self, place: str, values: int, text: int, depth: int) -> None:

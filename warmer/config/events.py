@@ -87,6 +87,10 @@ def _misfits(keys: KeySet, cache: CacheSettings) -> Iterator[tuple[str, str]]:
         )
     if keys.cutover and isinstance(cache.loader, HttpLoader):
         yield "an HTTP loader cannot load a value as of the start", "use a Python loader and context().as_of"
-    if keys.cutover and isinstance(cache.loader, SqlLoader) and "as_of" not in sql_binds(cache.loader.query):
+    if (
+        keys.cutover
+        and isinstance(cache.loader, SqlLoader)
+        and "as_of" not in sql_binds(cache.loader.query, cache.origin)
+    ):
         problem = f"a cutover needs :as_of in the query of {cache.name!r}"
         yield problem, "select the row that is valid at :as_of, or remove `cutover`"

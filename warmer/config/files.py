@@ -36,6 +36,9 @@ def read_files(path: Path, report: Report) -> Node:
         remedy = "name a schedule with --schedule or WARMER_SCHEDULE, or write one with `warmer init`"
         report.add(str(error.filename or path), f"the schedule cannot be read: {error.strerror}", remedy)
         complete = False
+    if complete and all(document.is_empty for document in documents):
+        report.add(str(path), "the schedule is empty", "declare `caches`; `warmer init` writes an example")
+        complete = False
     if not complete:
         report.raise_faults()
     return Node(_merge(documents, report), str(path))

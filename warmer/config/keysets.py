@@ -35,7 +35,7 @@ def build_key_set(parent: Section, name: str, key: KeySchema | None, origin: Ori
     keys = KeySet(**section.pick("sql", "python", "hot", "idle", "every", "kept", "cutover"))
     if "idle" in section and "hot" not in section:
         section.fault("idle", "`idle` applies only to `hot`", "add `hot`, or remove `idle`")
-    if keys.sql and set(sql_binds(keys.sql)) - {"as_of"}:
+    if keys.sql and set(sql_binds(keys.sql, origin)) - {"as_of"}:
         section.fault("sql", "a query for keys can bind only :as_of", "write other values into the query")
     if keys.sql and origin and (fault := origin_fault("sql", origin)):
         section.fault("sql", *fault)

@@ -14,23 +14,25 @@ SQL_BATCH = 500
 
 Loader = SqlLoader | HttpLoader | PythonLoader
 
-_SQL_TOKEN = re.compile(
-    r"""
-      (?<!\w)[Ee]'(?:[^'\\]|\\.)*+'? | '[^']*+'? | "[^"]*+"? | `[^`]*+`?
-    | --[^\n]*+ | /\*.*?(?:\*/|\Z)
+_ESCAPED_STRING = r"'(?:[^'\\]|\\.)*+'?"
+_SQL_TOKEN = r"""
+    | '[^']*+'? | "[^"]*+"? | `[^`]*+`? | --[^\n]*+ | /\*.*?(?:\*/|\Z)
     | (?<![\w$])\$(?P<tag>(?:[^\W\d]\w*+)?)\$.*?(?:\$(?P=tag)\$|\Z)
-    | (?<![:\w\\]):(?P<bind>[^\W\d]\w*+)
-    """,
-    re.VERBOSE | re.DOTALL,
-)
+    | (?<![:\w\]]):(?P<bind>[^\W\d]\w*+)
+"""
 
 
-def sql_binds(query: str) -> list[str]:
+def sql_binds(query: str, origin: OriginSettings | None) -> list[str]:
     """The `:names` of a query, outside its literals, comments and casts."""
-    return list(dict.fromkeys(match["bind"] for match in _SQL_TOKEN.finditer(query) if match["bind"]))
+    always_escapes = origin is not None and (origin.url or "").startswith(("mysql", "mariadb"))
+    pattern = ("" if always_escapes else r"(?<!\w)[Ee]") + _ESCAPED_STRING + _SQL_TOKEN
+    tokens = re.finditer(pattern, query, re.VERBOSE | re.DOTALL)
+    return list(dict.fromkeys(token["bind"] for token in tokens if token["bind"]))
 
 
-def build_loader(section: Section, key: KeySchema | None) -> tuple[Loader | None, int | None]:
+def build_loader(
+    section: Section, key: KeySchema | None, origin: OriginSettings | None
+) -> tuple[Loader | None, int | None]:
     """The loader and its batch size. `key` is None if it has a fault of its own."""
     kinds = [name for name in ("sql", "http", "python") if name in section]
     if not kinds:
@@ -52,7 +54,7 @@ def build_loader(section: Section, key: KeySchema | None) -> tuple[Loader | None
         loader = _http(section, key)
     else:
         loader = SqlLoader(section.get("sql"), many=section.get("rows") == "many")
-        binds = sql_binds(loader.query)
+        binds = sql_binds(loader.query, origin)
         if key:
             _check_binds(section, binds, key)
         if "keys" in binds:
@@ -137,7 +139,7 @@ def _http(cache: Section, key: KeySchema | None) -> HttpLoader | None:
     if "path" not in options:
         return None
     path, body = options["path"], options.get("body")
-    if not re.match(r"/(?![/\\])|\?", path):
+    if not re.match(r"/(?![/\\])|\?", path) or "://" in path.partition("?")[0]:
         remedy = "start it with one /, and put the host in the origin's `url`"
         section.fault(setting, f"`{setting}` must be a path, and cannot name a host", remedy)
     elif re.search(r"[#\x00-\x1f\x7f]", path):
