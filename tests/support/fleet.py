@@ -10,6 +10,12 @@ ROOT = Path(__file__).resolve().parents[2]
 WARMER = (sys.executable, "-m", "warmer")
 
 
+def environment(**extra):
+    """For a child process that imports from this checkout."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1"} | extra
+
+
 class Fleet(Service):
     """Ready once entered. `beats` and `workers` are `Process`es: kill, freeze, thaw or restart each.
 
@@ -21,7 +27,7 @@ class Fleet(Service):
         self.beats, self.workers = [], []
         self._counts, self._worker_options = (beats, workers), worker_options
         self._cwd = cwd or self.schedule.parent
-        self._env = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"} | (env or {})
+        self._env = environment(**env or {})
 
     def _open(self):
         beats, workers = self._counts

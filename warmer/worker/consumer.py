@@ -1,0 +1,97 @@
+"""Makes a Celery worker come back to its broker quickly, and keeps the broker's secrets out of Flower."""
+
+import logging
+import time
+from typing import Any
+
+from celery import bootsteps
+from celery.app.events import Events
+from celery.app.utils import filter_hidden_settings
+from celery.events.dispatcher import EventDispatcher
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
+from kombu import Connection
+from kombu.utils.url import maybe_sanitize_url
+
+from warmer.worker.broker import RECONNECT_WAIT, primary_address, refuse_cluster
+
+log = logging.getLogger("warmer")
+
+_CONNECTION_STEP = "celery.worker.consumer.connection:Connection"
+
+
+class PromptConsumer(Consumer):
+    """Celery's own waits between attempts grow to 30 s, and have no setting."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        # Greeting other workers takes a second at each reconnection, and nudges gain nothing by it.
+        super().__init__(*args, **options | {"without_mingle": True, "without_gossip": True})
+
+    def ensure_connected(self, conn: Connection) -> Connection:
+        away = False
+
+        def report(error: Exception, wait: float) -> None:
+            nonlocal away
+            if not away:
+                extra = {"event": "broker_down"}
+                log.warning("waiting for the broker %s: %s", conn.as_uri(), error, extra=extra)
+            away = True
+
+        conn.ensure_connection(
+            report, None, interval_start=RECONNECT_WAIT, interval_max=RECONNECT_WAIT, callback=maybe_shutdown
+        )
+        self.first_connection_attempt = False
+        if away:
+            log.info("the broker is back", extra={"event": "broker_up"})
+        return conn
+
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        super().on_connection_error_after_connected(exc)
+        if isinstance(exc, self.channel_errors):
+            time.sleep(2 * RECONNECT_WAIT)  # a full Redis accepts each new connection, and refuses again
+
+
+class BrokerWatch(bootsteps.StartStopStep):
+    """Follows a Sentinel failover. The old primary may live on, and then no connection breaks."""
+
+    requires = (_CONNECTION_STEP,)
+    _timer: Any = None
+
+    def start(self, consumer: Consumer) -> None:
+        connection = consumer.connection
+        refuse_cluster(connection)
+        if connection.transport_cls != "sentinel" or consumer.hub is None:
+            return
+        # The address that this connection was made to, which a fresh question might already miss.
+        known = connection.default_channel.client.connection_pool.master_address
+
+        def check() -> None:
+            if primary_address(connection) not in (known, None):
+                raise ConnectionError("the sentinels have named a new primary")
+
+        self._timer = consumer.hub.call_repeatedly(0.5, check)
+
+    def stop(self, consumer: Consumer) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    shutdown = stop
+
+    def info(self, consumer: Consumer) -> dict[str, Any]:
+        """Replaces Celery's report, which shows a socket URL's password and the sentinels' password."""
+        if consumer.connection is None:
+            return {}
+        report = filter_hidden_settings(consumer.connection.info())
+        report["hostname"] = maybe_sanitize_url(report["hostname"])
+        report["alternates"] = [maybe_sanitize_url(url) for url in report["alternates"]]
+        return {"broker": report}
+
+
+class _SendOnce(EventDispatcher):
+    def _publish(self, event: Any, producer: Any, routing_key: str, **options: Any) -> None:
+        # A heartbeat is retried without end inside the event loop, where it holds up even SIGTERM.
+        super()._publish(event, producer, routing_key, **options | {"retry": False})
+
+
+class PromptEvents(Events):
+    dispatcher_cls = _SendOnce

@@ -1,0 +1,88 @@
+"""Beat's side of the broker: every call makes one attempt, so that an outage never holds up a tick."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+from celery import Celery
+from kombu import Connection
+
+from warmer.errors import WarmerError
+from warmer.warming import Nudge
+from warmer.worker.broker import (
+    CONNECT_TIMEOUT,
+    RECONNECT_WAIT,
+    SOCKET_TIMEOUT,
+    UnusableBroker,
+    primary_address,
+    refuse_cluster,
+)
+from warmer.worker.tasks import TASK, attachment_of
+
+
+class Publisher:
+    def __init__(self, app: Celery) -> None:
+        self._app, self._queue = app, attachment_of(app).queue
+        self._connection: Connection | None = None
+        self._primary: tuple[str, int] | None = None
+        self._check_at = 0.0
+        self._failure = ""
+
+    def send(self, nudge: Nudge) -> None:
+        with self._connected() as connection:
+            self._app.send_task(
+                TASK,
+                (nudge.job, nudge.cache, nudge.lane),
+                shadow=f"{nudge.job}:{nudge.cache}",
+                queue=self._queue,
+                connection=connection,
+                ignore_result=True,
+                retry=False,
+            )
+
+    def queued(self) -> int:
+        # Not a passive declare: on Redis that looks for the queue without the key prefix.
+        with self._connected() as connection:
+            return int(self._queue(connection.default_channel).queue_declare().message_count)
+
+    def check(self) -> None:
+        """Raises `UnusableBroker` for a broker that can never work. One that is merely away passes."""
+        try:
+            self.queued()
+        except UnusableBroker:
+            raise
+        except Exception:
+            self._check_at = 0.0
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            with contextlib.suppress(Exception):
+                connection.collect(socket_timeout=CONNECT_TIMEOUT)
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        due = time.monotonic() >= self._check_at
+        if self._connection is None and not due:
+            raise WarmerError(self._failure)
+        try:
+            if due:
+                self._check_at = time.monotonic() + RECONNECT_WAIT
+                if self._connection and primary_address(self._connection) not in (self._primary, None):
+                    self.close()
+            yield self._connection or self._connect()
+        except Exception as error:
+            self.close()
+            self._check_at, self._failure = time.monotonic() + RECONNECT_WAIT, str(error)
+            raise
+
+    def _connect(self) -> Connection:
+        # An attached app may have no timeouts of its own.
+        limits = {"socket_timeout": SOCKET_TIMEOUT, "socket_connect_timeout": CONNECT_TIMEOUT}
+        self._connection = connection = self._app.connection_for_write()
+        if connection.transport.driver_type == "redis":
+            connection.transport_options.update(limits | connection.transport_options)
+            refuse_cluster(connection)
+        connection.ensure_connection(max_retries=max(len(connection.alt) - 1, 0))  # each failover URL once
+        self._primary = primary_address(connection)
+        return connection
