@@ -3,7 +3,6 @@
 #   echo "WARMER_FLOWER_LOGIN=me:$(openssl rand -hex 12)" >> .env
 #   docker compose up                      # Flower on port 5555
 #   docker compose --profile sentinel up   # and a second fleet, on Sentinel, with its Flower on port 5556
-name: warmer
 
 x-database: &database
   DATABASE_URL: postgresql://shop:${POSTGRES_PASSWORD:-shop}@postgres/shop

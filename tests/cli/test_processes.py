@@ -1,3 +1,4 @@
+import json
 import signal
 import socket
 import subprocess
@@ -62,6 +63,24 @@ def test_up_runs_a_new_project_with_flower_behind_its_login(project, run):
         assert running.wait() == 0
         assert not started.keys() & processes().keys()
         assert "Traceback" not in running.log()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_up_serves_flower_on_loopback_with_no_login_and_ends_on_a_signal(project, ending):
+    port = free_port()
+    with up(project, "--flower-port", port, "--log-format", "json") as running:
+        running.wait_for_log("warmer is up")
+        assert httpx.get(f"http://127.0.0.1:{port}/tasks", trust_env=False).status_code == 200
+        started = children(running)
+        running.send(ending)
+        assert running.wait() == 0
+        assert not started.keys() & processes().keys()
+    entries = [json.loads(line) for line in running.log().splitlines()]
+    assert {entry["part"] for entry in entries if entry.get("event") == "ready"} == {
+        "beat",
+        "worker",
+        "flower",
+    }
 
 
 def test_up_restarts_a_crashed_part_and_leaves_nothing_behind_when_it_is_killed(project):

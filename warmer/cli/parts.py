@@ -1,10 +1,12 @@
 """`warmer beat`, `worker` and `flower`: one part of the system each."""
 
 import enum
+import logging
 import os
 import pkgutil
 import signal
 import socket
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -97,6 +99,9 @@ def worker(
     from celery import signals
 
     celery = _prepare("worker", schedule, None, log_format, log_level)
+    if os.geteuid() == 0:  # one line, for Celery's eight about an option that this command lacks
+        warnings.filterwarnings("ignore", "You're running the worker with superuser")
+        logging.getLogger("warmer").warning("loaders run as root here", extra={"event": "root"})
     hang_up = signal.getsignal(signal.SIGHUP)
 
     def end_on_hang_up(**_: object) -> None:

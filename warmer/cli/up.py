@@ -27,7 +27,8 @@ _printing = threading.Lock()
 
 
 def _show(style: LogFormat, name: str, line: str) -> None:
-    line = line.rstrip("\n")
+    if not (line := line.rstrip()):
+        return
     if style is LogFormat.TEXT:
         line = f"{name:<9}| {line}"
     elif not line.startswith('{"time": '):

@@ -28,7 +28,7 @@ def serve(app: Celery, *, address: str, port: int, login: str | None, url: str) 
     options.purge_offline_workers = 300  # each restart of a worker brings a new name
     command.apply_env_options()
     options.address, options.port, options.unix_socket = address, port, ""
-    options.basic_auth = [login] if login else None
+    options.basic_auth = [login] if login else []
     command.extract_settings()
     command.setup_logging()
     flower = Flower(capp=app, options=options, **urls.settings)
