@@ -1,0 +1,68 @@
+"""When a value expires, and when a kept key is reloaded.
+
+Each kept key owns one slot in a cycle that every process can compute alone. The cycle is the shortest
+lifetime that jitter can give, less the refresh margin, so consecutive slots always reload a value
+before it expires. The slot's place in the cycle comes from a hash of the key, so keys that were loaded
+together are apart from their first reload on, and stay apart.
+"""
+
+import random
+import zlib
+
+from warmer.config.settings import CacheSettings
+
+NEVER = 1e11
+"""A due time that no clock reaches."""
+
+_SPAN = 2**32
+# Odd multipliers scatter the CRCs of similar keys, and make jitter independent of phase.
+_PHASE = 0x9E3779B1
+_JITTER = 0x85EBCA6B
+
+
+def spread(text: str) -> int:
+    """A hash of a key that every process agrees on."""
+    return zlib.crc32(text.encode())
+
+
+def lifetime(cache: CacheSettings, text: str, absent: bool = False) -> float:
+    """How long a value stays fresh, from the start of its load."""
+    share = spread(text) * _JITTER % _SPAN / _SPAN if cache.jitter_by == "hash" else random.random()
+    return (cache.missing_ttl if absent else cache.ttl) * (1 - cache.jitter * share)
+
+
+def margin(cache: CacheSettings, load_time: float = 0.0) -> float:
+    """How long before expiry a reload starts.
+
+    It grows by doubling, so that small changes in load time leave the cycle, and every slot, in place.
+    """
+    ahead = cache.refresh_ahead
+    if 2 * load_time <= ahead or not ahead:
+        return ahead
+    while ahead < 2 * load_time:
+        ahead *= 2
+    return max(cache.refresh_ahead, min(ahead, 0.75 * cache.ttl * (1 - cache.jitter)))
+
+
+def cycle(cache: CacheSettings, ahead: float | None = None, absent: bool = False) -> float:
+    """The time between two reloads of a kept key."""
+    length = cache.ttl * (1 - cache.jitter) - (cache.refresh_ahead if ahead is None else ahead)
+    return length * cache.missing_ttl / cache.ttl if absent and cache.missing_ttl else length
+
+
+def next_slot(text: str, length: float, after: float) -> float:
+    """The key's first slot later than `after`, in a cycle of `length`."""
+    phase = spread(text) * _PHASE % _SPAN / _SPAN * length
+    # Without the microseconds, rounding could give back the very slot that was passed in.
+    return phase + ((after + 1e-5 - phase) // length + 1) * length
+
+
+def earliness(cache: CacheSettings) -> float:
+    """How far ahead of its slot a key may be taken, to fill a batch or to save a task."""
+    half = cache.refresh_ahead / 2
+    return half if cache.batch else min(half, cycle(cache) / 100)
+
+
+def backoff(attempts: int, ceiling: float) -> float:
+    """The pause before a key that keeps failing is tried again; random, so that batches remix."""
+    return max(1.0, min(2.0 ** min(attempts - 1, 16), ceiling, 60.0)) * random.uniform(1.0, 1.25)

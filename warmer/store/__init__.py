@@ -1,0 +1,1 @@
+"""Everything that warmer keeps in Redis, and the ways to reach it."""

@@ -1,0 +1,26 @@
+"""Redis's clock, read without asking Redis."""
+
+import time
+
+
+def _wall_offset() -> float:
+    # The largest of a few samples is the one that no thread switch came between.
+    return max(time.time() - time.monotonic() for _ in range(3))
+
+
+class Clock:
+    """The monotonic clock plus an offset that heartbeats keep true."""
+
+    def __init__(self) -> None:
+        self.offset = _wall_offset()
+
+    def now(self) -> float:
+        return time.monotonic() + self.offset
+
+    def observe(self, sent: float, redis_time: float, received: float) -> None:
+        """Take in a reading that Redis made between two monotonic instants."""
+        low, high = redis_time - received, redis_time - sent
+        if not low <= self.offset <= high:
+            # A synchronised wall clock is more exact than half a round trip.
+            wall = _wall_offset()
+            self.offset = wall if low <= wall <= high else (low + high) / 2

@@ -1,0 +1,144 @@
+"""What the processes of a namespace tell each other: who is alive, counters, pauses, coming events."""
+
+import os
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from warmer.errors import RedisUnavailable
+from warmer.store import scripts
+from warmer.store.clock import Clock
+from warmer.store.layout import Layout
+from warmer.store.link import Link
+
+ROLES = ("reader", "worker", "beat")
+LANE = 3.0
+"""Seconds after which a nudge that no worker took up counts as lost."""
+
+
+class Upcoming(NamedTuple):
+    """An instant at which readers will want the keys of `source`."""
+
+    cache: str
+    source: str
+    at: float
+    cutover: bool
+
+
+class Fleet:
+    """`beat` refreshes the public attributes; they keep their last values while Redis is away."""
+
+    def __init__(self, link: Link, layout: Layout, clock: Clock, role: str, me: str, assumed: int) -> None:
+        self._link = link
+        self._layout = layout
+        self._clock = clock
+        self._role = role
+        self._me = me
+        self._shard, self._key = layout.shared("fleet")
+        self._lock = threading.Lock()
+        self._counters: Counter[str] = Counter()
+        self._pauses: dict[str, tuple[float, float]] = {}
+        self._sizes: deque[int] = deque(maxlen=10)
+        self._assumed = assumed
+        self.epoch: bytes | None = None  # changes when Redis loses its data
+        self.alive = dict.fromkeys(ROLES, 0)
+        self.upcoming: list[Upcoming] = []
+
+    @property
+    def size(self) -> int:
+        """Processes that share the budgets. The most seen of late, since a flush empties the register."""
+        return max(self._sizes, default=self._assumed)
+
+    def add(self, cache: str, amounts: Mapping[str, float]) -> None:
+        """Count something for a cache; the next heartbeat takes it to Redis."""
+        with self._lock:
+            self._counters.update({f"{cache}|{name}": amount for name, amount in amounts.items() if amount})
+
+    def paused_until(self, cache: str, origin: str) -> float:
+        return max(self.pause_of(f"cache:{cache}"), self.pause_of(f"origin:{origin}"))
+
+    def pause_of(self, name: str) -> float:
+        return self._pauses.get(name, (0.0, 0.0))[1]
+
+    def pause(self, name: str, until: float) -> None:
+        """Pause `cache:<name>` or `origin:<name>`; an `until` of 0 resumes. Raises RedisUnavailable."""
+        self.beat(pauses={name: (0.0, until)})
+
+    def beat(self, leaving: bool = False, pauses: Mapping[str, tuple[float, float]] | None = None) -> None:
+        """Raises RedisUnavailable."""
+        with self._lock:
+            counters, self._counters = self._counters, Counter()
+        arguments = {
+            "role": self._role,
+            "me": self._me,
+            "epoch": os.urandom(8),
+            "counters": counters,
+            "pauses": {**self._pauses, **(pauses or {})},
+            "leaving": leaving,
+        }
+        call = scripts.evaluate("heartbeat", self._shard, self._key, arguments)
+        sent = time.monotonic()
+        try:
+            now, self.epoch, alive, known, upcoming = self._link.one(call)
+        except RedisUnavailable:
+            with self._lock:
+                self._counters.update(counters)
+            raise
+        self._clock.observe(sent, now, time.monotonic())
+        self.alive = {role.decode(): count for role, count in alive.items()}
+        self._sizes.append(max(1, self.alive["reader"] + self.alive["worker"]))
+        self._pauses = {name.decode(): (pause[0], pause[1]) for name, pause in dict(known).items()}
+        self.upcoming = [
+            Upcoming(cache.decode(), source.decode(), at, cutover)
+            for cache, source, at, cutover in map(scripts.decode, upcoming)
+        ]
+
+    def announce(self, upcoming: Upcoming) -> None:
+        self._command("ZADD", "upcoming", repr(upcoming.at), scripts.encode(tuple(upcoming)))
+
+    def members(self, role: str) -> dict[str, float]:
+        """Each live process of a role, with the time of its last heartbeat."""
+        flat = self._command("ZRANGE", role, 0, -1, "WITHSCORES")
+        return {name.decode(): float(at) for name, at in zip(flat[::2], flat[1::2], strict=True)}
+
+    def counters(self) -> dict[str, dict[str, float]]:
+        """Totals of the whole fleet, by cache."""
+        totals: dict[str, dict[str, float]] = {}
+        flat = self._command("HGETALL", "counters")
+        for field, amount in zip(flat[::2], flat[1::2], strict=True):
+            cache, _, name = field.decode().rpartition("|")
+            totals.setdefault(cache, {})[name] = float(amount)
+        return totals
+
+    def watch_events(self, names: list[str], now: float) -> None:
+        """Record since when each event has been on the schedule: it cannot have been missed earlier."""
+        self._link.run(
+            [scripts.command(self._shard, "HSETNX", f"{self._key}:events", n, repr(now)) for n in names]
+        )
+
+    def events_watched_since(self) -> dict[str, float]:
+        flat = self._command("HGETALL", "events")
+        return {name.decode(): float(at) for name, at in zip(flat[::2], flat[1::2], strict=True)}
+
+    def take_lane(self, lane: str, renew: bool = False) -> bool | None:
+        """Mark a task as on its way, or with `renew` as running. None if Redis cannot tell."""
+        shard, key = self._layout.shared(f"lane:{lane}")
+        words = ("SET", key, 1, "PX", int(LANE * 1000), *(() if renew else ("NX",)))
+        reply = self._link.run([scripts.command(shard, *words)])[0]
+        return None if isinstance(reply, RedisUnavailable) else reply is not None
+
+    def renew_lane(self, lane: str) -> None:
+        shard, key = self._layout.shared(f"lane:{lane}")
+        self._link.run([scripts.command(shard, "PEXPIRE", key, int(LANE * 1000))])
+
+    def free_lane(self, lane: str) -> None:
+        shard, key = self._layout.shared(f"lane:{lane}")
+        self._link.run([scripts.command(shard, "DEL", key)])
+
+    def _command(self, verb: str, suffix: str, *words: object) -> list[bytes]:
+        reply: list[bytes] = self._link.one(
+            scripts.command(self._shard, verb, f"{self._key}:{suffix}", *words)
+        )
+        return reply

@@ -1,0 +1,68 @@
+"""The names of Redis keys. `docs/architecture.md` lists what each holds.
+
+A namespace is cut into shards: one on a single server or under Sentinel, several on a cluster. A shard
+is one hash slot, and holds its part of every cache, so an entry, its lease, its place in the index and
+the guards of its tags can all change in one script.
+"""
+
+import binascii
+import functools
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from warmer.config.settings import Schedule
+
+SLOTS = 16384
+PAGE = 500
+"""The most keys that one script handles, so that none holds Redis for long."""
+
+T = TypeVar("T")
+
+
+def slot_of(tag: str) -> int:
+    return binascii.crc_hqx(tag.encode(), 0) % SLOTS
+
+
+@functools.cache
+def hash_tags(shards: int) -> tuple[str, ...]:
+    """For each of `shards` equal ranges of slots, the least number that hashes into it."""
+    tags: dict[int, str] = {}
+    numbers = map(str, itertools.count())
+    while len(tags) < shards:
+        tag = next(numbers)
+        tags.setdefault(slot_of(tag) * shards // SLOTS, tag)
+    return tuple(tags[shard] for shard in range(shards))
+
+
+def pages(items: list[T], size: int = PAGE) -> Iterator[list[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Layout:
+    def __init__(self, schedule: Schedule) -> None:
+        tags = hash_tags(schedule.redis.shards)
+        self.shards = range(len(tags))
+        self.slots = [slot_of(tag) for tag in tags]
+        self.prefixes = [f"{schedule.namespace}:{{{tag}}}:" for tag in tags]
+        # Channels ignore the database number, so the name carries it.
+        self.channel = f"{schedule.namespace}:changes:{schedule.redis.db}"
+
+    def shard(self, name: str, text: str = "") -> int:
+        return zlib.crc32(f"{name}:{text}".encode()) % len(self.shards)
+
+    def shared(self, name: str) -> tuple[int, str]:
+        """The shard and key of something that belongs to the whole namespace."""
+        shard = self.shard(name)
+        return shard, f"{self.prefixes[shard]}@{name}"
+
+    def split(self, cache: str, texts: Iterable[str]) -> list[tuple[int, list[str]]]:
+        """A cache's keys by shard, in pages."""
+        if len(self.shards) == 1:
+            listed = list(texts)
+            return [(0, listed)] if 0 < len(listed) <= PAGE else [(0, page) for page in pages(listed)]
+        groups: dict[int, list[str]] = {}
+        for text in texts:
+            groups.setdefault(self.shard(cache, text), []).append(text)
+        return [(shard, page) for shard, group in groups.items() for page in pages(group)]

@@ -1,0 +1,173 @@
+"""Runs commands on the servers that hold their shards, within a deadline."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from warmer.errors import RedisUnavailable
+from warmer.store import scripts
+from warmer.store.node import Health, Node
+from warmer.store.scripts import Call
+from warmer.store.topology import Topology
+from warmer.store.wire import Refusal, pack
+
+log = logging.getLogger("warmer")
+
+_SLOWEST_UPLOAD = 10e6  # bytes a second; a large write gets time in proportion
+_ASKING = pack(("ASKING",))
+
+
+class Link:
+    """`timeout` bounds a read. Other calls are patient: they get twice that, and wait out a suspicion.
+
+    A call that fails yields a `RedisUnavailable` in place of its reply, so that one lost shard does not
+    fail the calls to the others.
+    """
+
+    def __init__(self, topology: Topology, timeout: float, prefer_replica: bool = False) -> None:
+        self.topology = topology
+        self.timeout = timeout
+        self._prefer_replica = prefer_replica
+        self._complained: dict[str, float] = {}
+
+    def run(self, calls: Sequence[Call]) -> list[Any]:
+        """Replies in order. A script's reply is decoded."""
+        if not calls:
+            return []
+        if None in self.topology.primaries:
+            self.topology.wait_known(self.timeout * 2)
+        primaries = self.topology.primaries
+        replies = self._exchange(calls, [primaries[call.shard] for call in calls], patient=True)
+        return [
+            scripts.decode(reply) if call.script and isinstance(reply, bytes) else reply
+            for call, reply in zip(calls, replies, strict=True)
+        ]
+
+    def require(self, calls: Sequence[Call]) -> list[Any]:
+        """Like `run`, but raises if any call failed."""
+        replies = self.run(calls)
+        for reply in replies:
+            if isinstance(reply, RedisUnavailable):
+                raise reply
+        return replies
+
+    def one(self, call: Call) -> Any:
+        return self.require([call])[0]
+
+    def reading_node(self, shard: int, replica_ok: bool) -> Node | None:
+        primary = self.topology.primaries[shard]
+        primary_up = primary is not None and primary.health is Health.UP
+        if replica_ok and (self._prefer_replica or not primary_up):
+            for replica in self.topology.replicas:
+                if replica.health is Health.UP:
+                    return replica
+        return primary if primary_up else None
+
+    def read(self, calls: Sequence[Call], replica_ok: bool) -> tuple[list[Any], bool]:
+        """Replies to read-only calls, and whether a replica gave them."""
+        if not calls:
+            return [], False
+        nodes = [self.reading_node(call.shard, replica_ok) for call in calls]
+        replies = self._exchange(calls, nodes, patient=False)
+        if not self.topology.replicas:
+            return replies, False
+        # Only Sentinel has replicas, and it has one shard.
+        node = nodes[0]
+        if node and isinstance(replies[0], RedisUnavailable):
+            other = self.reading_node(0, replica_ok and node is self.topology.primaries[0])
+            if other and other is not node:
+                node = other
+                replies = self._exchange(calls, [node] * len(calls), patient=False)
+        return replies, node is not self.topology.primaries[0]
+
+    def _exchange(self, calls: Sequence[Call], nodes: list[Node | None], patient: bool) -> list[Any]:
+        if len(calls) == 1:
+            return [
+                self._mend(calls[0], nodes[0], self._ask(nodes[0], calls[0].packed, 1, patient)[0], patient)
+            ]
+        groups: dict[Node | None, list[int]] = {}
+        for index, node in enumerate(nodes):
+            groups.setdefault(node, []).append(index)
+        # Everything is sent before anything is awaited, so that servers work, and time out, side by side.
+        started = time.monotonic()
+        packs = {node: b"".join([calls[i].packed for i in group]) for node, group in groups.items()}
+        sent = {node: self._send(node, packed, patient) for node, packed in packs.items()}
+        replies: list[Any] = [None] * len(calls)
+        for node, group in groups.items():
+            waited = time.monotonic() - started if len(groups) > 1 else 0.0
+            answers = self._receive(node, sent[node], packs[node], len(group), patient, waited)
+            for index, answer in zip(group, answers, strict=True):
+                replies[index] = answer
+        return [self._mend(*each, patient) for each in zip(calls, nodes, replies, strict=True)]
+
+    def _limit(self, packed: bytes, patient: bool) -> float:
+        if not patient:
+            return self.timeout
+        return self.timeout * 2 + (len(packed) / _SLOWEST_UPLOAD if len(packed) > 16384 else 0.0)
+
+    def _send(self, node: Node | None, packed: bytes, patient: bool) -> Any:
+        if node is None:
+            primary = next(filter(None, self.topology.primaries), None)
+            if primary and primary.health is not Health.UP:
+                return primary.error()
+            return RedisUnavailable(f"Redis is unreachable: {self.topology.cause}")
+        if node.health is not Health.UP and not node.usable(patient):
+            return node.error()
+        try:
+            return node.send(packed, self._limit(packed, patient))
+        except OSError as error:
+            return self._failed(node, error, patient)
+
+    def _receive(
+        self, node: Node | None, sent: Any, packed: bytes, count: int, patient: bool, waited: float = 0.0
+    ) -> list[Any]:
+        if node is None or isinstance(sent, RedisUnavailable):
+            return [sent] * count
+        limit = self._limit(packed, patient)
+        try:
+            return node.receive(sent, packed, count, max(limit - waited, limit / 4))
+        except OSError as error:
+            return [self._failed(node, error, patient)] * count
+
+    def _ask(self, node: Node | None, packed: bytes, count: int, patient: bool) -> list[Any]:
+        return self._receive(node, self._send(node, packed, patient), packed, count, patient)
+
+    def _failed(self, node: Node, error: OSError, patient: bool) -> RedisUnavailable:
+        node.failed(error, confirmed=patient and isinstance(error, TimeoutError))
+        return node.error()
+
+    def _mend(self, call: Call, node: Node | None, reply: Any, patient: bool) -> Any:
+        """Deal with an error reply: load the script, follow the slot, or give up."""
+        for _ in range(3):
+            if not isinstance(reply, Refusal):
+                return reply
+            code, _, rest = str(reply).partition(" ")
+            if code == "NOSCRIPT" and call.script:
+                load = pack(("SCRIPT", "LOAD", call.script.source))
+                reply = self._ask(node, load + call.packed, 2, patient)[1]
+            elif code == "MOVED" and node and len(self.topology.primaries) > 1:
+                self.topology.look_again()
+                node = self._redirected(node, rest)
+                reply = self._ask(node, call.packed, 1, patient)[0]
+            elif code == "ASK" and node and not patient:
+                # Writes do not follow: on a half-moved slot, a script would take the keys that have
+                # not arrived yet for absent, and an invalidation would miss them.
+                reply = self._ask(self._redirected(node, rest), _ASKING + call.packed, 2, patient)[1]
+            else:
+                break
+        if not isinstance(reply, Refusal):
+            return reply
+        self.topology.look_again()
+        self._complain(str(reply))
+        return RedisUnavailable(f"Redis refused a command: {reply}")
+
+    def _redirected(self, node: Node, redirect: str) -> Node:
+        host, _, port = redirect.split()[1].rpartition(":")
+        return self.topology.node((host or node.address[0], int(port)))
+
+    def _complain(self, refusal: str) -> None:
+        code = refusal.partition(" ")[0]
+        if time.monotonic() >= self._complained.get(code, 0.0):
+            self._complained[code] = time.monotonic() + 60
+            log.warning("Redis refused a command: %s", refusal, extra={"event": "redis_refused"})

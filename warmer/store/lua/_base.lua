@@ -1,0 +1,36 @@
+-- Put before every script. ARGV[1] is a MessagePack map of arguments, here `a`; results are MessagePack.
+-- Times are seconds on Redis's clock. Keys other than KEYS[1] are derived from it, and share its slot.
+local a = cmsgpack.unpack(ARGV[1])
+local call = redis.call
+local clock = call('TIME')
+local now = tonumber(clock[1]) + tonumber(clock[2]) / 1e6
+local SHARD = string.match(KEYS[1], '^.-}:')
+
+local function ms(seconds) return math.ceil(seconds * 1000) end
+
+-- Numbers become text with all their digits; `..` keeps only fourteen.
+local function exact(number) return string.format('%.17g', number) end
+
+-- A full Redis refuses a script at its first write, unless that write frees memory. Scripts that must
+-- work even then, and that add only a bounded amount, start with this.
+local function even_when_full() call('DEL', SHARD .. '@nothing') end
+
+local function pairs_of(flat)
+  local map = {}
+  for i = 1, #flat, 2 do map[flat[i]] = flat[i + 1] end
+  return map
+end
+
+-- Tells every reader of a change. For the first minute of a server's data, drops are also logged:
+-- with that log, a reader that lost its subscription to a restart can tell which copies are still good.
+local function publish(channel, sender, kind, cache, names)
+  local message = cmsgpack.pack({sender, kind, cache, names})
+  call('PUBLISH', channel, message)
+  if kind == 'changed' then return end
+  call('SET', SHARD .. '@born', exact(now), 'NX')
+  if now < tonumber(call('GET', SHARD .. '@born')) + 60 and call('LLEN', SHARD .. '@log') < 1000 then
+    call('RPUSH', SHARD .. '@log', message)
+    call('EXPIRE', SHARD .. '@log', 120)
+  end
+end
+

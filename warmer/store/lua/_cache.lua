@@ -1,0 +1,34 @@
+-- For scripts about one shard of one cache. KEYS[1] is its `meta` hash. ARGV[2] is the cache's context,
+-- here `c`: name, definition, ttl, stale, swr, lag, channel, sender.
+local c = cmsgpack.unpack(ARGV[2])
+local CACHE = string.sub(KEYS[1], 1, -5)
+local MARKER = '\0'  -- no key's text; its absence shows that a collection was evicted
+
+local function prefixed(prefix, texts)
+  local names = {}
+  for i, text in ipairs(texts) do names[i] = prefix .. text end
+  return names
+end
+
+local function announce(kind, texts) publish(c.channel, c.sender, kind, c.name, texts) end
+
+-- The reasons for which keys are kept: name -> {until or 0, cutover instants}.
+local function sources()
+  local found = pairs_of(call('HGETALL', CACHE .. 'sources'))
+  for name, packed in pairs(found) do found[name] = cmsgpack.unpack(packed) end
+  return found
+end
+
+-- The queues of values to stage, for cutovers still to come.
+local function stages()
+  local names = {}
+  for _, source in pairs(sources()) do
+    for _, instant in ipairs(source[2]) do
+      if instant > now then names['stage:' .. exact(instant)] = instant end
+    end
+  end
+  return names
+end
+
+local function lease_lives(token) return token and call('EXISTS', CACHE .. 'lease:' .. token) == 1 end
+

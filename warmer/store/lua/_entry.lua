@@ -1,0 +1,105 @@
+-- The entry format of entry.py, its guards, and the deadlines that cut a value's life short.
+local VERSION, HEADER, HEADER_SIZE = '\1', '>c6c8BdddfBI4', 48
+local ABSENT, STAGED, HARD, SOFTENED, LAGGED = 1, 2, 4, 8, 16
+
+local function has(slot, flag) return bit.band(slot.flags, flag) ~= 0 end
+
+-- An unreadable string has no slots. A slot's body stays in `raw` until it is needed.
+local function parse(raw)
+  local slots = {}
+  if not raw or string.byte(raw) ~= 1 then return slots end
+  local at = 2
+  while at <= #raw do
+    if at + HEADER_SIZE - 1 > #raw then return {} end
+    local definition, stamp, flags, loaded_at, as_of, expires_at, margin, etag, size = struct.unpack(HEADER, raw, at)
+    local first = at + HEADER_SIZE
+    at = first + etag + size
+    if at - 1 > #raw then return {} end
+    slots[#slots + 1] = {
+      definition = definition, stamp = stamp, flags = flags, loaded_at = loaded_at, as_of = as_of,
+      expires_at = expires_at, margin = margin, etag = etag, size = size, raw = raw, first = first,
+    }
+  end
+  return slots
+end
+
+local function body(slot) return string.sub(slot.raw, slot.first, slot.first + slot.etag + slot.size - 1) end
+
+local function serialise(slots)
+  local parts = {VERSION}
+  for _, s in ipairs(slots) do
+    parts[#parts + 1] = struct.pack(
+      HEADER, s.definition, s.stamp, s.flags, s.loaded_at, s.as_of, s.expires_at, s.margin, s.etag, s.size)
+    parts[#parts + 1] = body(s)
+  end
+  return table.concat(parts)
+end
+
+local function hidden(slot) return has(slot, STAGED) and slot.as_of > now end
+
+-- This definition's valid slot: the one staged for `as_of`, or without that, the one in force.
+local function pick(slots, stamp, as_of)
+  local best
+  for _, slot in ipairs(slots) do
+    if slot.definition == c.definition and slot.stamp == stamp then
+      if as_of then
+        if slot.as_of == as_of then return slot end
+      elseif not hidden(slot) and (not best or slot.as_of > best.as_of) then
+        best = slot
+      end
+    end
+  end
+  return best
+end
+
+local function fresh(slot) return now < math.min(slot.expires_at, slot.loaded_at + c.ttl) end
+
+-- A guard is a random token. Deleting it voids every entry stamped with it, however many there are.
+-- Returns the stamp of a key with these tags; with `token`, makes the guards that are missing.
+local guards = {}
+local function stamp_of(tags, token, life)
+  local function guard(key, expiring)
+    if guards[key] == nil then
+      guards[key] = call('GET', key)
+      if token and not guards[key] then
+        call('SET', key, token)
+        guards[key] = token
+      end
+      if token and expiring and call('PTTL', key) < life then call('PEXPIRE', key, life * 2) end
+    end
+    return guards[key] or ''
+  end
+  local stamp = guard(CACHE .. 'guard')
+  if not tags then return stamp end
+  for _, tag in ipairs(tags) do stamp = stamp .. guard(SHARD .. '@tag:' .. tag, true) end
+  return string.sub(redis.sha1hex(stamp), 1, 8)
+end
+
+-- Ends a slot's freshness at `instant`. Returns whether that changed it.
+local function cut(slot, instant, flag)
+  if instant <= slot.as_of or instant >= slot.expires_at + c.swr then return false end
+  slot.flags = bit.bor(slot.flags, HARD)
+  if instant < slot.expires_at then
+    slot.expires_at, slot.margin, slot.flags = instant, 0, bit.bor(slot.flags, flag or 0)
+  end
+  return true
+end
+
+local function cutovers()
+  local found = {}
+  for name, source in pairs(sources()) do
+    if #source[2] > 0 then found[#found + 1] = {CACHE .. 'in:' .. name, source[2]} end
+  end
+  return found
+end
+
+local function cut_for_events(slot, text, events)
+  local changed = false
+  for _, event in ipairs(events) do
+    if call('HEXISTS', event[1], text) == 1 then
+      for _, instant in ipairs(event[2]) do changed = cut(slot, instant) or changed end
+    end
+  end
+  return changed
+end
+

@@ -1,0 +1,132 @@
+-- One process's exchange with an origin's fleet-wide budget and breaker.
+-- KEYS[1] holds the state; `KEYS[1]:calls` counts calls by ten seconds, for the last hour.
+-- Arguments: me; rate, burst, concurrency, timeout; failures, failure_rate, recovery, probes, window;
+--   holding (slots that I still use); results (of my finished calls: 'ok', 'failed', 'neutral', 'unused');
+--   error; open_until and throttled_until (as I know them); wanted (nested, reader, event, routine).
+-- Result: {granted for each priority, seconds until it is worth asking again, open_until,
+--   throttled_until, failures in a row}.
+local NESTED, READER, EVENT, ROUTINE = 1, 2, 3, 4
+even_when_full()
+local packed = call('GET', KEYS[1])
+local s = packed and cmsgpack.unpack(packed) or {
+  tokens = 1, at = now, holders = {}, lines = {}, owed = 0, owed_routine = 0,
+  open_until = 0, throttled_until = 0, streak = 0, recent = '', probing = 0, passed = 0, probed_at = 0,
+}
+s.tokens, s.at = math.min(a.burst, s.tokens + math.max(0, now - s.at) * a.rate), now
+
+local function open(till) s.open_until, s.recent, s.probing, s.passed = till, '', 0, 0 end
+
+-- The rules of policy/breaker.py.
+local function record(ok)
+  if now < s.open_until then return end
+  s.streak = ok and 0 or s.streak + 1
+  if s.open_until > 0 then
+    s.passed = s.passed + 1
+    if not ok then open(now + a.recovery) elseif s.passed >= a.probes then s.open_until = 0 end
+    return
+  end
+  s.recent = string.sub(s.recent .. (ok and '.' or 'x'), -a.window)
+  local rate = #s.recent == a.window and select(2, string.gsub(s.recent, 'x', '')) / a.window or 0
+  if not ok and (s.streak >= a.failures or rate >= a.failure_rate) then open(now + a.recovery) end
+end
+
+if a.open_until > math.max(now, s.open_until) then open(a.open_until) end
+s.throttled_until = math.max(s.throttled_until, a.throttled_until)
+if a.error then s.error, s.error_at = a.error, now end
+local calls = 0
+for _, result in ipairs(a.results) do
+  s.probing = math.max(0, s.probing - 1)
+  if result == 'unused' then s.tokens = math.min(a.burst, s.tokens + 1) else calls = calls + 1 end
+  if result == 'ok' or result == 'failed' then record(result == 'ok') end
+end
+
+local free = a.concurrency - a.holding
+for holder, held in pairs(s.holders) do
+  if holder == a.me or held[2] < now then s.holders[holder] = nil else free = free - held[1] end
+end
+if s.open_until > 0 then
+  if now > s.probed_at + a.timeout + 1 then s.probing = 0 end
+  free = math.min(free, a.probes - s.probing)
+end
+local blocked = now < math.max(s.open_until, s.throttled_until)
+
+-- Each priority has a line: until when anyone is known to wait in it, and who has waited longest.
+local granted, lines = {0, 0, 0, 0}, {}
+for p = READER, ROUTINE do
+  local line = s.lines[tostring(p)]
+  lines[p] = line and line.till > now and line or nil
+end
+local function waits(p) return a.wanted[p] > granted[p] or (lines[p] and (lines[p].first ~= a.me or lines[p].crowd)) end
+local function starved(p)
+  local line = lines[p]
+  return line and line.first and line.first ~= a.me and line.first_till > now and now - line.since > 0.1
+end
+
+-- Four calls of higher priority earn the waiting lower work one, which is then held back for it.
+local function room(p)
+  local spare = math.min(math.floor(s.tokens), p == NESTED and math.huge or free)
+  if p == NESTED then return spare end
+  if not (waits(EVENT) or waits(ROUTINE)) then s.owed = 0 end
+  if not waits(ROUTINE) then s.owed_routine = 0 end
+  if p == READER then
+    spare = spare - math.floor(s.owed)
+  else
+    if waits(READER) then spare = math.min(spare, math.floor(s.owed)) end
+    if p == EVENT then
+      spare = spare - math.floor(s.owed_routine)
+    elseif waits(EVENT) then
+      spare = math.min(spare, math.floor(s.owed_routine))
+    end
+  end
+  return spare - (starved(p) and 1 or 0)
+end
+
+local holding, progress = a.holding, not blocked
+while progress do
+  progress = false
+  for p = NESTED, ROUTINE do
+    if a.wanted[p] > granted[p] and room(p) >= 1 then
+      granted[p], s.tokens, progress = granted[p] + 1, s.tokens - 1, true
+      if p ~= NESTED then free, holding = free - 1, holding + 1 end
+      if p == READER then s.owed = s.owed + 0.25 elseif p > READER then s.owed = math.max(0, s.owed - 1) end
+      if p == EVENT then s.owed_routine = s.owed_routine + 0.25 end
+      if p == ROUTINE then s.owed_routine = math.max(0, s.owed_routine - 1) end
+      if s.open_until > 0 then s.probing, s.probed_at = s.probing + 1, now end
+      break
+    end
+  end
+end
+
+local wait = s.tokens < 1 and math.min((1 - s.tokens) / a.rate, 0.25) or a.patience
+wait = math.max(wait, 0.002)
+for p = READER, ROUTINE do
+  local line = lines[p]
+  local unmet = not blocked and a.wanted[p] > granted[p]
+  local served = line and line.first == a.me and (granted[p] > 0 or not unmet)
+  if served then
+    if line.crowd then line.first = nil else line = nil end
+  end
+  if unmet then
+    local till = now + wait + 0.1
+    line = line or {till = 0}
+    if not (served and line.crowd) and (not line.first or line.first_till < now) then
+      line.first, line.since, line.crowd = a.me, now, line.till > now
+    end
+    if line.first == a.me then line.first_till = till else line.crowd = true end
+    line.till = math.max(line.till, till)
+  end
+  s.lines[tostring(p)] = line
+end
+
+if holding > 0 then s.holders[a.me] = {holding, now + 5} end
+call('SET', KEYS[1], cmsgpack.pack(s), 'EX', 86400)
+if calls > 0 then
+  local CALLS, period = KEYS[1] .. ':calls', math.floor(now / 10)
+  if call('HINCRBY', CALLS, period, calls) == calls then
+    for _, old in ipairs(call('HKEYS', CALLS)) do
+      if tonumber(old) < period - 360 then call('HDEL', CALLS, old) end
+    end
+    call('EXPIRE', CALLS, 3700)
+  end
+end
+return cmsgpack.pack({granted, wait, s.open_until, s.throttled_until, s.streak})

@@ -1,0 +1,76 @@
+-- Stores loaded values, each only while the loader's lease and guards still stand.
+-- Uses: _cache.lua _entry.lua
+-- Arguments: token; texts; values (one-slot strings); drop_at (ms); tags; staged.
+-- Result: {fenced indexes, {index, flags, expires_at, margin} for values cut short}.
+local texts, LEASES = a.texts, CACHE .. 'leases'
+local names = prefixed(CACHE .. 'v:', texts)
+local holders = call('HMGET', LEASES, unpack(texts))
+local raws = call('MGET', unpack(names))
+local events = cutovers()
+local fenced, shortened, mine, changed = {}, {}, {}, {}
+
+local function cut_for_lag(slot, text, tags)
+  local marks = prefixed(SHARD .. '@lag:', tags or {})
+  marks[#marks + 1] = CACHE .. 'lag'
+  marks[#marks + 1] = CACHE .. 'lag:' .. text
+  local latest = 0
+  for _, at in ipairs(call('MGET', unpack(marks))) do latest = math.max(latest, tonumber(at) or 0) end
+  return cut(slot, latest + c.lag, LAGGED)
+end
+
+-- Puts `new` among the slots that still matter. Returns whether readers' copies are now outdated.
+local function merge(name, raw, new)
+  local old = parse(raw)
+  local before = pick(old, new.stamp, a.staged and new.as_of or nil)
+  local slots, last = {new}, new.expires_at + (has(new, ABSENT) and 0 or c.stale)
+  for _, slot in ipairs(old) do
+    local keep
+    if slot.definition ~= c.definition then
+      keep = slot.expires_at + 60 > now
+    elseif slot.stamp == new.stamp then
+      keep = slot.as_of > new.as_of or (a.staged and slot.as_of < new.as_of)
+    end
+    if keep and #slots < 8 then
+      slots[#slots + 1] = slot
+      last = math.max(last, slot.expires_at + c.stale)
+    end
+  end
+  call('SET', name, serialise(slots), 'PXAT', ms(last))
+  if not before then return a.staged end
+  return a.staged or has(before, ABSENT) ~= has(new, ABSENT) or body(before) ~= body(new)
+end
+
+-- A string of one slot of this definition, with the same stamp, neither staged nor absent.
+local function plain(raw, head)
+  if string.sub(raw, 1, 16) ~= head or #raw <= HEADER_SIZE then return false end
+  local etag, size = struct.unpack('>BI4', raw, 45)
+  return #raw == 1 + HEADER_SIZE + etag + size
+end
+
+local simple = #events == 0 and c.lag == 0 and not a.staged
+local stamp = not a.tags and stamp_of()
+for i, text in ipairs(texts) do
+  local value, raw, tags = a.values[i], raws[i], a.tags and a.tags[i]
+  local leased = holders[i] == a.token
+  if leased then mine[#mine + 1] = text end
+  if not leased or string.sub(value, 8, 15) ~= (stamp or stamp_of(tags)) then
+    fenced[#fenced + 1] = i
+  elseif simple and (not raw or plain(raw, string.sub(value, 1, 16))) then
+    call('SET', names[i], value, 'PXAT', a.drop_at[i])
+    if raw and string.sub(raw, 45) ~= string.sub(value, 45) then changed[#changed + 1] = text end
+  else
+    local slot = parse(value)[1]
+    local short = cut_for_events(slot, text, events)
+    if c.lag > 0 then short = cut_for_lag(slot, text, tags) or short end
+    if short then shortened[#shortened + 1] = {i, slot.flags, slot.expires_at, slot.margin} end
+    if merge(names[i], raw, slot) then changed[#changed + 1] = text end
+  end
+end
+
+if #mine > 0 then
+  call('HDEL', LEASES, unpack(mine))
+  if call('EXISTS', CACHE .. 'failing') == 1 then call('DEL', unpack(prefixed(CACHE .. 'f:', mine))) end
+end
+if a.last then call('DEL', CACHE .. 'lease:' .. a.token) end
+if #changed > 0 then announce('changed', changed) end
+return cmsgpack.pack({fenced, shortened})

@@ -1,0 +1,42 @@
+-- Adds a reader's counts to the hot keys.
+-- A score is log2 of the reads, each weighted by 2^(time / half_life), so old reads fade with no rewrite.
+-- Keys read only once wait in a set of their own, where a flood of them cannot push out a hot key.
+-- Uses: _cache.lua
+-- Arguments: texts; counts; half_life; size (of the hot set).
+-- Result: true.
+local HOT, SEEN, ONCE = CACHE .. 'hot', CACHE .. 'seen', CACHE .. 'once'
+local scores = call('ZMSCORE', HOT, unpack(a.texts))
+local once = call('ZMSCORE', ONCE, unpack(a.texts))
+local hot, seen, first, at = {}, {}, {}, exact(now)
+for i, text in ipairs(a.texts) do
+  local count = a.counts[i] + (once[i] and 1 or 0)
+  if scores[i] or count > 1 then
+    local score, before = math.log(count) / math.log(2) + now / a.half_life, tonumber(scores[i])
+    -- A score far ahead was made under another half-life.
+    if before and before < score + 64 then score = score + math.log(1 + 2 ^ (before - score)) / math.log(2) end
+    local n = #hot
+    hot[n + 1], hot[n + 2], seen[n + 1], seen[n + 2] = score, text, at, text
+  else
+    first[#first + 1], first[#first + 2] = at, text
+  end
+end
+
+if #hot > 0 then
+  call('ZADD', HOT, unpack(hot))
+  call('ZADD', SEEN, unpack(seen))
+end
+if #first > 0 then call('ZADD', ONCE, unpack(first)) end
+for i, text in ipairs(a.texts) do
+  if once[i] then call('ZREM', ONCE, text) end
+end
+
+local extra = math.min(call('ZCARD', HOT) - a.size, 1000)
+if extra > 0 then
+  local coldest = call('ZRANGE', HOT, 0, extra - 1)
+  call('ZREM', HOT, unpack(coldest))
+  call('ZREM', SEEN, unpack(coldest))
+end
+extra = math.min(call('ZCARD', ONCE) - a.size, 1000)
+if extra > 0 then call('ZREMRANGEBYRANK', ONCE, 0, extra - 1) end
+for _, key in ipairs({HOT, SEEN, ONCE}) do call('PEXPIRE', key, ms(a.half_life * 4)) end
+return cmsgpack.pack(true)

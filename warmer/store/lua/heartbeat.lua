@@ -1,0 +1,31 @@
+-- Says that a process is alive, adds its counters, and tells it what the whole fleet should know.
+-- KEYS[1] is `@fleet`; the other keys extend its name.
+-- Arguments: role; me; epoch (used if there is none); counters; pauses (as I remember them); leaving.
+-- Result: {now, epoch, {role -> processes alive}, pauses, cutovers}.
+even_when_full()
+local FLEET, alive = KEYS[1], {}
+for _, role in ipairs({'reader', 'worker', 'beat'}) do
+  local key = FLEET .. ':' .. role
+  if role == a.role then
+    if a.leaving then call('ZREM', key, a.me) else call('ZADD', key, now, a.me) end
+  end
+  call('ZREMRANGEBYSCORE', key, '-inf', now - 5)
+  alive[role] = call('ZCARD', key)
+end
+call('SET', FLEET, a.epoch, 'NX')
+for field, amount in pairs(a.counters) do call('HINCRBYFLOAT', FLEET .. ':counters', field, amount) end
+
+-- Every process remembers the pauses, so a flush cannot lift one. The latest decision wins.
+local PAUSES, pauses = FLEET .. ':pauses', {}
+for name, packed in pairs(pairs_of(call('HGETALL', PAUSES))) do pauses[name] = cmsgpack.unpack(packed) end
+for name, pause in pairs(a.pauses) do
+  if pause[1] == 0 then pause[1] = now end
+  if not pauses[name] or pauses[name][1] < pause[1] then
+    pauses[name] = pause
+    call('HSET', PAUSES, name, cmsgpack.pack(pause))
+  end
+end
+
+call('ZREMRANGEBYSCORE', FLEET .. ':upcoming', '-inf', now)
+local upcoming = call('ZRANGE', FLEET .. ':upcoming', 0, 199)
+return cmsgpack.pack({now, call('GET', FLEET), alive, pauses, upcoming})

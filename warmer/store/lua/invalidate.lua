@@ -1,0 +1,46 @@
+-- Drops keys, softens them, or sets one, and fences the loads in progress by deleting their leases.
+-- Uses: _cache.lua _entry.lua
+-- Arguments: texts; soft; or value (a one-slot string), with tags, token, life and deadline.
+-- Result: whether the value was stored. If it was not, the key is dropped.
+local texts = a.texts
+local names = prefixed(CACHE .. 'v:', texts)
+
+-- A write that sat in a frozen server's socket must not land after a later one, hence the deadline.
+-- This comes first, so that a full Redis refuses it.
+local stored = a.value and now <= a.deadline and not redis.pcall('SET', names[1], '').err
+call('HDEL', CACHE .. 'leases', unpack(texts))
+call('DEL', unpack(prefixed(CACHE .. 'f:', texts)))
+
+if stored then
+  local slot = parse(a.value)[1]
+  slot.stamp = stamp_of(a.tags and a.tags[1], a.token, a.life)
+  slot.expires_at = now + slot.expires_at - slot.loaded_at
+  slot.loaded_at, slot.as_of = now, now
+  cut_for_events(slot, texts[1], cutovers())
+  call('SET', names[1], serialise({slot}), 'PXAT', ms(slot.expires_at + (has(slot, ABSENT) and 0 or c.stale)))
+elseif a.soft then
+  for i, raw in ipairs(call('MGET', unpack(names))) do
+    local slots = {}
+    for _, slot in ipairs(parse(raw)) do
+      if not hidden(slot) then
+        slot.flags, slot.expires_at = bit.bor(slot.flags, HARD, SOFTENED), math.min(slot.expires_at, now)
+        slots[#slots + 1] = slot
+      end
+    end
+    if #slots > 0 then call('SET', names[i], serialise(slots), 'KEEPTTL') else call('DEL', names[i]) end
+  end
+else
+  call('UNLINK', unpack(names))
+end
+
+-- Kept keys are reloaded, and staged again, without waiting for a read.
+local due = {}
+for i, text in ipairs(texts) do
+  due[2 * i - 1], due[2 * i] = now, text
+  if c.lag > 0 then call('SET', CACHE .. 'lag:' .. text, exact(now), 'PX', ms(c.lag + a.longest_load)) end
+end
+if not stored then call('ZADD', CACHE .. 'due', 'XX', unpack(due)) end
+for queue in pairs(stages()) do call('ZADD', CACHE .. queue, 'XX', unpack(due)) end
+
+announce(a.soft and 'softened' or 'dropped', texts)
+return cmsgpack.pack(stored or false)

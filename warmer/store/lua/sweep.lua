@@ -1,0 +1,21 @@
+-- Takes one step through a source, and drops the keys that its latest round did not name.
+-- Uses: _cache.lua
+-- Arguments: source; round (one that no key has, to drop the whole source); cursor.
+-- Result: {next cursor, keys left in the source}.
+local MEMBERS = CACHE .. 'in:' .. a.source
+local page = call('HSCAN', MEMBERS, a.cursor, 'COUNT', 500)
+local others = call('HKEYS', CACHE .. 'sources')
+for text, round in pairs(pairs_of(page[2])) do
+  if text ~= MARKER and round ~= a.round then
+    call('HDEL', MEMBERS, text)
+    local kept = false
+    for _, other in ipairs(others) do kept = kept or call('HEXISTS', CACHE .. 'in:' .. other, text) == 1 end
+    if not kept then call('ZREM', CACHE .. 'due', text) end
+  end
+end
+local left = math.max(0, call('HLEN', MEMBERS) - 1)
+if left == 0 then
+  call('DEL', MEMBERS)
+  call('HDEL', CACHE .. 'sources', a.source)
+end
+return cmsgpack.pack({page[1], left})

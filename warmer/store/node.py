@@ -1,0 +1,148 @@
+"""One Redis server: its idle connections, and the breaker that keeps reads away when it is down.
+
+A failed call only raises a suspicion, since a stalled event loop or one huge value looks the same as a
+dead server. Reads skip the server from that moment, and a probe on a new connection gives the verdict.
+"""
+
+import enum
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from warmer.errors import RedisUnavailable
+from warmer.store.wire import Address, Dialer, Refusal, Wire, pack, show
+
+log = logging.getLogger("warmer")
+
+_PING = pack(("PING",))
+_PROBE_EVERY = 0.1
+_MOST_IDLE = 64
+
+
+class Health(enum.Enum):
+    UP = "up"
+    SUSPECT = "suspect"
+    DOWN = "down"
+
+
+class Node:
+    def __init__(
+        self, address: Address, dialer: Dialer, timeout: float, on_change: Callable[[Health], None]
+    ) -> None:
+        self.address = address
+        self.dialer = dialer
+        self.health = Health.UP
+        self._timeout = timeout
+        self._on_change = on_change
+        self._cause = ""
+        self._idle: list[Wire] = []
+        self._lock = threading.Lock()
+        self._judged = threading.Event()
+        self._closed = threading.Event()
+
+    def usable(self, patient: bool) -> bool:
+        """Whether to send. A patient caller waits out a suspicion; a read does not."""
+        if patient and self.health is Health.SUSPECT:
+            self._judged.wait(self._timeout * 1.5)
+        return self.health is Health.UP
+
+    def error(self) -> RedisUnavailable:
+        return RedisUnavailable(f"Redis at {show(self.address)} is unreachable: {self._cause}")
+
+    def send(self, packed: bytes, timeout: float) -> tuple[Wire, bool]:
+        """Start a call. Returns its wire, and whether that wire had been idle."""
+        try:
+            wire = self._idle.pop()
+        except IndexError:
+            return self._send_anew(packed, timeout), False
+        try:
+            wire.send(packed, timeout)
+        except BaseException as error:
+            wire.close()
+            if not _was_dropped(error):
+                raise
+            return self._send_anew(packed, timeout), False
+        return wire, True
+
+    def receive(self, sent: tuple[Wire, bool], packed: bytes, count: int, timeout: float) -> list[Any]:
+        wire, reused = sent
+        try:
+            replies = wire.receive(count, timeout)
+        except BaseException as error:
+            wire.close()
+            if not (reused and _was_dropped(error)):
+                raise
+            # The server may have closed the connection while it was idle.
+            return self.receive((self._send_anew(packed, timeout), False), packed, count, timeout)
+        if len(self._idle) < _MOST_IDLE and not self._closed.is_set():
+            self._idle.append(wire)
+        else:
+            wire.close()
+        return replies
+
+    def failed(self, error: OSError, confirmed: bool = False) -> None:
+        """Note a failed call. It is `confirmed` if it already waited as long as a probe would."""
+        with self._lock:
+            if self.health is not Health.UP:
+                return
+            self._cause = str(error) or type(error).__name__
+            self._judged.clear()
+            self.health = Health.DOWN if confirmed else Health.SUSPECT
+        threading.Thread(target=self._probe, name="warmer-probe", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._drop_idle()
+
+    def _send_anew(self, packed: bytes, timeout: float) -> Wire:
+        wire = self.dialer.open(self.address, timeout)
+        try:
+            wire.send(packed, timeout)
+        except BaseException:
+            wire.close()
+            raise
+        return wire
+
+    def _drop_idle(self) -> None:
+        idle, self._idle = self._idle, []
+        for wire in idle:
+            wire.close()
+
+    def _answers(self) -> bool:
+        try:
+            sent = self._send_anew(_PING, self._timeout), False
+            reply = self.receive(sent, _PING, 1, self._timeout)[0]
+        except OSError as error:
+            self._cause = str(error) or type(error).__name__
+            return False
+        if isinstance(reply, Refusal):
+            self._cause = str(reply)
+        return not isinstance(reply, Refusal)
+
+    def _probe(self) -> None:
+        self._drop_idle()
+        where = {"redis": show(self.address)}
+        outage = False
+        while not self._closed.is_set() and not self._answers():
+            if not outage:
+                outage = True
+                self.health = Health.DOWN
+                self._judged.set()
+                log.warning("%s", self.error(), extra={"event": "redis_down", **where})
+                self._on_change(Health.DOWN)
+            self._closed.wait(_PROBE_EVERY)
+        if self._closed.is_set():
+            self._judged.set()
+            return
+        if outage:
+            # Before any read: the server may have come back without the latest invalidations.
+            self._on_change(Health.UP)
+            log.warning("Redis at %s is back", where["redis"], extra={"event": "redis_up", **where})
+        with self._lock:
+            self.health = Health.UP
+            self._judged.set()
+
+
+def _was_dropped(error: BaseException) -> bool:
+    return isinstance(error, OSError) and not isinstance(error, TimeoutError)

@@ -1,0 +1,190 @@
+"""Which server holds a shard: one server, a Sentinel group, or a cluster.
+
+Discovery runs in the background. A read only ever looks at the last answer.
+"""
+
+import logging
+import random
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any
+
+from warmer.config.settings import RedisSettings
+from warmer.store.node import Health, Node
+from warmer.store.wire import Address, Dialer, Refusal, pack, show
+
+log = logging.getLogger("warmer")
+
+
+class Topology:
+    """Knows no server. Subclasses fill `primaries`, which has a node for each shard."""
+
+    def __init__(self, settings: RedisSettings, timeout: float) -> None:
+        self.primaries: list[Node | None] = [None] * settings.shards
+        self.replicas: list[Node] = []
+        self.cause = "no server is known"
+        self.version = 0
+        # Called before reads go to a server that may lack recent writes.
+        self.on_doubt: Callable[[], None] = lambda: None
+        self._settings = settings
+        self._timeout = timeout
+        self._dialer = Dialer(settings)
+        self._nodes: dict[Address, Node] = {}
+        self._wake = threading.Event()
+        self._closed = False
+
+    def wait_known(self, timeout: float) -> None:
+        """Wait for the first attempt at discovery."""
+
+    def look_again(self) -> None:
+        self._wake.set()
+
+    def node(self, address: Address) -> Node:
+        return self._nodes.get(address) or self._nodes.setdefault(
+            address, Node(address, self._dialer, self._timeout, self._health_changed)
+        )
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.set()
+        for node in list(self._nodes.values()):
+            node.close()
+
+    def _health_changed(self, health: Health) -> None:
+        if health is Health.UP:
+            self.on_doubt()
+        self._wake.set()
+
+
+class Single(Topology):
+    def __init__(self, settings: RedisSettings, timeout: float) -> None:
+        super().__init__(settings, timeout)
+        self.primaries = [self.node(settings.socket or settings.nodes[0])]
+
+
+class Discovered(Topology):
+    """Asks a list of servers in turn, once a second, and more often while a primary is missing."""
+
+    def __init__(self, settings: RedisSettings, timeout: float, dialer: Dialer) -> None:
+        super().__init__(settings, timeout)
+        self._informants: list[Address] = list(settings.nodes)
+        self._informant_dialer = dialer
+        self._known = threading.Event()
+        threading.Thread(target=self._watch, name="warmer-topology", daemon=True).start()
+
+    def wait_known(self, timeout: float) -> None:
+        self._known.wait(timeout)
+        self._known.set()  # only the first reads pay for a slow start
+
+    def _questions(self) -> list[bytes]:
+        raise NotImplementedError
+
+    def _learn(self, informant: Address, answers: list[Any]) -> None:
+        raise NotImplementedError
+
+    def _adopt(self, primaries: Sequence[Address | None], replicas: Sequence[Address] = ()) -> None:
+        nodes = [self.node(address) if address else None for address in primaries]
+        if nodes != self.primaries:
+            if any(self.primaries):
+                self.on_doubt()
+                names = ", ".join(sorted({show(address) for address in primaries if address}))
+                log.warning("Redis's primary changed: now %s", names, extra={"event": "redis_failover"})
+            self.primaries = nodes
+            self.version += 1
+        self.replicas = [self.node(address) for address in replicas]
+        for address in set(self._nodes) - {*primaries, *replicas}:
+            self._nodes.pop(address).close()
+
+    def _watch(self) -> None:
+        while not self._closed:
+            self._wake.clear()
+            self._ask()
+            self._known.set()
+            settled = all(node and node.health is Health.UP for node in self.primaries)
+            self._wake.wait(1.0 if settled else 0.2)
+        self.close()
+
+    def _ask(self) -> None:
+        questions = self._questions()
+        for informant in list(self._informants):
+            try:
+                with closing(self._informant_dialer.open(informant, self._timeout)) as wire:
+                    wire.send(b"".join(questions), self._timeout)
+                    answers = wire.receive(len(questions), self._timeout)
+                for answer in answers:
+                    if (not answer and answer != []) or isinstance(answer, Refusal):
+                        raise ConnectionError(answer or f"it knows no master {self._settings.master!r}")
+                self._learn(informant, answers)
+                return
+            except OSError as error:
+                self.cause = f"asking {show(informant)} failed: {error}"
+                self._informants.remove(informant)
+                self._informants.append(informant)
+
+
+class Sentinel(Discovered):
+    def __init__(self, settings: RedisSettings, timeout: float) -> None:
+        self._epoch = -1
+        super().__init__(settings, timeout, Dialer(settings, sentinel=True))
+
+    def _questions(self) -> list[bytes]:
+        name = self._settings.master
+        return [pack(("SENTINEL", ask, name)) for ask in ("GET-MASTER-ADDR-BY-NAME", "REPLICAS", "MASTER")]
+
+    def _learn(self, informant: Address, answers: list[Any]) -> None:
+        (host, port), listed, master = answers
+        primary = (host.decode(), int(port))
+        epoch = int(_fields(master)[b"config-epoch"])
+        current = self.primaries[0]
+        # A sentinel that missed a failover still names the old primary.
+        if epoch >= self._epoch or not current or current.health is not Health.UP:
+            self._epoch = epoch
+            healthy = [
+                (replica[b"ip"].decode(), int(replica[b"port"]))
+                for replica in map(_fields, listed)
+                if replica[b"flags"] == b"slave"
+            ]
+            # Each process keeps to one replica while it can.
+            known = [node.address for node in self.replicas]
+            healthy.sort(
+                key=lambda address: known.index(address) if address in known else 99 + random.random()
+            )
+            self._adopt([primary], [address for address in healthy if address != primary])
+        self._informants.append(self._informants.pop(0))
+
+
+class Cluster(Discovered):
+    def __init__(self, settings: RedisSettings, timeout: float, slots: Sequence[int]) -> None:
+        self._slots = slots
+        super().__init__(settings, timeout, Dialer(settings))
+
+    def _questions(self) -> list[bytes]:
+        return [pack(("CLUSTER", "SLOTS"))]
+
+    def _learn(self, informant: Address, answers: list[Any]) -> None:
+        if not answers[0]:
+            raise ConnectionError("it serves no slots")
+        # A node that does not know its own address leaves the host empty.
+        ranges = [
+            (first, last, ((owner[0] or b"").decode() or informant[0], int(owner[1])))
+            for first, last, owner, *_ in answers[0]
+        ]
+        owners = [
+            next((at for first, last, at in ranges if first <= slot <= last), None) for slot in self._slots
+        ]
+        self._adopt(owners)
+        members = {*self._settings.nodes, *(address for _, _, address in ranges)}
+        self._informants = [informant, *(members - {informant})]
+
+
+def _fields(pairs: list[bytes]) -> dict[bytes, bytes]:
+    return dict(zip(pairs[::2], pairs[1::2], strict=True))
+
+
+def connect(settings: RedisSettings, timeout: float, slots: Sequence[int]) -> Topology:
+    if settings.kind == "sentinel":
+        return Sentinel(settings, timeout)
+    if settings.kind == "cluster":
+        return Cluster(settings, timeout, slots)
+    return Single(settings, timeout)

@@ -1,0 +1,157 @@
+"""One connection to one Redis server: a socket, and hiredis for the protocol.
+
+redis-py's clients retry, rediscover and build a TLS context inside a call, none of which fits in a
+read's deadline. Here a call is one attempt, and an error reply is a value.
+"""
+
+import ipaddress
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, cast
+
+import hiredis
+
+from warmer.config.private import is_private
+from warmer.config.settings import RedisSettings
+
+Address = tuple[str, int] | str
+Refusal = hiredis.ReplyError
+pack = cast(Callable[[tuple[Any, ...]], bytes], hiredis.pack_command)
+
+
+def show(address: Address) -> str:
+    return address if isinstance(address, str) else f"{address[0]}:{address[1]}"
+
+
+class Wire:
+    """Every failure is an OSError, after which the wire must be closed."""
+
+    def __init__(self, sock: socket.socket, timeout: float) -> None:
+        self._sock = sock
+        self._timeout = timeout
+        self._parser = hiredis.Reader()
+
+    def send(self, packed: bytes, timeout: float) -> None:
+        self._limit(timeout)
+        self._sock.sendall(packed)
+
+    def receive(self, count: int, timeout: float) -> list[Any]:
+        """The next replies. The timeout is on silence, so a large reply that flows is not cut short."""
+        self._limit(timeout)
+        parser = self._parser
+        replies: list[Any] = []
+        try:
+            while len(replies) < count:
+                while (reply := parser.gets()) is False:
+                    data = self._sock.recv(65536)
+                    if not data:
+                        raise ConnectionError("Redis closed the connection")
+                    parser.feed(data)
+                replies.append(reply)
+        except hiredis.ProtocolError:
+            raise ConnectionError("the server does not speak Redis's protocol") from None
+        return replies
+
+    def close(self) -> None:
+        self._sock.close()
+
+    def _limit(self, timeout: float) -> None:
+        if timeout != self._timeout:
+            self._sock.settimeout(timeout)
+            self._timeout = timeout
+
+
+class Dialer:
+    """Opens logged-in connections to the data servers of a schedule, or to its sentinels."""
+
+    def __init__(self, settings: RedisSettings, sentinel: bool = False) -> None:
+        self._private = settings.kind == "private"
+        user, password = settings.username, settings.password
+        if sentinel:
+            user, password = settings.sentinel_username, settings.sentinel_password
+        self.greeting: list[bytes] = []
+        if user or password:
+            self.greeting.append(pack(("AUTH", user, password or "") if user else ("AUTH", password)))
+        if settings.db and not sentinel:
+            self.greeting.append(pack(("SELECT", settings.db)))
+        self._tls = settings.tls
+        self._context: ssl.SSLContext | None = None
+
+    def context(self) -> ssl.SSLContext | None:
+        if self._tls and not self._context:
+            context = ssl.create_default_context(cafile=self._tls.ca)
+            if not self._tls.verify:
+                context.check_hostname = False
+                context.verify_mode = ssl.CERT_NONE
+            if self._tls.cert:
+                context.load_cert_chain(self._tls.cert, self._tls.key)
+            self._context = context
+        return self._context
+
+    def check_owner(self, path: str) -> None:
+        if self._private and not is_private(path):
+            raise ConnectionError("no private Redis is running for this schedule; `warmer up` starts one")
+
+    def open(self, address: Address, timeout: float) -> Wire:
+        sock = self._unix(address, timeout) if isinstance(address, str) else self._tcp(address, timeout)
+        wire = Wire(sock, timeout)
+        try:
+            for command in self.greeting:
+                wire.send(command, timeout)
+                check_greeting(wire.receive(1, timeout)[0])
+        except BaseException:
+            wire.close()
+            raise
+        return wire
+
+    def _unix(self, path: str, timeout: float) -> socket.socket:
+        self.check_owner(path)
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            sock.settimeout(timeout)
+            sock.connect(path)
+        except OSError:
+            sock.close()
+            raise
+        return sock
+
+    def _tcp(self, address: tuple[str, int], timeout: float) -> socket.socket:
+        context = self.context()
+        sock = _connect(address, timeout)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        return context.wrap_socket(sock, server_hostname=address[0]) if context else sock
+
+
+def check_greeting(reply: Any) -> None:
+    if isinstance(reply, Refusal):
+        # Only the error's code: some replies quote the command, and so the password.
+        raise ConnectionError(f"Redis refused the login or the database ({str(reply).split()[0]})")
+
+
+def _connect(address: tuple[str, int], timeout: float) -> socket.socket:
+    try:
+        ipaddress.ip_address(address[0])
+    except ValueError:
+        pass
+    else:
+        return socket.create_connection(address, timeout)
+
+    # Looking up a name has no timeout of its own.
+    result: Future[socket.socket] = Future()
+
+    def connect() -> None:
+        try:
+            result.set_result(socket.create_connection(address, timeout))
+        except (OSError, UnicodeError) as error:
+            result.set_exception(ConnectionError(str(error)))
+
+    threading.Thread(target=connect, name="warmer-connect", daemon=True).start()
+    try:
+        return result.result(timeout)
+    except TimeoutError:
+        result.add_done_callback(lambda late: None if late.exception() else late.result().close())
+        raise TimeoutError("timed out") from None
