@@ -13,6 +13,12 @@ from warmer.errors import WarmerError
 from warmer.origins.failures import Blame, OriginError
 
 
+def search_working_directory() -> None:
+    # It stays on the path, for the imports that a loader makes when it runs.
+    if "" not in sys.path and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+
+
 def resolve(ref: Any) -> Any:
     """Imports `module:name`, from the working directory too. Anything but text is returned as it is."""
     if not isinstance(ref, str):
@@ -20,9 +26,7 @@ def resolve(ref: Any) -> Any:
     module_name, _, attribute = (part.strip() for part in ref.partition(":"))
     if not module_name or not attribute:
         raise misconfigured(f"{ref!r} must have the form module:name")
-    # It stays on the path, for the imports that a loader makes when it runs.
-    if "" not in sys.path and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    search_working_directory()
     try:
         module = importlib.import_module(module_name)
     except Exception as error:

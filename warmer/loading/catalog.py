@@ -1,0 +1,51 @@
+"""Caches that are declared in Python, where workers and tools can find them."""
+
+import importlib
+from collections.abc import Callable
+
+from warmer.config import CacheSettings, EventSettings, Schedule, add_caches, suggest
+from warmer.errors import Fault, ScheduleError, UnknownCache, UnknownEvent
+from warmer.origins import Origins, describe
+from warmer.origins.usercode import search_working_directory
+
+# Settings are built on demand, because annotations may name classes that are defined further down.
+_declared: dict[tuple[str, str], Callable[[], CacheSettings]] = {}
+
+
+def declare(namespace: str, name: str, settings: Callable[[], CacheSettings]) -> None:
+    _declared[namespace, name] = settings
+
+
+def declared_names() -> list[str]:
+    return [name for _, name in _declared]
+
+
+def discover(schedule: Schedule) -> Schedule:
+    """Run `setup`, import `imports`, and add the functions that they decorated."""
+    if not schedule.imports:
+        return schedule
+    Origins(schedule).setup()
+    search_working_directory()
+    for module in schedule.imports:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            problem = f"cannot import {module!r}: {describe(error, schedule)}"
+            remedy = "install it, or run from the folder that holds it"
+            raise ScheduleError([Fault("imports", problem, remedy)]) from error
+    found = [
+        settings() for (namespace, _), settings in list(_declared.items()) if namespace == schedule.namespace
+    ]
+    return add_caches(schedule, [cache for cache in found if schedule.caches.get(cache.name) is not cache])
+
+
+def find_cache(schedule: Schedule, name: str) -> CacheSettings:
+    if name not in schedule.caches:
+        raise UnknownCache(f"there is no cache {name!r}: {suggest(name, schedule.caches)}")
+    return schedule.caches[name]
+
+
+def find_event(schedule: Schedule, name: str) -> EventSettings:
+    if name not in schedule.events:
+        raise UnknownEvent(f"there is no event {name!r}: {suggest(name, schedule.events)}")
+    return schedule.events[name]

@@ -1,0 +1,93 @@
+"""Asks for permission to call an origin: from the fleet's budget, or without Redis, from a share of it."""
+
+import logging
+from collections.abc import Sequence
+
+from warmer.config import OriginSettings
+from warmer.errors import Unavailable
+from warmer.policy.breaker import Breaker
+from warmer.policy.budget import Share
+from warmer.store.budget import Budget
+from warmer.store.clock import Clock
+from warmer.store.fleet import Fleet
+
+log = logging.getLogger("warmer")
+
+
+class Pacer:
+    """Only one thread calls `exchange`."""
+
+    def __init__(self, origin: OriginSettings, budget: Budget, clock: Clock, fleet: Fleet) -> None:
+        self._origin = origin
+        self._budget = budget
+        self._clock = clock
+        self._fleet = fleet
+        self._breaker = Breaker(origin.breaker)
+        self._share: Share | None = None
+        self._throttled_until = 0.0
+
+    def throttle(self, seconds: float) -> None:
+        now = self._clock.now()
+        if self._throttled_until < now:
+            self._log("origin_throttled", f"asked to be left alone for {seconds:g}s")
+        self._throttled_until = max(self._throttled_until, now + seconds)
+
+    def refusal(self) -> Unavailable | None:
+        """Why the origin is to be left alone now, if it is."""
+        wait = max(self._breaker.open_until, self._throttled_until) - self._clock.now()
+        if wait <= 0:
+            return None
+        if self._throttled_until > self._breaker.open_until:
+            return Unavailable(f"origin {self._origin.name!r} asked for a pause", "throttled", wait)
+        return Unavailable(f"the breaker of origin {self._origin.name!r} is open", "breaker", wait)
+
+    def failing(self) -> bool:
+        breaker = self._breaker
+        return bool(breaker.open_until) or breaker.streak > 1 or self._throttled_until > self._clock.now()
+
+    def exchange(
+        self, wanted: Sequence[int], holding: int, results: Sequence[str], error: str | None, patience: float
+    ) -> tuple[list[int], float]:
+        """Report finished calls. Returns the calls granted for each priority, and when to ask again."""
+        breaker = self._breaker
+        was_open_until = breaker.open_until
+        grant = self._budget.exchange(
+            wanted=wanted,
+            holding=holding,
+            results=results,
+            error=error,
+            open_until=breaker.open_until,
+            throttled_until=self._throttled_until,
+            patience=patience,
+        )
+        if grant:
+            self._share = None
+            breaker.open_until, breaker.streak = grant.open_until, grant.streak
+            self._throttled_until = max(self._throttled_until, grant.throttled_until)
+            answer = grant.calls, grant.wait
+        else:
+            answer = self._alone(wanted, holding, results, patience)
+        if breaker.open_until and not was_open_until:
+            self._log("breaker_opened", "keeps failing; its breaker is open")
+        elif was_open_until and not breaker.open_until:
+            self._log("breaker_closed", "is well again")
+        return answer
+
+    def _alone(
+        self, wanted: Sequence[int], holding: int, results: Sequence[str], patience: float
+    ) -> tuple[list[int], float]:
+        now = self._clock.now()
+        for result in results:
+            if result in ("ok", "failed"):
+                self._breaker.record(result == "ok", now)
+        if self.refusal():
+            return [0] * len(wanted), patience
+        self._share = share = self._share or Share(self._origin, self._fleet.size, now)
+        slots = 1 if self._breaker.open_until else share.concurrency
+        calls, wait = share.take(wanted, slots - holding, now)
+        # Not too long, so as to notice that Redis is back.
+        return calls, min(wait, 0.25) or patience
+
+    def _log(self, event: str, what: str) -> None:
+        name = self._origin.name
+        log.warning("Origin %s %s", name, what, extra={"event": event, "origin": name})
