@@ -1,0 +1,6 @@
+"""Keeping keys warm: resolving key sets, opening events, draining the queues. Knows nothing of Celery."""
+
+from warmer.warming.dispatcher import Dispatcher, Nudge
+from warmer.warming.warmer import Warmer
+
+__all__ = ["Dispatcher", "Nudge", "Warmer"]

@@ -1,0 +1,109 @@
+"""Which of a cache's chores are due, given what its shards have on record.
+
+Nothing here remembers anything. A chore is due until every shard records it as done, so a flush, a new
+deployment or a late start all lead to the same catching up.
+"""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from warmer.config import EventSettings, Schedule
+from warmer.loading.bound import BoundCache
+from warmer.policy import calendar
+from warmer.policy.calendar import Occurrence
+from warmer.store.index import ShardState
+
+States = Mapping[int, ShardState]
+
+_TRIGGER_LIFE = 86400.0
+
+
+def source_name(occurrence: Occurrence) -> str:
+    return f"event:{occurrence.event}:{occurrence.starts_at:.3f}"
+
+
+def held(states: States, now: float) -> bool:
+    """Whether an event is holding keys of this cache."""
+    return any(source.expires_at > now for state in states.values() for source in state.sources.values())
+
+
+@dataclass
+class Chores:
+    keep: bool = False
+    hot: bool = False
+    audit: bool = False
+    events: list[Occurrence] = field(default_factory=list)
+    expired: set[str] = field(default_factory=set)
+
+    def __bool__(self) -> bool:
+        return bool(self.keep or self.hot or self.audit or self.events or self.expired)
+
+
+class Agenda:
+    def __init__(self, schedule: Schedule, cache: BoundCache) -> None:
+        self._keep = keep = cache.settings.keep
+        self.events = {name: event for name, event in schedule.events.items() if cache.name in event.warm}
+        # A changed key set or definition has no record under its own name, so it is resolved at once.
+        python = keep.python if isinstance(keep.python, str) else getattr(keep.python, "__qualname__", None)
+        described = repr(
+            (keep.keys, keep.sql, python, keep.hot, keep.every, cache.settings.ttl, cache.definition)
+        )
+        version = hashlib.sha256(described.encode()).hexdigest()[:8]
+        self.keep_note, self.hot_note = f"next:keep:{version}", f"next:hot:{version}"
+        self._open: dict[str, tuple[float, list[Occurrence]]] = {}
+
+    def due(self, states: States, now: float) -> Chores:
+        shards = states.values()
+        sources = {name: source for state in shards for name, source in state.sources.items()}
+        chores = Chores()
+        chores.keep = self._keep.declared and any(s.number(self.keep_note) <= now for s in shards)
+        chores.hot = bool(self._keep.hot) and any(s.number(self.hot_note) <= now and s.reads for s in shards)
+        chores.audit = any(
+            s.kept and s.number("audited") < s.voided_at and s.number("next:audit") <= now for s in shards
+        )
+        for name, source in sources.items():
+            unwanted = (name == "keep" and not self._keep.declared) or (name == "hot" and not self._keep.hot)
+            if unwanted or 0 < source.expires_at <= now:
+                chores.expired.add(name)
+        if "hot" in sources and self._keep.hot:
+            chores.hot = any(s.number(self.hot_note) <= now for s in shards)
+        for event in self.events.values():
+            if any(s.number(f"next:event:{event.name}") <= now for s in shards):
+                chores.events += self._unopened(event, states, now)
+        return chores
+
+    def next_opening(self) -> float:
+        return min((until for until, _ in self._open.values()), default=math.inf)
+
+    def _unopened(self, event: EventSettings, states: States, now: float) -> list[Occurrence]:
+        opened = min((s.number(f"opened:{event.name}") for s in states.values()), default=math.inf)
+        found = [
+            each for each in self._occurrences(event, now) if each.starts_at > opened and now < each.closes_at
+        ]
+        asked = max((s.number(f"trigger:{event.name}") for s in states.values()), default=0.0)
+        if now < asked + _TRIGGER_LIFE and any(
+            s.number(f"triggered:{event.name}") < asked for s in states.values()
+        ):
+            found.append(triggered(event, asked))
+        return found
+
+    def _occurrences(self, event: EventSettings, now: float) -> list[Occurrence]:
+        """Cron arithmetic is slow, so its answer is kept until the next window opens."""
+        until, found = self._open.get(event.name, (-math.inf, []))
+        if now >= until:
+            start = calendar.next_start(event, now + event.lead)
+            found = calendar.open_occurrences(event, now)
+            self._open[event.name] = (start - event.lead if start else math.inf), found
+        return found
+
+
+@dataclass(frozen=True)
+class Triggered(Occurrence):
+    """An occurrence that was asked for. Its lead begins at the request."""
+
+
+def triggered(event: EventSettings, at: float) -> Triggered:
+    start = round(at + event.lead, 3)
+    return Triggered(event.name, at, start, start + event.hold)

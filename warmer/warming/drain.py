@@ -1,0 +1,217 @@
+"""One task's turn at a cache's queues: claim what is due, load it, and say when it is next due."""
+
+import math
+import queue
+import random
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from warmer.loading.bound import BoundCache
+from warmer.loading.load import Load
+from warmer.loading.runtime import Runtime
+from warmer.origins import describe
+from warmer.policy import timing
+from warmer.policy.budget import Priority
+from warmer.store.entries import Kind, Outcome
+from warmer.store.entry import ABSENT, LAGGED, Entry
+from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Claim, ShardState, pinned, staged_for
+from warmer.store.layout import pages
+from warmer.warming.agenda import held
+
+TURN = 2.0
+"""Seconds for which a task takes on new keys. Short, so that one cache cannot starve the others."""
+
+_LINGER = 0.1  # a task waits for work that is due this soon, rather than end and be sent again
+_LAST_WAIT = 3.0
+_MOST_URGENT_ATTEMPTS = 10
+
+
+class Drain:
+    def __init__(self, runtime: Runtime, cache: BoundCache) -> None:
+        self._runtime = runtime
+        self._cache = cache
+        self._settings = settings = cache.settings
+        self._clock = runtime.clock
+        origin = settings.origin
+        # Calls to have in hand for each queue: enough to keep the budget busy, few enough to start soon.
+        self._window = max(
+            1, int(min(origin.rate / 2, origin.concurrency * (1 if settings.batch else 4), 256))
+        )
+        if settings.batch:
+            self._window = min(self._window, 4)
+        self._cycle = timing.cycle(settings)
+        self._finished: queue.SimpleQueue[tuple[Claim, dict[str, Outcome]]] = queue.SimpleQueue()
+        self._claims: dict[int, Claim] = {}
+        self._in_hand: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._error: BaseException | None = None
+        self._refused = False
+        self._routine = True
+
+    def run(self, turn_over: Callable[[], None]) -> dict[str, Any]:
+        ends_at = time.monotonic() + TURN
+        while (
+            (left := ends_at - time.monotonic()) > 0
+            and not self._refused
+            and not self._runtime.closed.is_set()
+        ):
+            wait = self._claim()
+            if wait > _LINGER and not self._claims:
+                break
+            self._collect(min(wait, left, _LINGER))
+        turn_over()
+        while self._claims and (left := ends_at + _LAST_WAIT - time.monotonic()) > 0:
+            self._collect(min(left, _LINGER))
+        report: dict[str, Any] = {"cache": self._cache.name}
+        report |= {name: self._counts[name] for name in ("loaded", "absent", "failed")}
+        if self._error:
+            report["error"] = describe(self._error, self._runtime.schedule)
+        if self._claims:
+            # Loads of minutes go on without the task, which would otherwise hold a worker's slot.
+            report["still_loading"] = self._in_hand.total()
+            self._runtime.pool.run(self._see_out)
+        return report
+
+    def _see_out(self) -> None:
+        while self._claims and not self._runtime.closed.is_set():
+            self._collect(0.5)
+
+    def _claim(self) -> float:
+        """Start loads for what is due. Returns how long it is until there may be more to start."""
+        settings, now = self._settings, self._clock.now()
+        paused = self._runtime.fleet.paused_until(settings.name, settings.origin.name) > now
+        states = self._cache.index.poll(repair=False)
+        self._routine = settings.refresh == "routine" or held(states, now)
+        names = {name for state in states.values() for name in state.queues}
+        wait = math.inf
+        for name in sorted(names & {WANTED} if paused else names):
+            first = min(state.queues[name].first for state in states.values() if name in state.queues)
+            room = self._window - math.ceil(self._in_hand[name] / (settings.batch or 1))
+            if first > now:
+                wait = min(wait, first - now)
+            elif room > 0:
+                started = self._start(name, room, states, now)
+                # With nothing started, what is due is being loaded by a reader.
+                wait = min(wait, 0.0 if started else _LINGER / 2)
+        return wait
+
+    def _start(self, name: str, room: int, states: dict[int, ShardState], now: float) -> bool:
+        cache, batch = self._cache, self._settings.batch or 1
+        horizon = now
+        if name == DUE:
+            # A key that is taken early must not skip the slot that would renew its staged value.
+            cuts = [
+                cut for state in states.values() for source in state.sources.values() for cut in source.cuts
+            ]
+            horizon = min([now + timing.earliness(self._settings), *(cut for cut in cuts if cut > now)])
+        ready = {
+            at: s.queues[name]
+            for at, s in states.items()
+            if name in s.queues and s.queues[name].first <= horizon
+        }
+        due = max(1, sum(each.due for each in ready.values()))
+        # Whole batches for what is due, filled up with what nearly is.
+        total = min(room, math.ceil(due / batch)) * batch if batch > 1 else room
+        claim = cache.index.claim(
+            name, _shares(total, {at: (q.first, q.due) for at, q in ready.items()}), horizon, now
+        )
+        keys = cache.parse(claim.due)
+        if len(keys) < len(claim.due):
+            # Left by a deployment with other key fields.
+            cache.index.settle(claim, {text: None for text in claim.due if text not in keys})
+            claim.due = {text: claim.due[text] for text in keys}
+        if not keys:
+            return False
+        self._claims[id(claim)] = claim
+        self._in_hand[name] += len(keys)
+        priority = {DUE: Priority.ROUTINE, WANTED: Priority.READER}.get(name, Priority.EVENT)
+        deadline = time.monotonic() + max(TURN, min(2 / self._settings.origin.rate, 10.0))
+        for page in pages(sorted(keys, key=claim.due.__getitem__) if len(ready) > 1 else list(keys), batch):
+            Load(
+                self._runtime,
+                cache,
+                {text: keys[text] for text in page},
+                {text: claim.due[text] for text in page},
+                priority,
+                deadline,
+                partial(self._done, claim),
+                as_of=staged_for(name),
+                needs_redis=True,
+            ).submit()
+        return True
+
+    def _done(self, claim: Claim, outcomes: dict[str, Outcome]) -> None:
+        self._finished.put((claim, outcomes))
+
+    def _collect(self, timeout: float) -> None:
+        """Wait for outcomes, settle them, and renew the claims on the rest."""
+        gathered: dict[int, dict[str, Outcome]] = {}
+        try:
+            claim, outcomes = self._finished.get(timeout=max(timeout, 0.0))
+            if not self._settings.batch and self._in_hand.total() > self._settings.origin.concurrency:
+                time.sleep(0.005)  # several keys to a round trip
+            while True:
+                gathered.setdefault(id(claim), {}).update(outcomes)
+                claim, outcomes = self._finished.get_nowait()
+        except queue.Empty:
+            pass
+        for identity, outcomes in gathered.items():
+            claim = self._claims[identity]
+            times = {
+                text: self._next(claim, text, claim.due.pop(text), each) for text, each in outcomes.items()
+            }
+            self._cache.index.settle(claim, times)
+            self._in_hand[claim.queue] -= len(outcomes)
+            if not claim.due:
+                del self._claims[identity]
+        now = self._clock.now()
+        for claim in self._claims.values():
+            if claim.mark - now < CLAIM / 2:
+                mark = pinned(now + CLAIM)
+                self._cache.index.settle(claim, dict.fromkeys(claim.due, mark))
+                claim.mark = mark
+
+    def _next(self, claim: Claim, text: str, was_due: float, outcome: Outcome) -> float | None:
+        """When the key is next due in the claim's queue; None for never."""
+        kind, entry = outcome.kind, outcome.entry
+        if entry and (kind is Kind.STORED or kind is Kind.FOUND):
+            if kind is Kind.STORED:
+                self._counts["absent" if entry.flags & ABSENT else "loaded"] += 1
+            return None if claim.queue in (URGENT, WANTED) else self._slot(claim.queue, text, was_due, entry)
+        if kind is Kind.FAILED:
+            self._counts["failed"] += 1
+            self._error = outcome.error
+            if claim.queue == WANTED or (claim.queue == URGENT and outcome.attempts >= _MOST_URGENT_ATTEMPTS):
+                return None
+            return pinned(self._clock.now() + timing.backoff(outcome.attempts, self._cycle))
+        if kind is Kind.UNSTORED:
+            self._refused = True
+            return pinned(self._clock.now() + random.uniform(1.0, 3.0))
+        self._refused = self._refused or kind is Kind.REFUSED
+        return was_due
+
+    def _slot(self, name: str, text: str, was_due: float, entry: Entry) -> float | None:
+        cutover = None if name == DUE else staged_for(name)
+        if entry.staged:
+            entry = entry.at(cutover or self._clock.now()) or entry
+        length = self._cycle
+        if entry.flags or entry.margin > self._settings.refresh_ahead * 1.001:
+            ahead = max(entry.margin, self._settings.refresh_ahead)
+            length = timing.cycle(self._settings, ahead, absent=bool(entry.flags & ABSENT))
+        # A key that was taken early has had the slot that it was taken for.
+        slot = timing.next_slot(text, length, max(entry.loaded_at, was_due))
+        if cutover:
+            return slot if slot < cutover else None
+        if entry.flags & LAGGED:
+            return pinned(min(slot, entry.expires_at))
+        return slot if self._routine else timing.NEVER
+
+
+def _shares(total: int, shards: dict[int, tuple[float, int]]) -> dict[int, int]:
+    """Divide `total` keys between shards, given each one's first due time and number due. Oldest first."""
+    each, extra = divmod(total, len(shards))
+    oldest = sorted(shards, key=shards.__getitem__)
+    return {shard: share for rank, shard in enumerate(oldest) if (share := each + (rank < extra))}

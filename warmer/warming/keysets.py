@@ -1,0 +1,51 @@
+"""The keys that a key set stands for now."""
+
+import contextlib
+from collections.abc import Generator
+
+from warmer.config import KeySet
+from warmer.loading.bound import BoundCache
+from warmer.loading.permits import permitted
+from warmer.loading.runtime import Runtime
+from warmer.policy import budget
+from warmer.policy.budget import Priority
+from warmer.store.layout import pages
+
+Pages = Generator[list[str], None, None]
+
+
+def declared(runtime: Runtime, cache: BoundCache, keyset: KeySet, at: float, priority: Priority) -> Pages:
+    """The `keys`, `sql` and `python` parts. A query counts against the origin's budget like a load."""
+    settings = cache.settings
+    asks = keyset.sql or keyset.python
+    with permitted(runtime.gate(settings.origin), priority) if asks else contextlib.nullcontext():
+        found = runtime.origins.keys(settings, keyset, at)
+        try:
+            for page in found:
+                yield list(page)
+        finally:
+            getattr(found, "close", lambda: None)()
+
+
+def hot(runtime: Runtime, cache: BoundCache) -> list[str]:
+    """The most read keys, as many of `keep.hot` as the origin's budget has room for."""
+    origin = cache.settings.origin.name
+    peers = [peer for peer in runtime.schedule.caches.values() if peer.origin.name == origin]
+    counts = {
+        peer.name: max(
+            (int(s.number("count:keep")) for s in runtime.bind(peer).index.poll(False).values()), default=0
+        )
+        for peer in peers
+        if peer.keep.declared
+    }
+    return cache.index.hottest(budget.hot_allowance(cache.settings, peers, counts, cache.load_time))
+
+
+def everything(runtime: Runtime, cache: BoundCache, keyset: KeySet, at: float, priority: Priority) -> Pages:
+    """All parts of a set, resolved afresh. A key may come more than once."""
+    if keyset.hot:
+        yield from pages(cache.index.hottest(keyset.hot, keyset.idle))
+    if keyset.declared:
+        yield from declared(runtime, cache, keyset, at, priority)
+    if keyset.kept:
+        yield from everything(runtime, cache, cache.settings.keep, at, priority)

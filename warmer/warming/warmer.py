@@ -1,0 +1,69 @@
+"""A worker's part: do what a nudge points at."""
+
+import threading
+from typing import Any
+
+from warmer.config import Schedule
+from warmer.loading.runtime import HEARTBEAT, Runtime
+from warmer.warming.agenda import Agenda
+from warmer.warming.chores import Round
+from warmer.warming.dispatcher import Nudge
+from warmer.warming.drain import Drain
+
+
+class Warmer:
+    """One for each worker process. `run` may be called from many threads."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._runtime = Runtime(schedule, "worker")
+        self._agendas: dict[str, Agenda] = {}
+        self._lock = threading.Lock()
+        self._lanes: set[Nudge] = set()
+        self._started = False
+
+    def start(self) -> None:
+        with self._lock:
+            if not self._started:
+                self._started = True
+                self._runtime.start()
+                self._runtime.repeat("lanes", HEARTBEAT, self._renew_lanes)
+
+    def run(self, nudge: Nudge) -> dict[str, Any]:
+        self.start()
+        runtime = self._runtime
+        runtime.greeted.wait(runtime.link.timeout)
+        if nudge.cache not in runtime.schedule.caches:
+            return {"cache": nudge.cache, "error": "this worker's schedule has no such cache"}
+        with self._lock:
+            if nudge in self._lanes:
+                return {"cache": nudge.cache, "skipped": "already running"}
+            self._lanes.add(nudge)
+        freed = False
+
+        def free() -> None:
+            nonlocal freed
+            if not freed:
+                freed = True
+                with self._lock:
+                    self._lanes.discard(nudge)
+                runtime.fleet.free_lane(nudge.name)
+
+        try:
+            runtime.fleet.take_lane(nudge.name, renew=True)
+            cache = runtime.bind(runtime.schedule.caches[nudge.cache])
+            if nudge.job == "refresh":
+                return Drain(runtime, cache).run(free)
+            if nudge.cache not in self._agendas:
+                self._agendas[nudge.cache] = Agenda(runtime.schedule, cache)
+            return Round(runtime, cache, self._agendas[nudge.cache]).run()
+        finally:
+            free()
+
+    def close(self) -> None:
+        self._runtime.close()
+
+    def _renew_lanes(self) -> None:
+        with self._lock:
+            lanes = list(self._lanes)
+        for nudge in lanes:
+            self._runtime.fleet.renew_lane(nudge.name)
