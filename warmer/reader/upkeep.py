@@ -61,19 +61,19 @@ class Upkeep:
                     self._reads = Counter(dict(self._reads.most_common(4 * self._tracked)))
         self._runtime.fleet.add(tiers.cache.name, tally)
 
-    def report(self) -> None:
+    def report(self, rewarm: bool = False) -> None:
         with self._lock:
             reads, self._reads = self._reads, Counter()
         self._report_at = time.monotonic() + self._every
-        self.tiers.cache.index.count(dict(reads.most_common(2 * self._tracked)), self._tracked)
+        self.tiers.cache.index.count(dict(reads.most_common(2 * self._tracked)), self._tracked, rewarm)
 
     def redis_emptied(self) -> None:
+        self.tiers.local.recheck_all()
         self.collect()
         if self._tracked:
             with self._lock:
                 self._reads |= Counter(self.tiers.local.popular())
-            self._report_at = 0.0
-        self.tiers.local.recheck_all()
+            self.report(rewarm=True)
 
     def _prefetch(self) -> None:
         tiers, now = self.tiers, self._runtime.clock.now()

@@ -208,13 +208,23 @@ class Index:
             for text in page
         }
 
-    def count(self, reads: Mapping[str, int], most: int) -> None:
+    def count(self, reads: Mapping[str, int], most: int, rewarm: bool = False) -> None:
         """Add read counts, of which the `most` hottest will be asked for."""
         size = self._per_shard(2 * most)
         for shard, page in self._shards.split(reads):
             counts = [reads[text] for text in page]
             self._link.run(
-                [self._shards.call("count", shard, texts=page, counts=counts, half_life=self.idle, size=size)]
+                [
+                    self._shards.call(
+                        "count",
+                        shard,
+                        texts=page,
+                        counts=counts,
+                        half_life=self.idle,
+                        size=size,
+                        rewarm=rewarm,
+                    )
+                ]
             )
 
     def hottest(self, most: int, idle: float | None = None) -> list[str]:

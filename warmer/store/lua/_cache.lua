@@ -30,5 +30,15 @@ local function stages()
   return names
 end
 
+-- When a key with no value counts as due, given its score among the hot keys. Hotter keys count as due
+-- for longer, by up to a second, so they are claimed first. While an index is being rebuilt, all count
+-- from its birth: the readers report their hot keys some time after the declared ones are queued.
+local born
+local function due_by_heat(score, at, half_life)
+  born = born or tonumber(call('HGET', KEYS[1], 'index')) or 0
+  local heat = score and tonumber(score) - at / half_life + 20 or 0
+  return (at < born + 10 and born or at) - math.max(0, math.min(heat, 50)) / 50
+end
+
 local function lease_lives(token) return token and call('EXISTS', CACHE .. 'lease:' .. token) == 1 end
 

@@ -2,7 +2,7 @@
 -- A score is log2 of the reads, each weighted by 2^(time / half_life), so old reads fade with no rewrite.
 -- Keys read only once wait in a set of their own, where a flood of them cannot push out a hot key.
 -- Uses: _cache.lua
--- Arguments: texts; counts; half_life; size (of the hot set).
+-- Arguments: texts; counts; half_life; size (of the hot set); rewarm (after a flush: reorder what is due).
 -- Result: true.
 local HOT, SEEN, ONCE = CACHE .. 'hot', CACHE .. 'seen', CACHE .. 'once'
 local scores = call('ZMSCORE', HOT, unpack(a.texts))
@@ -24,6 +24,11 @@ end
 if #hot > 0 then
   call('ZADD', HOT, unpack(hot))
   call('ZADD', SEEN, unpack(seen))
+  for i = 1, a.rewarm and #hot or 0, 2 do
+    if (tonumber(call('ZSCORE', CACHE .. 'due', hot[i + 1])) or math.huge) <= now then
+      call('ZADD', CACHE .. 'due', 'LT', due_by_heat(hot[i], now, a.half_life), hot[i + 1])
+    end
+  end
 end
 if #first > 0 then call('ZADD', ONCE, unpack(first)) end
 for i, text in ipairs(a.texts) do

@@ -26,9 +26,7 @@ for i, text in ipairs(texts) do
   if score and score < a.never and lease_lives(holders[i]) then
     at = nil  -- it is being loaded now
   elseif not slot then
-    -- Hotter keys count as due for longer, by up to a second, so they are claimed first.
-    local heat = heats[i] and tonumber(heats[i]) - a.began / a.half_life + 20 or 0
-    at = a.began - math.max(0, math.min(heat, 50)) / 50
+    at = due_by_heat(heats[i], a.began, a.half_life)
     if score and score < at then at = nil end
   elseif not a.routine then
     at = not score and a.slots[i] or nil
