@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from warmer.cli import parts, scaffold, up
+from warmer.cli import check, parts, scaffold, tools, up, values, warm
 from warmer.cli.common import complain
 from warmer.errors import InvalidKey, ScheduleError, UnknownCache, UnknownEvent, WarmerError
 
@@ -21,6 +21,9 @@ app = typer.Typer(
 
 for command in (scaffold.init, up.up, parts.beat, parts.worker, parts.flower, scaffold.schema):
     app.command()(command)
+app.command()(check.check)
+for keyed in (warm.warm, values.get, values.invalidate):
+    app.command(cls=tools.KeyCommand)(keyed)
 
 
 def _show_version(wanted: bool) -> None:

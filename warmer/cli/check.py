@@ -1,0 +1,104 @@
+"""`warmer check`: everything that can be found wrong before a deployment."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from warmer.cli import private_redis, tools
+from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption, complain, say
+from warmer.errors import ScheduleError, WarmerError
+
+if TYPE_CHECKING:
+    from warmer.config import CacheSettings, Schedule
+    from warmer.origins import Origins
+
+
+def check(
+    schedule: ScheduleOption = DEFAULT_SCHEDULE,
+    connect: Annotated[
+        bool, typer.Option("--connect", help="Also try Redis, the broker and the loaders.")
+    ] = False,
+) -> None:
+    """Validate the schedule, and warn of what cannot stay warm."""
+    from warmer.config import load_schedule
+
+    settings = _discover(load_schedule(schedule))
+    sound = _try_connections(settings) if connect else True
+    sizes = {"cache": settings.caches, "origin": settings.origins, "event": settings.events}
+    say(f"{schedule} is valid: {', '.join(tools.counted(len(of), noun) for noun, of in sizes.items())}")
+    raise typer.Exit(0 if sound else 1)
+
+
+def _discover(schedule: "Schedule") -> "Schedule":
+    """Like `discover`, but goes on after a module that fails."""
+    from warmer.config import broker_faults
+    from warmer.loading import discover
+
+    faults, broken = list(broker_faults(schedule)), False
+    for module in schedule.imports:
+        try:
+            discover(replace(schedule, imports=(module,), events={}))
+        except ScheduleError as error:
+            faults += error.faults
+            broken = True
+    try:
+        schedule = schedule if broken else discover(schedule)
+    except ScheduleError as error:
+        faults += error.faults
+    if faults:
+        raise ScheduleError(dict.fromkeys(faults))
+    return schedule
+
+
+def _try_connections(schedule: "Schedule") -> bool:
+    from warmer.origins import Origins, describe
+
+    sound = True
+    with tools.unlogged(), contextlib.closing(Origins(schedule)) as origins:
+        trials: dict[str, Callable[[], None]] = {
+            "Redis": partial(_try_redis, schedule),
+            "broker": partial(_try_broker, schedule),
+        }
+        for cache in schedule.caches.values():
+            trials[f"cache {cache.name}"] = partial(_try_cache, origins, cache)
+        for name, trial in trials.items():
+            try:
+                trial()
+            except Exception as error:
+                problem = describe(error, schedule)
+                if isinstance(error, WarmerError):
+                    problem = problem.removeprefix(f"{type(error).__name__}: ")
+                complain(f"FAILED  {name}: {problem}")
+                sound = False
+            else:
+                say(f"ok      {name}")
+    return sound
+
+
+def _try_redis(schedule: "Schedule") -> None:
+    from warmer.store import scripts
+
+    with tools.connected(schedule) as runtime:
+        runtime.link.require([scripts.command(shard, "PING") for shard in runtime.layout.shards])
+
+
+def _try_broker(schedule: "Schedule") -> None:
+    from warmer.worker import create_app
+    from warmer.worker.publisher import Publisher
+
+    if schedule.broker is None:
+        private_redis.require_running(schedule)
+    with create_app(schedule) as app, contextlib.closing(Publisher(app)) as publisher:
+        publisher.queued()
+
+
+def _try_cache(origins: "Origins", cache: "CacheSettings") -> None:
+    from warmer.codec import make_codec
+    from warmer.origins import resolve
+
+    origins.check(cache)
+    make_codec(resolve(cache.type), resolve(cache.codec))

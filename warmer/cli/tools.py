@@ -1,0 +1,96 @@
+"""What the commands that act on a running system share: keys as words, and a runtime of their own."""
+
+import contextlib
+import logging
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+from typer.core import TyperCommand
+
+from warmer.cli import private_redis
+from warmer.errors import InvalidKey
+
+if TYPE_CHECKING:
+    from warmer.config import CacheSettings, Schedule
+    from warmer.keys import Key
+    from warmer.loading import Runtime
+
+KEY_HELP = "42, or eu,today, or region=eu,day=today, or JSON. Put -- before text that starts with a dash."
+
+_SHIELD = "\0"  # no real argument can hold it
+
+
+class KeyCommand(TyperCommand):
+    """Takes `-5` for a key, while a misspelt option is still an error."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, [_SHIELD + word if re.match(r"-\d", word) else word for word in args])
+        ctx.params.update({name: _unshielded(value) for name, value in ctx.params.items()})
+        return rest
+
+
+def _unshielded(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_unshielded(each) for each in value]
+    return value.removeprefix(_SHIELD) if isinstance(value, str) else value
+
+
+def usage(problem: str) -> typer.BadParameter:
+    return typer.BadParameter(problem, param_hint="the arguments")
+
+
+def schedule_with(path: Path, name: str) -> tuple["Schedule", "CacheSettings"]:
+    """The schedule and one of its caches. `imports` are imported only if the files lack that cache."""
+    from warmer.config import load_schedule
+    from warmer.loading import catalog
+
+    schedule = load_schedule(path)
+    if name not in schedule.caches:
+        schedule = catalog.discover(schedule)
+    return schedule, catalog.find_cache(schedule, name)
+
+
+def keys_of(cache: "CacheSettings", words: Sequence[str]) -> dict[str, "Key"]:
+    """Keys by their text. No words stand for the one key of a cache without fields."""
+    if not words and cache.key.names:
+        raise InvalidKey(f"cache {cache.name!r} needs a key of ({', '.join(cache.key.names)})")
+    try:
+        return {cache.key.text(key): key for key in map(cache.key.from_cli, words or [""])}
+    except InvalidKey as error:
+        raise InvalidKey(f"cache {cache.name!r}: {error}") from None
+
+
+def users_prints_aside() -> contextlib.AbstractContextManager[object]:
+    """A loader's `print` must not end up in output that a program reads."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+@contextlib.contextmanager
+def unlogged() -> Iterator[None]:
+    """For commands that report failures themselves."""
+    log, handler = logging.getLogger("warmer"), logging.NullHandler()
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def connected(schedule: "Schedule") -> Iterator["Runtime"]:
+    """A runtime that Redis has answered. Raises WarmerError otherwise."""
+    from warmer.loading import Runtime
+
+    private_redis.require_running(schedule)
+    with unlogged(), contextlib.closing(Runtime(schedule, "tool")) as runtime:
+        runtime.fleet.beat()
+        runtime.start()
+        yield runtime
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

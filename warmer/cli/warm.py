@@ -1,0 +1,148 @@
+"""`warmer warm`: reload keys in this process, within the fleet's budget."""
+
+import time
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from warmer.cli import tools
+from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption, complain, console, printable, say
+from warmer.errors import RedisUnavailable, WarmerError
+
+if TYPE_CHECKING:
+    from warmer.config import CacheSettings, KeySet
+    from warmer.keys import Key
+    from warmer.loading import Runtime
+    from warmer.store.entries import Outcome
+
+_MOST_CAUSES = 5
+_MOST_EXAMPLES = 3
+
+
+def warm(
+    cache: Annotated[str | None, typer.Argument(metavar="[CACHE]")] = None,
+    keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help=tools.KEY_HELP)] = None,
+    schedule: ScheduleOption = DEFAULT_SCHEDULE,
+    event: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Reload this event's keys, and begin its lead now.")
+    ] = None,
+) -> None:
+    """Reload keys now, within budget; with no keys, those that the cache keeps."""
+    if event is not None and cache is None:
+        sound = _warm_event(schedule, event)
+    elif cache is not None and event is None:
+        sound = _warm_cache(schedule, cache, keys or [])
+    else:
+        raise tools.usage("give CACHE [KEY]..., or --event NAME")
+    raise typer.Exit(0 if sound else 1)
+
+
+def _warm_cache(path: Path, name: str, words: list[str]) -> bool:
+    schedule, cache = tools.schedule_with(path, name)
+    named = tools.keys_of(cache, words) if words or not cache.key.names else None
+    if not (named or cache.keep.declared or cache.keep.hot):
+        raise tools.usage(f"cache {name!r} keeps no keys, so name the keys to warm")
+    with tools.connected(schedule) as runtime:
+        began = runtime.clock.now()
+        return _reload(runtime, cache, named or _resolve(runtime, cache, cache.keep, began), began)
+
+
+def _warm_event(path: Path, name: str) -> bool:
+    from warmer.config import load_schedule
+    from warmer.loading import catalog
+    from warmer.store.index import trigger
+
+    schedule = catalog.discover(load_schedule(path))
+    event, sound = catalog.find_event(schedule, name), True
+    with tools.connected(schedule) as runtime:
+        began = runtime.clock.now()
+        for target, keyset in event.warm.items():
+            cache = schedule.caches[target]
+            try:
+                sound &= _reload(runtime, cache, _resolve(runtime, cache, keyset, began + event.lead), began)
+            except WarmerError as error:
+                complain(str(error))
+                sound = False
+        # Dated back to before the loads, so that the workers find these values new enough.
+        if not trigger(runtime.link, runtime.layout, event, began):
+            raise RedisUnavailable(f"Redis did not take the trigger, so the workers will not run {name!r}")
+        say(f"Triggered {name}.")
+        missing = [role for role in ("beat", "worker") if not runtime.fleet.alive[role]]
+        if missing and (event.lead or event.hold):
+            complain(
+                f"No {' or '.join(missing)} is running, so nothing keeps these keys warm or stages them."
+            )
+    return sound
+
+
+def _resolve(runtime: "Runtime", cache: "CacheSettings", keyset: "KeySet", at: float) -> dict[str, "Key"]:
+    """All keys before any load, since resolving holds a slot of the origin's budget."""
+    from warmer.origins import describe
+    from warmer.policy.budget import Priority
+    from warmer.warming import keysets
+
+    bound, keys = runtime.bind(cache), {}
+    try:
+        for page in keysets.everything(runtime, bound, keyset, at, Priority.EVENT):
+            keys.update(bound.parse(page))
+    except Exception as error:
+        raise WarmerError(
+            f"{cache.name}: cannot list its keys: {describe(error, runtime.schedule)}"
+        ) from None
+    return keys
+
+
+def _reload(runtime: "Runtime", cache: "CacheSettings", keys: dict[str, "Key"], since: float) -> bool:
+    from rich import progress
+
+    from warmer.store.entries import Kind
+    from warmer.store.entry import ABSENT
+    from warmer.warming.reload import reload
+
+    if not keys:
+        say(f"{cache.name}: no keys to warm at present")
+        return True
+    began, counts, causes = time.monotonic(), Counter[str](), Counter[str]()
+    examples: dict[str, list[str]] = {}
+    screen = console(stderr=True)
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
+        task = bar.add_task(printable(cache.name), total=len(keys))
+        for outcomes in reload(runtime, runtime.bind(cache), keys, since):
+            for text, outcome in outcomes.items():
+                if outcome.entry and outcome.kind in (Kind.STORED, Kind.FOUND):
+                    counts["absent" if outcome.entry.flags & ABSENT else "loaded"] += 1
+                    continue
+                cause = _cause(runtime, outcome)
+                causes[cause] += 1
+                if causes[cause] <= _MOST_EXAMPLES:
+                    examples.setdefault(cause, []).append(text)
+            bar.advance(task, len(outcomes))
+    say(
+        f"{cache.name}: {counts['loaded']:,} loaded, {counts['absent']:,} absent, "
+        f"{causes.total():,} failed in {time.monotonic() - began:.1f}s"
+    )
+    for cause, number in causes.most_common(_MOST_CAUSES):
+        more = f" and {number - _MOST_EXAMPLES:,} more" if number > _MOST_EXAMPLES else ""
+        complain(f"  {', '.join(examples[cause])}{more}: {cause}")
+    if len(causes) > _MOST_CAUSES:
+        complain(f"  and {tools.counted(len(causes) - _MOST_CAUSES, 'other error')}")
+    return not causes
+
+
+def _cause(runtime: "Runtime", outcome: "Outcome") -> str:
+    from warmer.origins import describe
+    from warmer.store.entries import Kind
+
+    if outcome.kind is Kind.UNSTORED:
+        return "loaded, but Redis did not store it"
+    if outcome.error:
+        return describe(outcome.error, runtime.schedule)
+    return "invalidated during each load" if outcome.kind is Kind.FENCED else "another load does not end"
