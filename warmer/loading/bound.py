@@ -22,7 +22,7 @@ from warmer.store.link import Link
 def fingerprint(cache: CacheSettings, codec: Codec) -> bytes:
     """Differs when two deployments would give different values for one key.
 
-    Addresses, timings and tags are left out: changing those must not make the cache cold.
+    Addresses and timings are left out: changing those must not make the cache cold.
     """
     loader = cache.loader
     if isinstance(loader, PythonLoader):
@@ -31,7 +31,7 @@ def fingerprint(cache: CacheSettings, codec: Codec) -> bytes:
         parts = ["sql", loader.query.strip(), loader.many]
     else:
         parts = ["http", loader.method, loader.path, loader.body, list(loader.select)]
-    described = repr([*parts, cache.key.shape, cache.version, codec.shape])
+    described = repr([*parts, cache.key.shape, cache.version, codec.shape, list(cache.tags)])
     return hashlib.sha256(described.encode()).digest()[:6]
 
 
@@ -60,7 +60,7 @@ class BoundCache:
             return []
         schema = self.settings.key
         key = schema.parse(text)
-        return [schema.render(template, key) for template in self.settings.tags]
+        return [flags.ANY_TAG, *(schema.render(template, key) for template in self.settings.tags)]
 
     def parse(self, texts: Collection[str]) -> dict[str, Key]:
         """Keys from Redis, less those of a deployment with other key fields."""

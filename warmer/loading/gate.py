@@ -67,7 +67,8 @@ class Gate:
         self._running: set[Permit] = set()
         self._results: list[str] = []
         self._error: str | None = None
-        self._suspects: OrderedDict[tuple[str, str], None] = OrderedDict()
+        self._suspects: OrderedDict[tuple[str, str], float] = OrderedDict()  # with their first failures
+        self._worked_at = 0.0
         self._urgent = False  # something happened that the budget should hear of now
         self._ask_at = self._asked_at = self._served_at = self._swept_at = 0.0
         self._started = self._closed = False
@@ -111,15 +112,20 @@ class Gate:
             return self._report(permit, result, error)
 
     def is_news(self, cache: str, texts: Iterable[str]) -> bool:
-        """Whether any of these keys fails for the first time. One bad key must not open the breaker."""
+        """Whether the failure of these keys may be the origin's. One bad key must not open the breaker.
+
+        A key's first failure counts. So does a failed probe, unless the key failed while others loaded.
+        """
+        now, probing = time.monotonic(), self.pacer.tripped()
         with self._lock:
-            new = [(cache, text) for text in texts if (cache, text) not in self._suspects]
-            self._suspects.update(dict.fromkeys(new))
+            firsts = [self._suspects.setdefault((cache, text), now) for text in texts]
             while len(self._suspects) > _SUSPECTS:
                 self._suspects.popitem(last=False)
-        return bool(new)
+        return any(first == now or (probing and first > self._worked_at) for first in firsts)
 
     def acquit(self, cache: str, texts: Iterable[str]) -> None:
+        if not self.pacer.tripped():
+            self._worked_at = time.monotonic()
         if self._suspects:
             with self._lock:
                 for text in texts:

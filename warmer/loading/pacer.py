@@ -41,6 +41,10 @@ class Pacer:
             return Unavailable(f"origin {self._origin.name!r} asked for a pause", "throttled", wait)
         return Unavailable(f"the breaker of origin {self._origin.name!r} is open", "breaker", wait)
 
+    def tripped(self) -> bool:
+        """Whether the breaker is open or half open."""
+        return bool(self._breaker.open_until)
+
     def failing(self) -> bool:
         breaker = self._breaker
         return bool(breaker.open_until) or breaker.streak > 1 or self._throttled_until > self._clock.now()

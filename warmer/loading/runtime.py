@@ -41,10 +41,9 @@ class Runtime:
         self.link = Link(self._connect(timeout), timeout, schedule.redis.read_from == "replica")
         self.fleet = Fleet(self.link, self.layout, self.clock, role, self.me, schedule.fleet)
         self.origins = Origins(schedule)
-        self.invalidations = Invalidations(self.link, self.layout, self.me)
+        lag = max((each.lag + each.timeout for each in schedule.origins.values() if each.lag), default=0.0)
+        self.invalidations = Invalidations(self.link, self.layout, self.me, lag)
         self.link.topology.on_doubt = self.invalidations.doubt
-        lags = [origin.lag + origin.timeout for origin in schedule.origins.values() if origin.lag]
-        self.invalidations.remember = max(lags, default=0.0)
         self.pool = Pool("warmer-load")
         self.greeted = threading.Event()  # the first heartbeat has been tried, and with it the clock set
         self.closed = threading.Event()
@@ -79,7 +78,7 @@ class Runtime:
             bound = self._bound.setdefault(
                 id(cache), BoundCache(cache, self.link, self.layout, self.origins, self.me)
             )
-            self.invalidations.register(cache.name, bound.entries, tagged=bool(cache.tags))
+            self.invalidations.register(cache.name, bound.entries)
         return bound
 
     def gate(self, origin: OriginSettings) -> Gate:

@@ -70,6 +70,7 @@ class LocalCache:
         self.settings = settings
         self.fast: dict[Any, Item] = {}
         self.touched: deque[Item] = deque()
+        self.ticket = 0
         self.reset()
 
     def reset(self) -> None:
@@ -81,8 +82,7 @@ class LocalCache:
         self._rings: dict[bool, OrderedDict[str, None]] = {True: OrderedDict(), False: OrderedDict()}
         self._by_tag: dict[str, set[str]] = {}
         self._marks: dict[str, int] = {}
-        self._floor = 0
-        self.ticket = 0
+        self._refuse_all_tickets()
         self.memory = 0
         self.subscribed = False
         self._session = 0

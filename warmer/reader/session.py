@@ -1,6 +1,7 @@
 """A reader's life in one process: its runtime, its subscription, and the writes that pass through both."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from warmer.store.async_link import AsyncLink
+
+log = logging.getLogger("warmer")
 
 _TICK = 0.2
 
@@ -109,6 +112,9 @@ class Session:
 
     def subscribed(self, missed_nothing: bool) -> None:
         self._subscription_changed(True, missed_nothing)
+        # A load that began without Redis has no lease, so only a message could have fenced it.
+        for upkeep in () if missed_nothing else self.upkeeps:
+            upkeep.tiers.flights.detach(upkeep.tiers.flights.texts())
 
     def unsubscribed(self) -> None:
         self._subscription_changed(False, False)
@@ -119,6 +125,18 @@ class Session:
             for upkeep in self.upkeeps:
                 upkeep.collect()
                 upkeep.report()
+        if lost := sum(map(len, list(self.runtime.invalidations.queued.values()))):
+            log.warning(
+                "Closing with %d invalidations that Redis never took",
+                lost,
+                extra={"event": "invalidations_lost"},
+            )
+        with self._lock:
+            # The local caches pass to the next session, and must not hear from this one's threads.
+            self.upkeeps, self._by_name = [], {}
+        for loop in list(self._async_links):
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self.close_async_link, loop)
         self._subscription.close()
         self.runtime.close()
         self.errands.close()
@@ -143,7 +161,7 @@ class Session:
         self.runtime.invalidations.replay()
         before, self._epoch = self._epoch, self.runtime.fleet.epoch
         for upkeep in self.upkeeps:
-            if before and before != self._epoch:
-                upkeep.redis_emptied()
             with contextlib.suppress(RedisUnavailable):
+                if before and before != self._epoch:
+                    upkeep.redis_emptied()
                 upkeep.tick()

@@ -116,6 +116,7 @@ class Entries:
         self._values = [prefix + "v:" for prefix in shards.prefixes]
         self._guards = [prefix + "guard" for prefix in shards.prefixes]
         self._guard_life = math.ceil((cache.ttl + shards.stale + cache.origin.timeout) * 1000)
+        self.tags = shards.tags
         self.unreadable = 0
 
     def plan_fetch(self, texts: Iterable[str]) -> Fetch:
@@ -138,9 +139,10 @@ class Entries:
             if reply.__class__ is not list:
                 continue
             guard = reply[len(page)] or b""
-            if not (each := len(self._cache.tags)):
+            if not self._cache.tags:
                 found.update(self._unpack(page, reply, guard))
                 continue
+            each = len(self._cache.tags) + 1  # with ANY_TAG
             for index, text in enumerate(page):
                 start = len(page) + 1 + index * each
                 guards = [guard, *(tag or b"" for tag in reply[start : start + each])]
@@ -277,16 +279,9 @@ class Entries:
                 attempts.update(zip(page, reply, strict=True))
         return attempts
 
-    def invalidate(self, texts: Iterable[str], soft: bool = False) -> list[str]:
-        """Returns the keys that Redis did not take."""
-        split = self._shards.split(texts)
+    def invalidation(self, shard: int, texts: list[str], soft: bool) -> Call:
         longest = self._cache.origin.timeout
-        calls = [
-            self._shards.call("invalidate", at, texts=page, soft=soft, longest_load=longest)
-            for at, page in split
-        ]
-        replies = zip(split, self._link.run(calls), strict=True)
-        return [text for (_, page), reply in replies if isinstance(reply, RedisUnavailable) for text in page]
+        return self._shards.call("invalidate", shard, texts=texts, soft=soft, longest_load=longest)
 
     def set(self, text: str, entry: Entry) -> bool | None:
         """Whether the value was stored or the key only dropped; None if Redis did not answer."""

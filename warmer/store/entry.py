@@ -21,6 +21,9 @@ HARD = 4  # known to be outdated from `expires_at`: no stale-while-revalidate
 SOFTENED = 8  # invalidated with soft=True
 LAGGED = 16  # loaded while the origin's replicas may have been behind
 
+ANY_TAG = "\0"
+"""Every entry with tags has this one too, so that all of them can be voided at once."""
+
 
 class Entry(NamedTuple):
     payload: bytes
@@ -108,8 +111,8 @@ def unpack_many(
             found[text] = None
             continue
         if raw[:15] == prefix and (size := len(raw) - _BODY) >= 0:
-            flags, loaded_at, as_of, expires_at, margin, length = header(raw)
-            if length == size and expires_at <= loaded_at + ttl:
+            flags, loaded_at, as_of, expires_at, margin, tag, length = header(raw)
+            if length == size and not tag and expires_at <= loaded_at + ttl:
                 found[text] = new(
                     Entry, (raw[_BODY:], flags, loaded_at, as_of, expires_at, margin, b"", None)
                 )
@@ -122,4 +125,4 @@ def unpack_many(
     return found, unreadable
 
 
-_TIMES = struct.Struct(">15xBdddfxI")
+_TIMES = struct.Struct(">15xBdddfBI")

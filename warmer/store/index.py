@@ -121,7 +121,7 @@ class Index:
         began: float,
         routine: bool,
         source: Source | None = None,
-        round_id: str = "",
+        round_id: int = 0,
         queues: Sequence[tuple[Any, ...]] = (),
     ) -> set[int]:
         """Keep keys for `source`; with none, only audit them. Returns the shards that did not answer."""
@@ -149,7 +149,7 @@ class Index:
         # One at a time: Redis would run a pipeline of them without serving a read in between.
         return {call.shard for call in calls if isinstance(self._link.run([call])[0], RedisUnavailable)}
 
-    def sweep(self, shard: int, source: str, round_id: str, cursor: bytes) -> tuple[bytes, int]:
+    def sweep(self, shard: int, source: str, round_id: int, cursor: bytes) -> tuple[bytes, int]:
         """One step of dropping what `round_id` did not name. Returns the next cursor and the keys left."""
         call = self._shards.call("sweep", shard, source=source, round=round_id, cursor=cursor)
         cursor, left = self._link.one(call)

@@ -11,164 +11,179 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 from warmer.errors import RedisUnavailable
 from warmer.store import scripts
 from warmer.store.entries import Entries
-from warmer.store.entry import Entry
+from warmer.store.entry import ANY_TAG, Entry
 from warmer.store.layout import Layout, pages
 from warmer.store.link import Link
 
 log = logging.getLogger("warmer")
 
 MOST_QUEUED = 10_000
-"""Keys for each cache, and tags. Past this, whole caches are invalidated instead."""
+"""For a cache's keys, and for tags, in each shard. Past this, whole caches are invalidated instead."""
 
 _REMEMBER = 30.0
-_ALL = "\0"  # in place of a key: the whole cache
-_TAGS = "@tags"  # in place of a cache
+
+
+class Kind(NamedTuple):
+    """Invalidations that can travel together. Their names are keys of `cache`, caches, or tags."""
+
+    of: Literal["keys", "soft keys", "caches", "tags"]
+    cache: str = ""
+
+
+_CACHES, _TAGS = Kind("caches"), Kind("tags")
 
 
 class Invalidations:
-    def __init__(self, link: Link, layout: Layout, me: str) -> None:
+    def __init__(self, link: Link, layout: Layout, me: str, lag: float) -> None:
+        """`lag` is how long the origins that lag need to know of a voided guard."""
         self._link = link
         self._layout = layout
-        self._me = me
+        self._terms = {"remember": math.ceil(lag * 1000), "channel": layout.channel, "sender": me}
         self._lock = threading.Lock()
         self._replaying = threading.Lock()
         self._entries: dict[str, Entries] = {}
-        self._recent: OrderedDict[tuple[str, str], tuple[float, bool]] = OrderedDict()
-        self._tags_written_at = -math.inf
+        self._recent: OrderedDict[tuple[Kind, str], float] = OrderedDict()
         self._turn = 0
-        # cache -> key -> (soft, turn); the turn tells a replayed invalidation from a newer one
-        self.queued: dict[str, dict[str, tuple[bool, int]]] = {}
-        self._tagged: set[str] = set()
-        self.remember = 0.0  # how long lagging origins need to know of a voided guard
+        # By shard, so that a dead one does not make the others hear of a clear again and again.
+        # Each name has its turn, which tells a replayed invalidation from a newer one.
+        self.queued: dict[tuple[int, Kind], dict[str, int]] = {}
 
-    def register(self, cache: str, entries: Entries, tagged: bool) -> None:
+    def register(self, cache: str, entries: Entries) -> None:
         self._entries[cache] = entries
-        if tagged:
-            self._tagged.add(cache)
 
     def pending(self, cache: str, text: str) -> bool:
         """Whether Redis may still hold a value of this key that this process has invalidated."""
-        queued = self.queued.get(cache, ())
-        return text in queued or _ALL in queued or (cache in self._tagged and _TAGS in self.queued)
+        if not self.queued:
+            return False
+        shard = self._layout.shard(cache, text)
+        return any(name in self.queued.get((shard, kind), ()) for kind, name in self._reaching(cache, text))
 
     def wrote_lately(self, cache: str, texts: Iterable[str]) -> bool:
         """Whether a replica may still be behind this process's own writes to these keys."""
-        if cache in self._tagged and time.monotonic() < self._tags_written_at + _REMEMBER:
-            return True
-        return bool(recent := self._recent) and any((cache, text) in recent for text in (_ALL, *texts))
+        recent = self._recent
+        return bool(recent) and any(each in recent for text in texts for each in self._reaching(cache, text))
 
     def keys(self, cache: str, texts: Iterable[str], soft: bool = False) -> bool:
-        return self._send(cache, list(texts), soft)
+        return self._send(Kind("soft keys" if soft else "keys", cache), list(texts))
 
     def clear(self, cache: str) -> bool:
-        return self._send(cache, [_ALL], False)
+        return self._send(_CACHES, [cache])
 
     def tags(self, tags: Iterable[str]) -> bool:
-        return self._send(_TAGS, list(tags), False)
+        return self._send(_TAGS, list(tags))
 
     def set(self, cache: str, text: str, entry: Entry) -> bool:
         self.replay()
-        self._note(cache, [text], False)
+        kind = Kind("keys", cache)
+        self._note(kind, [text])
         stored = self._entries[cache].set(text, entry)
         if stored is None:
-            self._queue(cache, [text], False)
+            self._queue(self._layout.shard(cache, text), kind, [text])
         return bool(stored)
 
     def doubt(self) -> None:
         """Queue the recent invalidations again."""
         with self._lock:
-            recent, self._recent = self._recent, OrderedDict()
-        for (cache, text), (_, soft) in recent.items():
-            self._queue(cache, [text], soft)
+            recent = list(self._recent)
+        for kind, name in recent:
+            for shard, names in self._split(kind, [name]):
+                self._queue(shard, kind, names)
 
     def replay(self) -> None:
-        reachable = any(self._link.reading_node(shard, replica_ok=False) for shard in self._layout.shards)
-        if not self.queued or not reachable or not self._replaying.acquire(blocking=False):
+        if not self.queued or not self._replaying.acquire(blocking=False):
             return
         try:
-            for cache in list(self.queued):
-                with self._lock:
-                    batch = dict(self.queued[cache])
-                for soft in (False, True):
-                    texts = [text for text, (was_soft, _) in batch.items() if was_soft is soft]
-                    done = set(texts).difference(self._write(cache, texts, soft))
-                    with self._lock:
-                        queued = self.queued[cache]
-                        for text in done:
-                            if queued.get(text) == batch[text]:
-                                del queued[text]
-                with self._lock:
-                    if not self.queued[cache]:
-                        del self.queued[cache]
+            for shard, kind in list(self.queued):
+                if self._link.reading_node(shard, replica_ok=False):
+                    self._replay(shard, kind)
         finally:
             self._replaying.release()
 
     def forget_old(self) -> None:
         """Call while Redis answers: by now its replicas have these."""
         with self._lock:
-            while self._recent and next(iter(self._recent.values()))[0] < time.monotonic() - _REMEMBER:
+            while self._recent and next(iter(self._recent.values())) < time.monotonic() - _REMEMBER:
                 self._recent.popitem(last=False)
 
-    def _send(self, cache: str, texts: list[str], soft: bool) -> bool:
-        missed = self._write(cache, texts, soft)
-        if missed:
-            self._queue(cache, missed, soft)
+    def _reaching(self, cache: str, text: str) -> list[tuple[Kind, str]]:
+        """Every invalidation that would reach a key."""
+        own = [(Kind("keys", cache), text), (Kind("soft keys", cache), text), (_CACHES, cache)]
+        return own + [(_TAGS, tag) for tag in self._entries[cache].tags(text)]
+
+    def _split(self, kind: Kind, names: list[str]) -> list[tuple[int, list[str]]]:
+        if kind.cache:
+            return self._layout.split(kind.cache, names)
+        return [(shard, page) for page in pages(names) for shard in self._layout.shards]
+
+    def _send(self, kind: Kind, names: list[str]) -> bool:
+        # Noted before it is sent, so that a failover during the call still finds it.
+        self._note(kind, names)
+        missed = [each for group in pages(self._split(kind, names), 32) for each in self._write(kind, group)]
+        for shard, page in missed:
+            self._queue(shard, kind, page)
         return not missed
 
-    def _write(self, cache: str, texts: list[str], soft: bool) -> list[str]:
-        """Returns what Redis did not take."""
-        # Noted before it is sent, so that a failover during the call still finds it.
-        self._note(cache, texts, soft)
-        if cache == _TAGS:
-            return [tag for page in pages(texts) if not self._void({"tags": page}) for tag in page]
-        missed = [_ALL] if _ALL in texts and not self._void({"cache": cache}) else []
-        for page in pages([text for text in texts if text != _ALL]):
-            missed += self._entries[cache].invalidate(page, soft)
-        return missed
+    def _replay(self, shard: int, kind: Kind) -> None:
+        with self._lock:
+            batch = dict(self.queued.get((shard, kind), {}))
+        for page in pages(list(batch)):
+            if self._write(kind, [(shard, page)]):
+                return
+            self._note(kind, page, renew=False)
+            with self._lock:
+                queued = self.queued.get((shard, kind), {})
+                for name in page:
+                    if queued.get(name) == batch[name]:
+                        del queued[name]
+                if not queued:
+                    self.queued.pop((shard, kind), None)
 
-    def _void(self, what: dict[str, object]) -> bool:
-        layout = self._layout
-        arguments = {
-            **what,
-            "remember": math.ceil(self.remember * 1000),
-            "channel": layout.channel,
-            "sender": self._me,
-        }
+    def _write(self, kind: Kind, split: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+        """Returns the pages that Redis did not take."""
         calls = [
-            scripts.evaluate("void", shard, key + "@voided", arguments)
-            for shard, key in enumerate(layout.prefixes)
+            self._entries[kind.cache].invalidation(shard, page, soft=kind.of == "soft keys")
+            if kind.cache
+            else scripts.evaluate(
+                "void", shard, self._layout.prefixes[shard] + "@voided", {kind.of: page, **self._terms}
+            )
+            for shard, page in split
         ]
-        return not any(isinstance(reply, RedisUnavailable) for reply in self._link.run(calls))
+        replies = zip(split, self._link.run(calls), strict=True)
+        return [each for each, reply in replies if isinstance(reply, RedisUnavailable)]
 
-    def _note(self, cache: str, texts: Iterable[str], soft: bool) -> None:
+    def _note(self, kind: Kind, names: Iterable[str], renew: bool = True) -> None:
         now = time.monotonic()
         with self._lock:
-            for text in texts:
-                _, was_soft = self._recent.pop((cache, text), (now, True))
-                self._recent[cache, text] = now, soft and was_soft
-            if cache == _TAGS:
-                self._tags_written_at = now
+            for name in names:
+                if renew:
+                    self._recent.pop((kind, name), None)
+                self._recent.setdefault((kind, name), now)
             while len(self._recent) > MOST_QUEUED:
                 self._recent.popitem(last=False)
 
-    def _queue(self, cache: str, texts: list[str], soft: bool) -> None:
+    def _queue(self, shard: int, kind: Kind, names: list[str]) -> None:
+        wider = (_CACHES, kind.cache) if kind.cache else (_TAGS, ANY_TAG) if kind == _TAGS else None
         with self._lock:
             self._turn += 1
-            queued = self.queued.setdefault(cache, {})
-            for text in [_ALL] if _ALL in queued else texts:
-                queued[text] = soft and queued.get(text, (True, 0))[0], self._turn
-            if len(queued) <= MOST_QUEUED:
+            if wider and wider[1] in self.queued.get((shard, wider[0]), ()):
+                kind, names = wider[0], [wider[1]]
+            queued = self.queued.setdefault((shard, kind), {})
+            queued.update(dict.fromkeys(names, self._turn))
+            if not wider or len(queued) <= MOST_QUEUED:
                 return
-            for name in self._tagged if cache == _TAGS else [cache]:
-                self.queued[name] = {_ALL: (False, self._turn)}
-            if cache == _TAGS:
-                queued.clear()
+            # The wider one first: `pending` takes no lock.
+            self.queued.setdefault((shard, wider[0]), {})[wider[1]] = self._turn
+            if kind.cache:
+                del self.queued[shard, kind]
+            else:
+                self.queued[shard, kind] = {ANY_TAG: self._turn}
         log.warning(
-            "Too many invalidations of %s are waiting for Redis; all of it will be invalidated",
-            cache,
-            extra={"event": "invalidations_overflowed", "cache": cache},
+            "Too many invalidations are waiting for Redis, so all of %s will be invalidated",
+            kind.cache or "the caches with tags",
+            extra={"event": "invalidations_overflowed", "cache": kind.cache},
         )

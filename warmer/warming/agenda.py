@@ -33,7 +33,7 @@ def held(states: States, now: float) -> bool:
 class Chores:
     keep: bool = False
     hot: bool = False
-    audit: bool = False
+    audit: set[str | None] = field(default_factory=set)  # sources; None for all kept keys
     events: list[Occurrence] = field(default_factory=list)
     expired: set[str] = field(default_factory=set)
 
@@ -60,9 +60,14 @@ class Agenda:
         chores = Chores()
         chores.keep = self._keep.declared and any(s.number(self.keep_note) <= now for s in shards)
         chores.hot = bool(self._keep.hot) and any(s.number(self.hot_note) <= now and s.reads for s in shards)
-        chores.audit = any(
-            s.kept and s.number("audited") < s.voided_at and s.number("next:audit") <= now for s in shards
-        )
+        for s in shards:
+            if s.kept and s.number("next:audit") <= now:
+                audited = s.number("audited")
+                chores.audit |= {None} if audited < s.voided_at else set()
+                # Not at the very instant, which belongs to the readers.
+                chores.audit |= {
+                    n for n, each in s.sources.items() if any(audited < cut < now - 0.2 for cut in each.cuts)
+                }
         for name, source in sources.items():
             unwanted = (name == "keep" and not self._keep.declared) or (name == "hot" and not self._keep.hot)
             if unwanted or 0 < source.expires_at <= now:
@@ -78,9 +83,10 @@ class Agenda:
         return min((until for until, _ in self._open.values()), default=math.inf)
 
     def _unopened(self, event: EventSettings, states: States, now: float) -> list[Occurrence]:
-        opened = min((s.number(f"opened:{event.name}") for s in states.values()), default=math.inf)
         found = [
-            each for each in self._occurrences(event, now) if each.starts_at > opened and now < each.closes_at
+            each
+            for each in self._occurrences(event, now)
+            if not all(_opened(each, s, now) for s in states.values())
         ]
         asked = max((s.number(f"trigger:{event.name}") for s in states.values()), default=0.0)
         if now < asked + _TRIGGER_LIFE and any(
@@ -97,6 +103,18 @@ class Agenda:
             found = calendar.open_occurrences(event, now)
             self._open[event.name] = (start - event.lead if start else math.inf), found
         return found
+
+
+def _opened(occurrence: Occurrence, state: ShardState, now: float) -> bool:
+    last = state.number(f"opened:{occurrence.event}")
+    if (
+        now >= occurrence.closes_at
+        or occurrence.starts_at == last
+        or f"count:{source_name(occurrence)}" in state.notes
+    ):
+        return True
+    # The count goes when the hold ends. Without it, a start before the last means a changed schedule.
+    return occurrence.starts_at < last and now >= occurrence.ends_at
 
 
 @dataclass(frozen=True)

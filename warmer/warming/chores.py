@@ -1,8 +1,8 @@
 """A cache's chores. All of them come down to keeping some keys and letting others go."""
 
 import contextlib
+import itertools
 import logging
-import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -23,6 +23,7 @@ from warmer.warming.agenda import Agenda, Triggered, held, source_name
 log = logging.getLogger("warmer")
 
 _RETRY = 3.0
+_LAST_ROUND = 2**52
 _REST = 10
 """A chore rests this many times as long as it took, so that a large set does not hog its origin."""
 
@@ -51,11 +52,11 @@ class Round:
         if chores.keep:
             self._attempt("keep", agenda.keep_note, self._keep_declared)
         if chores.audit:
-            self._attempt("audit", "next:audit", self._audit)
+            self._attempt("audit", "next:audit", partial(self._audit, chores.audit))
         for name in chores.expired:
             with contextlib.suppress(RedisUnavailable):
                 self.report["released"] = [*self.report.get("released", []), name]
-                self._sweep(name, "")
+                self._sweep(name, _LAST_ROUND)
                 self._index.note(self._states, {f"count:{name}": ""})
         return self.report
 
@@ -92,11 +93,11 @@ class Round:
         # A key must be taken on before the value that made it hot expires.
         return min(settings.keep.every, settings.ttl / 4), {"count:hot": count}
 
-    def _audit(self) -> tuple[float, dict[str, object]]:
-        """After `clear` or a tag's invalidation: find the kept keys that it voided."""
+    def _audit(self, sources: set[str | None]) -> tuple[float, dict[str, object]]:
+        """Find the kept keys that `clear`, a tag's invalidation or a cutover left without a value."""
         began, count = self._clock.now(), 0
-        for shard in self._states:
-            for page in self._index.members(shard, None):
+        for shard, source in itertools.product(self._states, [None] if None in sources else sources):
+            for page in self._index.members(shard, source):
                 self._lose(self._index.keep(self._known(page), began, self._routine()))
                 count += len(page)
         self.report["audited"] = count
@@ -126,20 +127,24 @@ class Round:
         extra = {"event": "event_opened", "name_of_event": event.name, "cache": cache.name, "keys": count}
         log.info("Event %s: warming %d keys of %s", event.name, count, cache.name, extra=extra)
         if isinstance(occurrence, Triggered):
-            return 0.0, {f"triggered:{event.name}": repr(occurrence.opens_at), f"count:{source.name}": count}
-        return 0.0, {f"opened:{event.name}": repr(occurrence.starts_at), f"count:{source.name}": count}
+            return 0.0, {
+                f"triggered:{event.name}": repr(occurrence.opens_at),
+                f"count:{source.name}": count or "",
+            }
+        return 0.0, {f"opened:{event.name}": repr(occurrence.starts_at), f"count:{source.name}": count or ""}
 
     def _replace(
         self, source: Source, found: Iterable[list[str]], queues: Sequence[tuple[Any, ...]] = ()
     ) -> int:
         """Make these the keys of a source. Returns how many they are."""
-        began, round_id = self._clock.now(), os.urandom(2).hex()
+        began = self._clock.now()
+        round_id = int(began * 100)
         routine = self._routine() or source.expires_at > began
         for page in found:
             self._lose(self._index.keep(self._known(page), began, routine, source, round_id, queues))
         return self._sweep(source.name, round_id)
 
-    def _sweep(self, source: str, round_id: str) -> int:
+    def _sweep(self, source: str, round_id: int) -> int:
         total = 0
         for shard in list(self._states):
             cursor, left = b"0", 0

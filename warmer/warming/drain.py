@@ -16,7 +16,7 @@ from warmer.origins import describe
 from warmer.policy import timing
 from warmer.policy.budget import Priority
 from warmer.store.entries import Kind, Outcome
-from warmer.store.entry import ABSENT, LAGGED, Entry
+from warmer.store.entry import ABSENT, HARD, LAGGED, Entry
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Claim, ShardState, pinned, staged_for
 from warmer.store.layout import pages
 from warmer.warming.agenda import held
@@ -128,13 +128,14 @@ class Drain:
         self._claims[id(claim)] = claim
         self._in_hand[name] += len(keys)
         priority = {DUE: Priority.ROUTINE, WANTED: Priority.READER}.get(name, Priority.EVENT)
+        any_will_do = name == DUE and not self._routine  # a slot left over from a hold
         deadline = time.monotonic() + max(TURN, min(2 / self._settings.origin.rate, 10.0))
         for page in pages(sorted(keys, key=claim.due.__getitem__) if len(ready) > 1 else list(keys), batch):
             Load(
                 self._runtime,
                 cache,
                 {text: keys[text] for text in page},
-                {text: claim.due[text] for text in page},
+                {text: 0.0 if any_will_do else claim.due[text] for text in page},
                 priority,
                 deadline,
                 partial(self._done, claim),
@@ -180,6 +181,8 @@ class Drain:
         if entry and (kind is Kind.STORED or kind is Kind.FOUND):
             if kind is Kind.STORED:
                 self._counts["absent" if entry.flags & ABSENT else "loaded"] += 1
+            if entry.flags & HARD and entry.expires_at <= (now := self._clock.now()) and not entry.staged:
+                return now  # a cutover passed while it loaded
             return None if claim.queue in (URGENT, WANTED) else self._slot(claim.queue, text, was_due, entry)
         if kind is Kind.FAILED:
             self._counts["failed"] += 1
@@ -204,7 +207,7 @@ class Drain:
         # A key that was taken early has had the slot that it was taken for.
         slot = timing.next_slot(text, length, max(entry.loaded_at, was_due))
         if cutover:
-            return slot if slot < cutover else None
+            return slot if slot < cutover else timing.NEVER  # it stays, for an invalidation to find
         if entry.flags & LAGGED:
             return pinned(min(slot, entry.expires_at))
         return slot if self._routine else timing.NEVER

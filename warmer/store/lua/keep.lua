@@ -5,8 +5,10 @@
 -- Result: true.
 local texts, DUE = a.texts, CACHE .. 'due'
 if a.source then
-  local members = {MARKER, 0}
-  for i, text in ipairs(texts) do members[2 * i + 1], members[2 * i + 2] = text, a.round end
+  -- Two rounds may overlap. The older must not mark keys as older than the other is about to sweep.
+  local round = exact(math.max(a.round, tonumber(call('HGET', CACHE .. 'in:' .. a.source, MARKER)) or 0))
+  local members = {MARKER, round}
+  for i, text in ipairs(texts) do members[2 * i + 1], members[2 * i + 2] = text, round end
   call('HSET', CACHE .. 'in:' .. a.source, unpack(members))
   call('HSET', CACHE .. 'sources', a.source, cmsgpack.pack({a.expires, a.cuts}))
 end
@@ -25,7 +27,7 @@ for i, text in ipairs(texts) do
   local at
   if score and score < a.never and lease_lives(holders[i]) then
     at = nil  -- it is being loaded now
-  elseif not slot then
+  elseif not slot or (has(slot, HARD) and not fresh(slot)) then
     at = due_by_heat(heats[i], a.began, a.half_life)
     if score and score < at then at = nil end
   elseif not a.routine then

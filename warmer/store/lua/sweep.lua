@@ -1,12 +1,12 @@
--- Takes one step through a source, and drops the keys that its latest round did not name.
+-- Takes one step through a source, and drops the keys that only earlier rounds named.
 -- Uses: _cache.lua
--- Arguments: source; round (one that no key has, to drop the whole source); cursor.
+-- Arguments: source; round (a number that rises with time); cursor.
 -- Result: {next cursor, keys left in the source}.
 local MEMBERS = CACHE .. 'in:' .. a.source
 local page = call('HSCAN', MEMBERS, a.cursor, 'COUNT', 500)
 local others = call('HKEYS', CACHE .. 'sources')
 for text, round in pairs(pairs_of(page[2])) do
-  if text ~= MARKER and round ~= a.round then
+  if text ~= MARKER and tonumber(round) < a.round then
     call('HDEL', MEMBERS, text)
     local kept = false
     for _, other in ipairs(others) do kept = kept or call('HEXISTS', CACHE .. 'in:' .. other, text) == 1 end
