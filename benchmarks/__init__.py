@@ -1,0 +1,1 @@
+"""warmer beside its peers, on real servers. Run `python -m benchmarks --help`."""
