@@ -44,7 +44,8 @@ def _alone(schedule: Path) -> Iterator[None]:
 
     socket = private_socket(schedule.expanduser())
     ensure_private_dir(socket)
-    with Path(socket).with_suffix(".lock").open("a+") as lock:
+    path = Path(socket).with_suffix(".lock")
+    with path.open("a+") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -53,9 +54,16 @@ def _alone(schedule: Path) -> Iterator[None]:
                 f"`warmer up` is already running for {schedule}, as process {lock.read()} "
                 "(stop that one, or add to it with `warmer worker`)"
             ) from None
+        if not os.fstat(lock.fileno()).st_nlink:  # its holder ended between our open and our lock
+            with _alone(schedule):
+                yield
+            return
         lock.truncate(0)
         print(os.getpid(), end="", file=lock, flush=True)
-        yield
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
 
 
 def up(

@@ -1,0 +1,1 @@
+"""`python -m tasks.demo`: the shop under traffic, with warmer beside plain cache-aside."""
