@@ -1,0 +1,1 @@
+"""Faults injected under load. `python -m drills [NAME...]` prints target against measured."""

@@ -1,0 +1,140 @@
+"""A process of the history drill: `python -m drills.actor ORDERS`. It reads and writes at random."""
+
+import hashlib
+import json
+import os
+import pickle
+import random
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from drills.checker import DEFAULT, JUNK, Sight, Write
+from drills.traffic import open_reader
+from warmer.config import load_schedule
+from warmer.errors import Unavailable
+from warmer.loading.runtime import Runtime
+from warmer.store import scripts
+from warmer.store.entry import SOFTENED
+
+THREADS = 4
+PACE = 300  # operations a second, for each thread
+
+# On `busy`, loads race with writes. `calm` is written so seldom that a missed change would outlive 2 s.
+# `brief` is never written: it expires, and its loads fail.
+KEYS = {"busy": 24, "calm": 200, "brief": 24}
+_MIX = {
+    ("read", "busy"): 400,
+    ("read", "calm"): 400,
+    ("read", "brief"): 150,
+    **{(kind, "busy"): 10 for kind in ("set", "hard", "soft", "tag")},
+    **{(kind, "calm"): 2.5 for kind in ("set", "hard", "soft", "tag")},
+    ("clear", "busy"): 0.5,
+}
+_LOOKS = 0.15  # the share of operations after which the key is looked up in Redis itself
+
+
+def remove_fencing():
+    """Lets this process commit a load whose lease is gone."""
+    original, test = scripts.script, b"holders[i] == a.token"
+    source = original("commit").source
+    if test not in source:
+        raise LookupError("commit.lua has changed: name its test of the lease here")
+    source = source.replace(test, b"true")
+    unfenced = scripts.Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest())
+    scripts.script = lambda name: unfenced if name == "commit" else original(name)
+
+
+def _identify(value):
+    """A value's name, and when the origin gave it."""
+    if value is None:
+        return None, None
+    if value == DEFAULT:
+        return DEFAULT, None
+    return (JUNK, None) if value.get("spoilt") else (value["name"], value.get("made"))
+
+
+class Actor:
+    def __init__(self, orders):
+        self.number, self.plain = orders["number"], orders["plain"]
+        self.reader = open_reader(orders)
+        self.caches = {name: self.reader.cache(name) for name in KEYS}
+        self.sights, self.writes = [], []
+        # The looks go round the proxy.
+        if self.plain:
+            from drills import aside
+
+            client = aside.Reader(orders["direct"]).client
+            self._stored = lambda name, key: (
+                json.loads(client.get(aside.name_of(name, key)) or "null"),
+                False,
+            )
+        else:
+            schedule = load_schedule(orders["direct"])
+            runtime = Runtime(schedule, "drill")
+            self._bound = {name: runtime.bind(schedule.caches[name]) for name in KEYS}
+
+    def run(self, operations):
+        began = time.time()
+        for place, (kind, name) in enumerate(random.choices(list(_MIX), list(_MIX.values()), k=operations)):
+            time.sleep(max(0.0, began + place / PACE - time.time()))
+            key = random.randrange(KEYS[name])
+            if kind != "read":
+                self._write(kind, name, key)
+            else:
+                self._read(name, key)
+            if random.random() < _LOOKS:
+                self._look(name, key)
+
+    def _read(self, name, key):
+        began = time.time()
+        try:
+            result = self.caches[name].lookup(key)
+            seen = str(result.source), *_identify(result.value), result.stale
+        except Unavailable:
+            seen = "failed", None
+        self.sights.append(Sight(self.number, name, key, began, time.time(), *seen))
+
+    def _look(self, name, key):
+        began = time.time()
+        value, softened = self._stored(name, key)
+        self.sights.append(
+            Sight(self.number, name, key, began, time.time(), "store", *_identify(value), softened)
+        )
+
+    def _stored(self, name, key):
+        bound = self._bound[name]
+        entry = bound.entries.fetch([str(key)])[str(key)]
+        return (bound.codec.decode(entry.payload), bool(entry.flags & SOFTENED)) if entry else (None, False)
+
+    def _write(self, kind, name, key):
+        cache, value = self.caches[name], os.urandom(8).hex() if kind == "set" else None
+        keys = tuple(range(KEYS[name])) if kind == "clear" else (key,)
+        began = time.time()
+        if kind == "set":
+            taken = cache.set(key, {"name": value})
+        elif self.plain:
+            taken = cache.invalidate_many(keys)
+        elif kind == "clear":
+            taken = cache.clear()
+        elif kind == "tag":
+            taken = self.reader.invalidate_tag(f"{name}:{key}")
+        else:
+            taken = cache.invalidate(key, soft=kind == "soft")
+        self.writes.append(Write(self.number, kind, name, keys, began, time.time(), taken, value))
+
+
+def main(path):
+    orders = json.loads(path.read_text())
+    if not orders["fenced"]:
+        remove_fencing()
+    actor = Actor(orders)
+    print("reader is ready", flush=True)
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(actor.run, [-(-orders["operations"] // THREADS)] * THREADS))
+    path.with_suffix(".record").write_bytes(pickle.dumps((actor.sights, actor.writes)))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
