@@ -28,6 +28,15 @@ def capacity(origin: OriginSettings, load_time: float) -> float:
     return min(origin.rate, origin.concurrency / load_time) if load_time > 0 else origin.rate
 
 
+def window(cache: CacheSettings, load_time: float) -> int:
+    """Calls for a worker to have in hand: enough to keep the budget busy, few enough to start soon."""
+    origin = cache.origin
+    queued = min(origin.rate / 2, min(origin.concurrency, 4) if cache.batch else origin.concurrency * 4, 256)
+    # Quick batches are bound by this process, and more at once would only slow each other.
+    running = min(origin.concurrency, origin.rate * load_time) if load_time > 0.1 else 0
+    return max(1, int(queued + running))
+
+
 def demand(cache: CacheSettings, keys: float) -> float:
     """Calls a second that keeping this many keys needs, at least."""
     return 0.0 if cache.refresh == "events" else keys / (cache.batch or 1) / timing.cycle(cache)

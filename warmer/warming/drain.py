@@ -13,7 +13,7 @@ from warmer.loading.bound import BoundCache
 from warmer.loading.load import Load
 from warmer.loading.runtime import Runtime
 from warmer.origins import describe
-from warmer.policy import timing
+from warmer.policy import budget, timing
 from warmer.policy.budget import Priority
 from warmer.store.entries import Kind, Outcome
 from warmer.store.entry import ABSENT, HARD, LAGGED, Entry
@@ -35,13 +35,6 @@ class Drain:
         self._cache = cache
         self._settings = settings = cache.settings
         self._clock = runtime.clock
-        origin = settings.origin
-        # Calls to have in hand for each queue: enough to keep the budget busy, few enough to start soon.
-        self._window = max(
-            1, int(min(origin.rate / 2, origin.concurrency * (1 if settings.batch else 4), 256))
-        )
-        if settings.batch:
-            self._window = min(self._window, 4)
         self._cycle = timing.cycle(settings)
         self._finished: queue.SimpleQueue[tuple[Claim, dict[str, Outcome]]] = queue.SimpleQueue()
         self._claims: dict[int, Claim] = {}
@@ -89,7 +82,9 @@ class Drain:
         wait = math.inf
         for name in sorted(names & {WANTED} if paused else names):
             first = min(state.queues[name].first for state in states.values() if name in state.queues)
-            room = self._window - math.ceil(self._in_hand[name] / (settings.batch or 1))
+            room = budget.window(settings, self._cache.load_time) - math.ceil(
+                self._in_hand[name] / (settings.batch or 1)
+            )
             if first > now:
                 wait = min(wait, first - now)
             elif room > 0:
@@ -101,7 +96,7 @@ class Drain:
     def _start(self, name: str, room: int, states: dict[int, ShardState], now: float) -> bool:
         cache, batch = self._cache, self._settings.batch or 1
         horizon = now
-        if name == DUE:
+        if name not in (URGENT, WANTED):
             # A key that is taken early must not skip the slot that would renew its staged value.
             cuts = [
                 cut for state in states.values() for source in state.sources.values() for cut in source.cuts

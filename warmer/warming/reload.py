@@ -10,7 +10,7 @@ from warmer.keys import Key
 from warmer.loading.bound import BoundCache
 from warmer.loading.load import Load
 from warmer.loading.runtime import Runtime
-from warmer.policy.budget import Priority
+from warmer.policy.budget import Priority, window
 from warmer.store.entries import Kind, Outcome
 
 _PATIENCE = 60.0
@@ -26,12 +26,11 @@ def reload(
     """
     settings, origin = cache.settings, cache.settings.origin
     batch = settings.batch or 1
-    window = batch * max(1, int(min(origin.rate / 2, origin.concurrency * 2)))
     finished: queue.SimpleQueue[dict[str, Outcome]] = queue.SimpleQueue()
     waiting, in_hand, moved_at = deque(keys), 0, time.monotonic()
     patience = _PATIENCE + origin.timeout + 2 / origin.rate
     while waiting or in_hand:
-        while waiting and in_hand < window:
+        while waiting and in_hand < batch * window(settings, cache.load_time):
             page = [waiting.popleft() for _ in range(min(batch, len(waiting)))]
             in_hand += len(page)
             part, newer = {text: keys[text] for text in page}, dict.fromkeys(page, since)

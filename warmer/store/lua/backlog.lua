@@ -1,0 +1,15 @@
+-- Counts the overdue keys in one shard of a cache. Writes nothing.
+-- Uses: _cache.lua
+-- Arguments: queues; before (keys due by then are overdue); claim (how far ahead a claim moves a key).
+-- Result: {overdue keys in each queue, whether a worker has keys in hand}.
+local counts, total, taken = {}, 0, false
+for i, queue in ipairs(a.queues) do
+  counts[i] = call('ZCOUNT', CACHE .. queue, '-inf', exact(a.before))
+  total = total + counts[i]
+end
+for _, queue in ipairs(total > 0 and a.queues or {}) do
+  local soon = call('ZREVRANGEBYSCORE', CACHE .. queue, now + a.claim + 0.01, now, 'WITHSCORES', 'LIMIT', 0, 1000)
+  -- Only workers write whole multiples of 1/1024 s; see claim.lua.
+  for i = 2, #soon, 2 do taken = taken or tonumber(soon[i]) * 1024 % 1 == 0 end
+end
+return cmsgpack.pack({counts, taken})

@@ -1,0 +1,39 @@
+-- Describes keys from their headers alone, so that large values cost no more than small ones. Writes nothing.
+-- Uses: _cache.lua _entry.lua
+-- Arguments: texts; tags; reasons (to also name the sources that keep each key).
+-- Result: for each key {slots, due, queued for an event, leased, failure record, sources}.
+--   A slot is {flags, loaded_at, as_of, expires_at, size}; only this definition's valid ones are given.
+local texts, found = a.texts, {}
+local dues = call('ZMSCORE', CACHE .. 'due', unpack(texts))
+local urgent = call('ZMSCORE', CACHE .. 'urgent', unpack(texts))
+local holders = call('HMGET', CACHE .. 'leases', unpack(texts))
+local failures = call('MGET', unpack(prefixed(CACHE .. 'f:', texts)))
+local kept_for = a.reasons and sources() or {}
+
+local function slots_of(name, valid)
+  local slots, length, at = {}, call('STRLEN', name), 1
+  if length > 0 and call('GETRANGE', name, 0, 0) ~= VERSION then return slots end
+  while at < length do
+    if at + HEADER_SIZE > length then return {} end
+    local definition, stamp, flags, loaded_at, as_of, expires_at, _, etag, size =
+      struct.unpack(HEADER, call('GETRANGE', name, at, at + HEADER_SIZE - 1))
+    at = at + HEADER_SIZE + etag + size
+    if at > length then return {} end
+    if definition == c.definition and stamp == valid then
+      slots[#slots + 1] = {flags, loaded_at, as_of, math.min(expires_at, loaded_at + c.ttl), size}
+    end
+  end
+  return slots
+end
+
+for i, text in ipairs(texts) do
+  local reasons = {}
+  for name in pairs(kept_for) do
+    if call('HEXISTS', CACHE .. 'in:' .. name, text) == 1 then reasons[#reasons + 1] = name end
+  end
+  found[i] = {
+    slots_of(CACHE .. 'v:' .. text, stamp_of(a.tags and a.tags[i])),
+    tonumber(dues[i]) or false, urgent[i] ~= false, lease_lives(holders[i]), failures[i], reasons,
+  }
+end
+return cmsgpack.pack(found)
