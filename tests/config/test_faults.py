@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from warmer.config import OriginSettings, build_schedule, table
-from warmer.config.loaders import sql_binds
+from warmer.config.statement import sql_binds
 from warmer.errors import ScheduleError
 
 ORIGINS = "origins: {db: {url: 'sqlite://'}, api: {url: 'http://127.0.0.1'}, bare: {}}\n"
@@ -127,6 +127,9 @@ def test_colons_in_literals_comments_and_casts_are_not_binds():
     assert sql_binds(query, None) == ["id", "as_of"]
     assert sql_binds(r"SELECT 'c:\', :id", None) == ["id"]
     assert sql_binds(r"SELECT 'it\'s :a', :id", OriginSettings("db", "mysql://")) == ["id"]
+    assert sql_binds("SELECT [a :b], :id", OriginSettings("db", "sqlite:///shop.db")) == ["id"]
+    postgres = OriginSettings("db", "postgresql+psycopg://")
+    assert sql_binds("SELECT /* /* :a */ :b */ $a$ $A$ :c $a$, x IN :KEYS", postgres) == ["KEYS"]
 
 
 _WORDS = st.sampled_from(

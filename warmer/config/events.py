@@ -7,10 +7,11 @@ from typing import Any
 from warmer.config.caches import must_reach
 from warmer.config.cron import parse_cron
 from warmer.config.keysets import build_key_set, is_empty, key_faults
-from warmer.config.loaders import origin_fault, sql_binds
+from warmer.config.loaders import origin_fault
 from warmer.config.nodes import Node, Report
 from warmer.config.settings import CacheSettings, EventSettings, HttpLoader, KeySet, SqlLoader
 from warmer.config.shapes import Section
+from warmer.config.statement import sql_binds
 from warmer.config.units import parse_time
 from warmer.config.words import Invalid, suggest
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from warmer.config.loaders import origin_fault, sql_binds
+from warmer.config.loaders import origin_fault
 from warmer.config.nodes import Node
 from warmer.config.settings import KeySet, OriginSettings
 from warmer.config.shapes import Section
+from warmer.config.statement import sql_binds
 from warmer.errors import InvalidKey
 from warmer.keys import KeySchema
 

@@ -7,27 +7,13 @@ from typing import Any
 from warmer.config.addresses import is_http
 from warmer.config.settings import HttpLoader, OriginSettings, PythonLoader, SqlLoader
 from warmer.config.shapes import Section
+from warmer.config.statement import sql_binds
 from warmer.config.words import quote, suggest
 from warmer.keys import KeySchema, template_fields
 
 SQL_BATCH = 500
 
 Loader = SqlLoader | HttpLoader | PythonLoader
-
-_ESCAPED_STRING = r"'(?:[^'\\]|\\.)*+'?"
-_SQL_TOKEN = r"""
-    | '[^']*+'? | "[^"]*+"? | `[^`]*+`? | --[^\n]*+ | /\*.*?(?:\*/|\Z)
-    | (?<![\w$])\$(?P<tag>(?:[^\W\d]\w*+)?)\$.*?(?:\$(?P=tag)\$|\Z)
-    | (?<![:\w\]]):(?P<bind>[^\W\d]\w*+)
-"""
-
-
-def sql_binds(query: str, origin: OriginSettings | None) -> list[str]:
-    """The `:names` of a query, outside its literals, comments and casts."""
-    always_escapes = origin is not None and (origin.url or "").startswith(("mysql", "mariadb"))
-    pattern = ("" if always_escapes else r"(?<!\w)[Ee]") + _ESCAPED_STRING + _SQL_TOKEN
-    tokens = re.finditer(pattern, query, re.VERBOSE | re.DOTALL)
-    return list(dict.fromkeys(token["bind"] for token in tokens if token["bind"]))
 
 
 def build_loader(

@@ -13,11 +13,11 @@ import sqlalchemy
 from sqlalchemy.engine import URL
 
 from warmer.config.settings import OriginSettings
+from warmer.config.statement import Bind, parse
 from warmer.errors import WarmerError
 from warmer.origins.failures import OriginError, OriginTimeout, blame
 from warmer.origins.pages import PAGE, spooled
 from warmer.origins.redaction import origin_secrets, redact
-from warmer.origins.statement import Bind, parse
 from warmer.origins.usercode import misconfigured
 
 Query = tuple[str, list[Any]]

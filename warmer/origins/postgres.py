@@ -10,9 +10,9 @@ import sqlalchemy
 from sqlalchemy.engine import URL
 
 from warmer.config.settings import OriginSettings
+from warmer.config.statement import Bind
 from warmer.origins.database import Database, Query, Table
 from warmer.origins.pages import PAGE
-from warmer.origins.statement import Bind
 from warmer.origins.watchdog import Watchdog
 
 _GRACE = 0.25  # for a server that is well to report its own timeout, which keeps the connection

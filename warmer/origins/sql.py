@@ -9,13 +9,13 @@ from uuid import UUID
 from sqlalchemy.engine import make_url
 
 from warmer.config.settings import CacheSettings, OriginSettings, SqlLoader
+from warmer.config.statement import sql_binds
 from warmer.errors import ABSENT, InvalidKey
 from warmer.origins.calls import Call
 from warmer.origins.database import Database, Query, Table
 from warmer.origins.failures import BadKey
 from warmer.origins.postgres import Postgres
 from warmer.origins.sqlite import Sqlite
-from warmer.origins.statement import Bind, parse
 from warmer.origins.usercode import misconfigured
 
 _INT64 = range(-(2**63), 2**63)
@@ -46,7 +46,7 @@ class SqlAdapter:
     def __init__(self, cache: CacheSettings, loader: SqlLoader, database: Database) -> None:
         self._cache, self._loader, self._database = cache, loader, database
         self._names = cache.key.names
-        binds = _binds(loader.query, database)
+        binds = set(sql_binds(loader.query, database.origin))
         self._batched = "keys" in binds and "keys" not in self._names
         allowed = ("keys",) if self._batched and self._names else self._names
         _check_binds(cache, binds, allowed)
@@ -174,7 +174,7 @@ def check_key_query(cache: CacheSettings, query: str, database: Database, at: fl
 
 
 def _key_query(cache: CacheSettings, query: str, database: Database, at: float) -> Query:
-    _check_binds(cache, _binds(query, database), ())
+    _check_binds(cache, set(sql_binds(query, database.origin)), ())
     return database.render(query, {"as_of": _instant(at)})
 
 
@@ -197,10 +197,6 @@ def _positions(names: tuple[str, ...], columns: list[str]) -> list[int] | None:
         return [columns.index(name) if name in columns else folded.index(name.lower()) for name in names]
     except ValueError:
         return None
-
-
-def _binds(query: str, database: Database) -> set[str]:
-    return {part.name for part in parse(query, database.dialect) if isinstance(part, Bind)}
 
 
 def _check_binds(cache: CacheSettings, binds: set[str], allowed: tuple[str, ...]) -> None:

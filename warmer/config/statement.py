@@ -5,18 +5,22 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-_NAME = r"[^\W\d]\w*"
+from warmer.config.settings import OriginSettings
+
+# A literal that is never closed runs to the end, so that no text is scanned twice.
+_NAME = r"[^\W\d]\w*+"
 _COMMON = rf"""
-    (?P<skip> --[^\n]* | /\* )
-  | (?P<list> \b(?P<negated>NOT\s+)?IN\s*(?: :keys\b(?!::) | \(\s*:keys\s*\) ) )
+    (?P<skip> --[^\n]*+ | /\* )
+  | (?P<list> \b(?P<negated>NOT\s++)?IN\s*+(?: :(?-i:keys)\b(?!::) | \(\s*+:(?-i:keys)\s*+\) ) )
   | (?<![:\w\]]):(?P<bind>{_NAME})
-  | "[^"]*" | `[^`]*`
+  | "[^"]*+"? | `[^`]*+`?
 """
-_PLAIN = r"| '[^']*'"
-_ESCAPED = r"'(?:[^'\\]|\\.|'')*'"
+_PLAIN = r"| '[^']*+'?"
+_ESCAPED = r"'(?:[^'\\]|\\.|'')*+'?"
+_DOLLARS = rf"(?<![\w$])(?P<tag>\$(?:{_NAME})?\$).*?(?:(?-i:(?P=tag))|\Z)"
 _QUOTING = {
-    "postgresql": rf"| \bE{_ESCAPED} | (?<![\w$])(?P<tag>\$(?:{_NAME})?\$).*?(?P=tag) {_PLAIN}",
-    "sqlite": rf"| \[[^\]]*\] {_PLAIN}",
+    "postgresql": rf"| \bE{_ESCAPED} | {_DOLLARS} {_PLAIN}",
+    "sqlite": rf"| \[[^\]]*+\]? {_PLAIN}",
     "mysql": f"| {_ESCAPED}",
     "mariadb": f"| {_ESCAPED}",
 }
@@ -54,6 +58,13 @@ def parse(query: str, dialect: str) -> tuple[str | Bind, ...]:
         else:
             text += match[0]
     return (*parts, (text + query[position:]).rstrip("; \t\r\n"))
+
+
+def sql_binds(query: str, origin: OriginSettings | None) -> list[str]:
+    """The names that a query binds on this origin. With no URL to go by, it is read as PostgreSQL's."""
+    scheme = re.split("[+:]", (origin and origin.url) or "postgres")[0].lower()
+    parts = parse(query, "postgresql" if scheme == "postgres" else scheme)
+    return list(dict.fromkeys(part.name for part in parts if isinstance(part, Bind)))
 
 
 def _comment_end(query: str, position: int, nested: bool) -> int:
