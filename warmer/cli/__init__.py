@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from warmer.cli import check, parts, scaffold, tools, up, values, warm
+from warmer.cli import check, explain, parts, pause, scaffold, status, tools, up, values, warm
 from warmer.cli.common import complain
 from warmer.errors import InvalidKey, ScheduleError, UnknownCache, UnknownEvent, WarmerError
 
@@ -22,8 +22,10 @@ app = typer.Typer(
 for command in (scaffold.init, up.up, parts.beat, parts.worker, parts.flower, scaffold.schema):
     app.command()(command)
 app.command()(check.check)
-for keyed in (warm.warm, values.get, values.invalidate):
+for keyed in (warm.warm, values.get, values.invalidate, explain.explain):
     app.command(cls=tools.KeyCommand)(keyed)
+for watching in (status.status, status.health, pause.pause, pause.resume):
+    app.command()(watching)
 
 
 def _show_version(wanted: bool) -> None:

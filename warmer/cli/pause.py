@@ -1,0 +1,89 @@
+"""`warmer pause` and `warmer resume`: stop and restart the background loads of an origin or a cache."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from warmer.cli import tools
+from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption, say
+from warmer.cli.status import whole_schedule
+
+if TYPE_CHECKING:
+    from warmer.config import Schedule
+
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="An origin or a cache; origin:NAME or cache:NAME if both exist.")
+]
+
+
+def pause(
+    name: Name,
+    length: Annotated[
+        str | None, typer.Option("--for", metavar="DURATION", help="Such as 30m.  [default: until resumed]")
+    ] = None,
+    schedule: ScheduleOption = DEFAULT_SCHEDULE,
+) -> None:
+    """Stop the background loads of an origin or a cache. Readers still load what they miss."""
+    from warmer.config import FOREVER, format_duration
+
+    seconds = FOREVER if length is None else _duration(length)
+    found = whole_schedule(schedule)
+    target = _target(found, name)
+    with tools.connected(found) as runtime:
+        runtime.fleet.pause(target, runtime.clock.now() + seconds)
+    until = f"until `warmer resume {name}`" if seconds >= FOREVER else f"for {format_duration(seconds)}"
+    say(f"Paused {_spoken(target)} {until}.")
+
+
+def resume(name: Name, schedule: ScheduleOption = DEFAULT_SCHEDULE) -> None:
+    """Lift a pause. What fell due meanwhile is loaded, within the budget."""
+    found = whole_schedule(schedule)
+    target = _target(found, name)
+    with tools.connected(found) as runtime:
+        fleet, now = runtime.fleet, runtime.clock.now()
+        paused = {each for each in _targets(found) if fleet.pause_of(each) > now}
+        fleet.pause(target, 0.0)
+    say(f"Resumed {_spoken(target)}." if target in paused else f"There was no pause on {_spoken(target)}.")
+    for cache in found.caches.values():
+        pair = {f"cache:{cache.name}", f"origin:{cache.origin.name}"}
+        for other in (pair - {target}) & paused if target in pair else ():
+            say(f"The pause on {_spoken(other)} still holds (lift it with `warmer resume {other}`).")
+
+
+def _duration(text: str) -> float:
+    from warmer.config import parse_duration
+
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--for") from error
+    if not seconds:
+        raise typer.BadParameter("it must be longer than zero", param_hint="--for")
+    return seconds
+
+
+def _targets(schedule: "Schedule") -> list[str]:
+    from warmer.monitor.observer import origins_of
+
+    return [f"origin:{name}" for name in origins_of(schedule)] + [f"cache:{name}" for name in schedule.caches]
+
+
+def _target(schedule: "Schedule", name: str) -> str:
+    from warmer.config import suggest
+
+    known = _targets(schedule)
+    found = [target for target in known if name in (target, target.partition(":")[2])]
+    if not found:
+        names = known if ":" in name else [target.partition(":")[2] for target in known]
+        problem = f"there is no origin or cache {name!r}: {suggest(name, names)}"
+        raise typer.BadParameter(problem, param_hint="NAME")
+    # A cache that is alone on an origin of its own name is stopped by either.
+    served = [cache.name for cache in schedule.caches.values() if cache.origin.name == name]
+    if len(found) > 1 and served != [name]:
+        problem = f"{name!r} is both an origin and a cache (write {' or '.join(found)})"
+        raise typer.BadParameter(problem, param_hint="NAME")
+    return found[0]
+
+
+def _spoken(target: str) -> str:
+    return target.replace(":", " ", 1)

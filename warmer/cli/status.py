@@ -1,0 +1,111 @@
+"""`warmer status` and `warmer health`: whether the keys are being kept warm, and if not, why."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from warmer.cli import tools
+from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption, console, say
+
+if TYPE_CHECKING:
+    from warmer.config import Schedule
+    from warmer.monitor.observer import Observer
+    from warmer.monitor.snapshot import Snapshot
+
+_EVERY = 2.0
+
+
+def whole_schedule(path: Path) -> "Schedule":
+    """With the caches that `imports` declare."""
+    from warmer.config import load_schedule
+    from warmer.loading import discover
+
+    with tools.users_prints_aside():
+        return discover(load_schedule(path))
+
+
+@contextlib.contextmanager
+def _observing(path: Path) -> Iterator["Observer"]:
+    from warmer.monitor.observer import Observer
+
+    schedule = whole_schedule(path)
+    with tools.users_prints_aside():
+        observer = Observer(schedule)
+    with tools.unlogged(), observer:
+        yield observer
+
+
+def status(
+    schedule: ScheduleOption = DEFAULT_SCHEDULE,
+    watch: Annotated[bool, typer.Option("--watch", help="Update every two seconds, until Ctrl-C.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON; with --watch, a line each time.")
+    ] = False,
+) -> None:
+    """Show each cache, origin and event, and who is alive. Exits with 1 if there is a problem."""
+    with _observing(schedule) as observer:
+        if watch:
+            with contextlib.suppress(KeyboardInterrupt):
+                _watch(observer, as_json)
+            return
+        snapshot = observer.snapshot()
+    _show(snapshot, as_json, indent=2)
+    raise typer.Exit(1 if snapshot.problems else 0)
+
+
+def _show(snapshot: "Snapshot", as_json: bool, indent: int | None = None) -> None:
+    if as_json:
+        print(json.dumps(snapshot.as_json(), indent=indent), flush=True)
+    else:
+        from warmer.cli.status_view import render
+
+        # In a pipe, a problem stays on one line, where grep finds it.
+        terminal = console()
+        if not terminal.is_terminal:
+            terminal.width = 1000
+        terminal.print(render(snapshot))
+
+
+def _watch(observer: "Observer", as_json: bool) -> None:
+    from rich.live import Live
+
+    from warmer.cli.status_view import render
+
+    terminal = console()
+    if as_json or not terminal.is_terminal:
+        while True:
+            _show(observer.snapshot(), as_json)
+            time.sleep(_EVERY)
+    with Live(console=terminal, auto_refresh=False) as live:
+        while True:
+            live.update(render(observer.snapshot()), refresh=True)
+            time.sleep(_EVERY)
+
+
+def health(
+    schedule: ScheduleOption = DEFAULT_SCHEDULE,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on every problem, as status does.")] = False,
+) -> None:
+    """Print one line, for a container's health check. Exits with 1 if warming has stalled.
+
+    That is: work is overdue and nobody is at it, no beat or no worker is alive, or Redis is
+    unreachable. A failing origin is named but passes, since a restart would not cure it.
+    """
+    from warmer.monitor import words
+    from warmer.monitor.snapshot import STALLS
+
+    with _observing(schedule) as observer:
+        snapshot = observer.snapshot()
+    fatal = [problem for problem in snapshot.problems if strict or problem.kind in STALLS]
+    if named := fatal or snapshot.problems:
+        more = f" (and {len(named) - 3} more)" if len(named) > 3 else ""
+        messages = " ".join(word for problem in named[:3] for word in problem.message.split())
+        say(f"{'unhealthy' if fatal else 'degraded'}: {messages}{more}")
+    else:
+        say(f"healthy: {words.fleet(snapshot)}")
+    raise typer.Exit(1 if fatal else 0)

@@ -1,0 +1,100 @@
+"""A snapshot as the terminal shows it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from warmer.cli.common import printable
+from warmer.monitor import words
+from warmer.monitor.snapshot import Snapshot
+
+_STYLES = {"good": "green", "busy": "cyan", "quiet": "dim", "warn": "yellow", "bad": "bold red"}
+_NUMBERS = {"Kept", "Fresh", "Overdue", "Reads", "Hits", "Load", "Budget", "At once"}
+_MOST_NAMED = 8
+
+
+def render(snapshot: Snapshot) -> Group:
+    """Problems come first, so that a short terminal cuts off only detail."""
+    parts: list[RenderableType] = [_line(problem.message, "bold red") for problem in snapshot.problems]
+    if not parts:
+        parts.append(_line("No problems.", "bold green"))
+    if snapshot.reachable:
+        for section in _sections(snapshot):
+            parts += ["", section]
+    return Group(*parts)
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _sections(snapshot: Snapshot) -> Iterator[RenderableType]:
+    now = snapshot.at
+    if snapshot.caches:
+        yield _table(
+            ("Cache", "State", "Kept", "Fresh", "Overdue", "Reads", "Hits"),
+            (
+                (
+                    cache.name,
+                    words.cache_label(cache, snapshot),
+                    f"{cache.kept:,}",
+                    words.about(cache.fresh, cache.estimated),
+                    f"{cache.overdue:,}",
+                    f"{sum(cache.reads.values()):,}",
+                    words.percent(cache.hit_rate),
+                )
+                for cache in snapshot.caches
+            ),
+        )
+    if snapshot.origins:
+        yield _table(
+            ("Origin", "State", "Load", "Budget", "At once", "Breaker"),
+            (
+                (
+                    origin.name,
+                    words.origin_label(origin, snapshot),
+                    words.rate(origin.calls_per_second),
+                    words.rate(origin.rate),
+                    f"{origin.in_flight} of {origin.concurrency}",
+                    origin.breaker,
+                )
+                for origin in snapshot.origins
+            ),
+        )
+    if errors := [
+        _line(f"Last error of {origin.name}, {words.relative(origin.error_at, now)}: {origin.error}", "dim")
+        for origin in snapshot.origins
+        if origin.error_at
+    ]:
+        yield Group(*errors)
+    if snapshot.events:
+        yield _table(
+            ("Event", "State", "When", "Keys"),
+            (
+                (
+                    event.name,
+                    words.event_label(event),
+                    words.countdown(event, now),
+                    words.readiness(event, now),
+                )
+                for event in snapshot.events
+            ),
+        )
+    yield _table(
+        ("Role", "Alive", "Processes"),
+        (
+            (role, str(len(names)), ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else ""))
+            for role, names in sorted(snapshot.alive.items())
+        ),
+    )
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str | words.Label]]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right" if heading in _NUMBERS else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(_line(c) if isinstance(c, str) else _line(c.text, _STYLES[c.tone]) for c in row))
+    return table

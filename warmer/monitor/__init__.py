@@ -1,0 +1,1 @@
+"""Watching and forecasting. Import the modules themselves: some load large libraries."""

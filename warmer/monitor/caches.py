@@ -1,0 +1,125 @@
+"""Reads one cache's state, and works out what of it is overdue."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from warmer.config import CacheSettings
+from warmer.loading.runtime import Runtime
+from warmer.monitor.snapshot import SOURCES, CacheStatus
+from warmer.store.entries import Shards
+from warmer.store.index import DUE, URGENT, WANTED
+from warmer.store.survey import KeyState, Survey
+from warmer.warming.agenda import Agenda, Chores, States
+
+
+def grace(cache: CacheSettings) -> float:
+    """How long a key may be due before it is overdue: its refresh margin, within bounds."""
+    return min(max(cache.refresh_ahead, 3.0), 60.0)
+
+
+def scaled(keys: Sequence[KeyState], total: int, test: Callable[[KeyState], object]) -> int:
+    """How many of `total` keys pass a test, going by the sample `keys`."""
+    return round(total * sum(1 for key in keys if test(key)) / len(keys)) if keys else 0
+
+
+class CacheWatch:
+    """`poll` comes first; the other methods describe what it saw. All raise RedisUnavailable."""
+
+    def __init__(self, runtime: Runtime, settings: CacheSettings) -> None:
+        self.settings = settings
+        self.states: States = {}
+        self._runtime = runtime
+        self._bound = bound = runtime.bind(settings)
+        self._agenda = Agenda(runtime.schedule, bound)
+        self.survey = Survey(
+            Shards(runtime.link, runtime.layout, settings, bound.definition, runtime.me, bound.tags)
+        )
+
+    def poll(self) -> None:
+        index = self._bound.index
+        self.states = index.polled(self._runtime.link.require(index.plan_poll(repair=False)))
+
+    def numbers(self, note: str) -> list[float]:
+        """A note from each shard; 0 where there is none."""
+        return [state.number(note) for state in self.states.values()]
+
+    def error(self, chore: str) -> str | None:
+        return next(filter(None, (s.notes.get(f"error:{chore}") for s in self.states.values())), None)
+
+    def sources(self) -> set[str]:
+        return {name for state in self.states.values() for name in state.sources}
+
+    def queued(self, queue: str) -> int:
+        return sum(state.queues[queue].size for state in self.states.values() if queue in state.queues)
+
+    def paused_until(self, now: float) -> float | None:
+        until = self._runtime.fleet.paused_until(self.settings.name, self.settings.origin.name)
+        return until if until > now else None
+
+    def sample(self, source: str | None, sizes: Mapping[int, int]) -> list[KeyState]:
+        return self.survey.inspect(self._bound.parse(self.survey.sample(source, sizes)))
+
+    def status(self, counters: Mapping[str, float], now: float) -> CacheStatus:
+        settings = self.settings
+        status = CacheStatus(
+            settings.name,
+            settings.origin.name,
+            settings.ttl,
+            kept=sum(state.kept for state in self.states.values()),
+            paused_until=self.paused_until(now),
+            reads={source: int(counters.get(source, 0)) for source in SOURCES},
+            stale_reads=int(counters.get("stale", 0)),
+            loads={result: int(counters.get(result, 0)) for result in ("loaded", "absent", "failed")},
+            calls=int(counters.get("calls", 0)),
+            failed_calls=int(counters.get("failed_calls", 0)),
+            call_seconds=counters.get("seconds", 0.0),
+        )
+        self._add_freshness(status, now)
+        self._add_backlog(status, now)
+        self._add_chores(status, self._agenda.due(self.states, now), now)
+        return status
+
+    def _add_freshness(self, status: CacheStatus, now: float) -> None:
+        keys = self.sample(None, {shard: state.kept for shard, state in self.states.items()})
+        status.estimated = 0 < len(keys) < status.kept
+        status.fresh = scaled(keys, status.kept, lambda key: key.fresh(now))
+        status.failing = scaled(keys, status.kept, lambda key: key.failure and key.failure.attempts > 1)
+        if failures := [key.failure for key in keys if key.failure]:
+            status.error = max(failures).error
+
+    def _add_backlog(self, status: CacheStatus, now: float) -> None:
+        overdue, status.being_loaded = self.survey.backlog(now - grace(self.settings))
+        # An event's keys are in both queues, so the two are not added.
+        status.overdue = max(overdue[DUE], overdue[URGENT]) + overdue[WANTED]
+        if overdue[URGENT]:
+            held = sum(max(self.numbers(f"count:{name}")) for name in self.sources() if ":" in name)
+            status.awaited = min(status.overdue, max(overdue[URGENT], int(held)))
+        firsts = [
+            queue.first
+            for state in self.states.values()
+            for name, queue in state.queues.items()
+            if overdue.get(name)
+        ]
+        status.overdue_for = now - min(firsts, default=now)
+
+    def _add_chores(self, status: CacheStatus, chores: Chores, now: float) -> None:
+        keep, agenda = self.settings.keep, self._agenda
+        wanted = {"keep": keep.declared, "hot": keep.hot}
+        wanted |= {f"event:{occurrence.event}": True for occurrence in chores.events}
+        status.unresolved = {name: error for name in wanted if wanted[name] and (error := self.error(name))}
+
+        due_since = {f"event:{occurrence.event}": occurrence.opens_at for occurrence in chores.events}
+        if chores.keep:
+            # A set that was never resolved has no due time. The set that it replaced has one.
+            notes = {note for s in self.states.values() for note in s.notes if note.startswith("next:keep:")}
+            earlier = [at for note in notes - {agenda.keep_note} for at in self.numbers(note)]
+            due_since["keep"] = min(self.numbers(agenda.keep_note)) or max(earlier, default=0.0)
+        if chores.hot and (since := min(self.numbers(agenda.hot_note))):
+            due_since["hot"] = since
+        # A chore stays due while it runs, which takes a query and time in proportion to its keys.
+        allowed = 5.0 + self.settings.origin.timeout + status.kept / 5000
+        indexed_at = max(self.numbers("index"))
+        status.overdue_chores = [
+            name
+            for name, since in due_since.items()
+            if indexed_at and now - max(since, indexed_at) > allowed and name not in status.unresolved
+        ]

@@ -1,0 +1,108 @@
+"""Takes snapshots. It loads nothing, repairs nothing, and is not counted in the fleet."""
+
+import math
+import time
+from typing import Self
+
+from warmer.config import OriginSettings, Schedule
+from warmer.errors import RedisUnavailable
+from warmer.loading.runtime import HEARTBEAT, Runtime
+from warmer.monitor.caches import CacheWatch
+from warmer.monitor.events import event_status
+from warmer.monitor.problems import diagnose
+from warmer.monitor.snapshot import PERIOD, Kind, OriginStatus, Problem, Snapshot
+from warmer.policy.breaker import state_at
+from warmer.store.fleet import ROLES
+
+_PERIODS = 360
+
+
+def origins_of(schedule: Schedule) -> dict[str, OriginSettings]:
+    """With those that caches have to themselves."""
+    return {**schedule.origins, **{cache.origin.name: cache.origin for cache in schedule.caches.values()}}
+
+
+class Observer:
+    """For one thread at a time. `schedule` has been through `discover`."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self._runtime = Runtime(schedule, "tool")
+        self._watches = {name: CacheWatch(self._runtime, cache) for name, cache in schedule.caches.items()}
+        self._waited_in: bytes | None = None
+
+    def snapshot(self) -> Snapshot:
+        """Blocks for as long as Redis takes to answer, or to time out."""
+        try:
+            return self._look()
+        except RedisUnavailable as error:
+            private = self.schedule.redis.kind == "private"
+            hint = " (the schedule names no `redis`: start `warmer up`, or set one)" if private else ""
+            problem = Problem(Kind.REDIS_UNREACHABLE, "", f"{error}{hint}")
+            return Snapshot(self.schedule.namespace, self._runtime.clock.now(), False, [problem])
+
+    def close(self) -> None:
+        self._runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _look(self) -> Snapshot:
+        schedule, fleet = self.schedule, self._runtime.fleet
+        self._poll()
+        if self._just_emptied():
+            self._waited_in = fleet.epoch
+            time.sleep(1.2 * HEARTBEAT)
+            self._poll()
+        now = self._runtime.clock.now()
+        snapshot = Snapshot(schedule.namespace, now)
+        snapshot.alive = {role: sorted(m.rpartition(":")[0] for m in fleet.members(role)) for role in ROLES}
+        counters, watched = fleet.counters(), fleet.events_watched_since()
+        snapshot.caches = [watch.status(counters.get(name, {}), now) for name, watch in self._watches.items()]
+        snapshot.origins = [self._origin(origin, now) for origin in origins_of(schedule).values()]
+        snapshot.events = [
+            event_status(event, [self._watches[cache] for cache in event.warm], watched.get(name), now)
+            for name, event in schedule.events.items()
+        ]
+        snapshot.problems = diagnose(snapshot, schedule)
+        return snapshot
+
+    def _poll(self) -> None:
+        self._runtime.fleet.beat()
+        for watch in self._watches.values():
+            watch.poll()
+
+    def _just_emptied(self) -> bool:
+        """After a flush, live processes are unknown until their next heartbeat."""
+        fleet = self._runtime.fleet
+        if (fleet.alive["worker"] and fleet.alive["beat"]) or fleet.epoch == self._waited_in:
+            return False
+        recently = self._runtime.clock.now() - HEARTBEAT
+        return not any(0 < at < recently for watch in self._watches.values() for at in watch.numbers("index"))
+
+    def _origin(self, origin: OriginSettings, now: float) -> OriginStatus:
+        state = self._runtime.budget(origin).state(now, history=True)
+        current = math.floor(now / PERIOD) * PERIOD
+        history = [state.calls.get(current - back * PERIOD, 0) for back in range(_PERIODS - 1, -1, -1)]
+
+        def ahead(instant: float) -> float | None:
+            return instant if instant > now else None
+
+        return OriginStatus(
+            origin.name,
+            origin.rate,
+            origin.concurrency,
+            calls_per_second=sum(history[-2:]) / (PERIOD + now - current),
+            in_flight=state.in_flight,
+            breaker=state_at(state.open_until, now),
+            open_until=ahead(state.open_until),
+            throttled_until=ahead(state.throttled_until),
+            failures_in_a_row=state.streak,
+            paused_until=ahead(self._runtime.fleet.pause_of(f"origin:{origin.name}")),
+            error=state.error,
+            error_at=state.error_at or None,
+            history=history,
+        )

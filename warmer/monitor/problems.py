@@ -1,0 +1,97 @@
+"""Names what is wrong with a snapshot, causes first. Paused work is never a problem."""
+
+from collections.abc import Iterator
+
+from warmer.config import Schedule
+from warmer.monitor.snapshot import CacheStatus, EventStatus, Kind, OriginStatus, Problem, Snapshot
+from warmer.monitor.words import about, moment, plural, rate, readiness, relative, span
+
+_STREAK = 3
+_RECENT = 120.0  # an origin that nobody has called for this long is no longer known to fail
+_FAILING_SHARE = 0.1
+_AT_BUDGET = 0.8
+
+
+def diagnose(snapshot: Snapshot, schedule: Schedule) -> list[Problem]:
+    problems = []
+    if not snapshot.alive["worker"]:
+        problems.append(Problem(Kind.NO_WORKER, "", "No worker is alive: they are stopped or frozen."))
+    if not snapshot.alive["beat"]:
+        message = "No beat is alive: it is stopped or frozen, so workers are sent no work."
+        problems.append(Problem(Kind.NO_BEAT, "", message))
+    stopped = bool(problems)
+    for origin in snapshot.origins:
+        caches = [c for c in snapshot.caches if c.origin == origin.name and not c.paused_until]
+        failure = None if origin.paused_until else _origin_failure(origin, caches, snapshot.at)
+        if failure:
+            message = f"Origin {origin.name} is failing: {failure}"
+            problems.append(Problem(Kind.ORIGIN_FAILING, origin.name, message))
+        for cache in caches:
+            problems += _of_cache(cache, origin, failing=bool(failure), stopped=stopped)
+    for event in snapshot.events:
+        problems += _of_event(event, schedule, snapshot.at)
+    return problems
+
+
+def _origin_failure(origin: OriginStatus, caches: list[CacheStatus], now: float) -> str | None:
+    last = f" Last error: {origin.error}" if origin.error else ""
+    if origin.open_until:
+        return f"its breaker is open, and it is tried again {relative(origin.open_until, now)}.{last}"
+    recent = origin.error_at is not None and now < origin.error_at + _RECENT
+    if recent and origin.failures_in_a_row >= (1 if origin.breaker == "half-open" else _STREAK):
+        return f"{plural(origin.failures_in_a_row, 'call')} in a row failed.{last}"
+    if origin.throttled_until and any(cache.overdue for cache in caches):
+        return f"it asked to be left alone for another {span(origin.throttled_until - now)}.{last}"
+    # The breaker ignores keys that keep failing and values that are rejected, even if that is all of them.
+    for cache in caches:
+        if 2 * cache.failing > cache.kept:
+            return _failing_keys(cache)
+    return None
+
+
+def _failing_keys(cache: CacheStatus) -> str:
+    count = f"{about(cache.failing, cache.estimated)} of {plural(cache.kept, 'kept key')}"
+    return f"{count} of {cache.name} cannot be loaded. Last error: {cache.error}"
+
+
+def _key_set(name: str) -> str:
+    kind, _, event = name.partition(":")
+    return {"keep": "the kept keys", "hot": "the hot keys", "event": f"event {event}'s keys"}[kind]
+
+
+def _of_cache(cache: CacheStatus, origin: OriginStatus, *, failing: bool, stopped: bool) -> Iterator[Problem]:
+    name = cache.name
+    for keyset, error in cache.unresolved.items():
+        yield Problem(Kind.UNRESOLVED, name, f"Cannot resolve {_key_set(keyset)} of {name}: {error}")
+    if not failing and cache.failing and cache.failing >= _FAILING_SHARE * cache.kept:
+        yield Problem(Kind.KEYS_FAILING, name, _failing_keys(cache))
+
+    idle = "" if stopped else " Beat and workers are alive, so check that they reach the same broker."
+    if cache.overdue:
+        late = f"Cache {name} has {plural(cache.overdue, 'key')} overdue, by up to {span(cache.overdue_for)}"
+        at_budget = (
+            origin.calls_per_second >= _AT_BUDGET * origin.rate or origin.in_flight >= origin.concurrency
+        )
+        if failing:
+            yield Problem(Kind.BACKLOG, name, f"{late}, while origin {origin.name} fails.")
+        elif stopped or not (cache.being_loaded or at_budget):
+            yield Problem(Kind.OVERDUE, name, f"{late}.{idle}")
+        elif cache.overdue > cache.awaited:
+            budget = f"{rate(origin.rate)}, {origin.concurrency} at once"
+            yield Problem(Kind.BACKLOG, name, f"{late}: workers are behind ({origin.name} allows {budget}).")
+    if cache.overdue_chores:
+        keysets = " and ".join(map(_key_set, cache.overdue_chores))
+        yield Problem(Kind.OVERDUE, name, f"Resolving {keysets} of {name} is overdue.{idle}")
+
+
+def _of_event(event: EventStatus, schedule: Schedule, now: float) -> Iterator[Problem]:
+    if event.missed_at:
+        start = moment(event.missed_at, schedule.events[event.name].timezone)
+        message = f"Event {event.name} was missed: its keys were not warmed for {start}."
+        yield Problem(Kind.EVENT_MISSED, event.name, message)
+    if event.phase == "not ready" and event.starts_at:
+        lack = (
+            f"no keys of {', '.join(event.unopened)} are queued" if event.unopened else readiness(event, now)
+        )
+        message = f"Event {event.name} started {relative(event.starts_at, now)} and is not ready: {lack}."
+        yield Problem(Kind.EVENT_NOT_READY, event.name, message)

@@ -1,0 +1,127 @@
+"""The state of a namespace at one instant. `status`, `health`, the page and the metrics all show this.
+
+Instants are epoch seconds on Redis's clock, and durations are seconds.
+"""
+
+import enum
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from warmer.policy.breaker import State
+
+SOURCES = ("local", "redis", "origin", "default", "unavailable")
+"""Each read ends in exactly one of these."""
+
+PERIOD = 10.0
+"""An origin's calls are counted by periods of this length."""
+
+
+class Kind(enum.StrEnum):
+    REDIS_UNREACHABLE = "redis_unreachable"
+    NO_WORKER = "no_worker"
+    NO_BEAT = "no_beat"
+    OVERDUE = "overdue"
+    BACKLOG = "backlog"
+    ORIGIN_FAILING = "origin_failing"
+    KEYS_FAILING = "keys_failing"
+    UNRESOLVED = "unresolved"
+    EVENT_MISSED = "event_missed"
+    EVENT_NOT_READY = "event_not_ready"
+
+
+STALLS = frozenset({Kind.REDIS_UNREACHABLE, Kind.NO_WORKER, Kind.NO_BEAT, Kind.OVERDUE})
+"""The problems that mean warmer itself has stopped. Restarting it would cure none of the others."""
+
+Phase = Literal["on trigger", "scheduled", "warming", "ready", "running", "not ready", "missed", "over"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: Kind
+    subject: str  # the cache, origin or event; empty for the whole fleet
+    message: str
+
+
+@dataclass
+class CacheStatus:
+    name: str
+    origin: str
+    ttl: float
+    kept: int = 0
+    fresh: int = 0
+    failing: int = 0  # kept keys whose last two loads failed
+    estimated: bool = False  # `fresh` and `failing` come from a sample
+    overdue: int = 0
+    overdue_for: float = 0.0
+    overdue_chores: list[str] = field(default_factory=list)
+    being_loaded: bool = False  # workers are at the overdue keys
+    awaited: int = 0  # overdue keys that an event still has time to load
+    paused_until: float | None = None
+    error: str | None = None  # of the kept key that failed last
+    unresolved: dict[str, str] = field(default_factory=dict)  # errors by key set
+    reads: dict[str, int] = field(default_factory=dict)
+    stale_reads: int = 0
+    loads: dict[str, int] = field(default_factory=dict)  # keys loaded, absent and failed
+    calls: int = 0  # that succeeded
+    failed_calls: int = 0
+    call_seconds: float = 0.0
+
+    @property
+    def hit_rate(self) -> float | None:
+        total = sum(self.reads.values())
+        return (self.reads["local"] + self.reads["redis"]) / total if total else None
+
+
+@dataclass
+class OriginStatus:
+    name: str
+    rate: float
+    concurrency: int
+    calls_per_second: float = 0.0
+    in_flight: int = 0
+    breaker: State = "closed"
+    open_until: float | None = None
+    throttled_until: float | None = None
+    failures_in_a_row: int = 0
+    paused_until: float | None = None
+    error: str | None = None
+    error_at: float | None = None
+    history: list[int] = field(default_factory=list)  # calls in each period of the last hour, oldest first
+
+
+@dataclass
+class EventStatus:
+    """About the occurrence that is under way, or else the next."""
+
+    name: str
+    phase: Phase
+    caches: list[str]
+    opens_at: float | None = None
+    starts_at: float | None = None
+    ends_at: float | None = None
+    keys: int = 0
+    ready: int = 0
+    estimated: bool = False
+    unopened: list[str] = field(default_factory=list)  # caches whose keys no worker has queued yet
+    paused: bool = False
+    missed_at: float | None = None  # the start of an occurrence that was missed
+
+
+@dataclass
+class Snapshot:
+    """While Redis is unreachable, it holds that problem and nothing else."""
+
+    namespace: str
+    at: float
+    reachable: bool = True
+    problems: list[Problem] = field(default_factory=list)
+    alive: dict[str, list[str]] = field(default_factory=dict)  # `host:pid` by role
+    caches: list[CacheStatus] = field(default_factory=list)
+    origins: list[OriginStatus] = field(default_factory=list)
+    events: list[EventStatus] = field(default_factory=list)
+
+    def kinds(self, subject: str) -> set[Kind]:
+        return {problem.kind for problem in self.problems if problem.subject == subject}
+
+    def as_json(self) -> dict[str, Any]:
+        return {"ok": not self.problems, **asdict(self)}

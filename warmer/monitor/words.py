@@ -1,0 +1,117 @@
+"""Wording that the terminal and the page share."""
+
+from datetime import datetime, tzinfo
+from typing import Literal, NamedTuple
+
+from warmer.config import FOREVER, format_duration
+from warmer.monitor.snapshot import CacheStatus, EventStatus, Kind, OriginStatus, Snapshot
+
+Tone = Literal["good", "busy", "quiet", "warn", "bad"]
+
+_PHASE_TONES: dict[str, Tone] = {
+    "warming": "busy",
+    "ready": "good",
+    "running": "good",
+    "not ready": "bad",
+    "missed": "bad",
+}
+
+
+class Label(NamedTuple):
+    text: str
+    tone: Tone
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    return format_duration(max(1, round(seconds)))
+
+
+def relative(instant: float, now: float) -> str:
+    return f"in {span(instant - now)}" if instant > now else f"{span(now - instant)} ago"
+
+
+def moment(instant: float, zone: tzinfo) -> str:
+    return datetime.fromtimestamp(instant, zone).strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
+def about(count: int, estimated: bool) -> str:
+    return f"{'~' if estimated else ''}{count:,}"
+
+
+def percent(share: float | None) -> str:
+    """Only a share that is whole reads as 100%."""
+    if share is None:
+        return "-"
+    return "100%" if share == 1 else f"{min(share, 0.999):.1%}"
+
+
+def rate(per_second: float) -> str:
+    if 0 < per_second < 0.1:
+        return f"{per_second * 60:.2g}/min"
+    return f"{per_second:,.0f}/s" if per_second >= 10 else f"{per_second:.2g}/s"
+
+
+def pause(until: float, now: float) -> str:
+    return "paused" if until - now > FOREVER / 2 else f"paused for {span(until - now)}"
+
+
+def fleet(snapshot: Snapshot) -> str:
+    return ", ".join(plural(len(snapshot.alive[role]), role) for role in ("beat", "worker", "reader"))
+
+
+def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
+    kinds = snapshot.kinds(cache.name)
+    if cache.paused_until:
+        return Label(pause(cache.paused_until, snapshot.at), "warn")
+    if Kind.ORIGIN_FAILING in snapshot.kinds(cache.origin):
+        return Label("origin failing", "bad")
+    if cache.unresolved:
+        return Label("keys unresolved", "bad")
+    if kinds & {Kind.OVERDUE, Kind.BACKLOG}:
+        return Label("overdue", "bad")
+    if cache.failing:
+        text = f"{about(cache.failing, cache.estimated)} failing"
+        return Label(text, "bad" if Kind.KEYS_FAILING in kinds else "warn")
+    if not cache.kept:
+        return Label("no kept keys", "quiet")
+    return Label("warm", "good") if cache.fresh >= 0.99 * cache.kept else Label("partly warm", "busy")
+
+
+def origin_label(origin: OriginStatus, snapshot: Snapshot) -> Label:
+    if origin.paused_until:
+        return Label(pause(origin.paused_until, snapshot.at), "warn")
+    if Kind.ORIGIN_FAILING in snapshot.kinds(origin.name):
+        return Label("failing", "bad")
+    if origin.throttled_until:
+        return Label(f"throttled for {span(origin.throttled_until - snapshot.at)}", "warn")
+    return Label("ok", "good") if origin.breaker == "closed" else Label("recovering", "warn")
+
+
+def event_label(event: EventStatus) -> Label:
+    if event.paused:
+        return Label("paused", "warn")
+    return Label(event.phase, _PHASE_TONES.get(event.phase, "quiet"))
+
+
+def countdown(event: EventStatus, now: float) -> str:
+    if event.starts_at is None or event.ends_at is None:
+        return "when triggered"
+    if event.starts_at > now:
+        return f"starts {relative(event.starts_at, now)}"
+    if event.ends_at > now:
+        return f"ends {relative(event.ends_at, now)}"
+    return f"started {relative(event.starts_at, now)}"
+
+
+def readiness(event: EventStatus, now: float) -> str:
+    if event.keys:
+        return f"{about(event.ready, event.estimated)} of {plural(event.keys, 'key')} ready"
+    if event.unopened:
+        return "no keys queued yet"
+    if event.opens_at is not None and event.opens_at > now:
+        return f"warming begins {relative(event.opens_at, now)}"
+    return ""

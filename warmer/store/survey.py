@@ -1,0 +1,117 @@
+"""Looks at a cache's keys for those who only watch. Nothing here writes, or reads a value."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from warmer.store import scripts
+from warmer.store.entries import SHARE_FAILURE, Shards
+from warmer.store.entry import STAGED
+from warmer.store.index import CLAIM, DUE, URGENT, WANTED
+from warmer.store.layout import pages
+
+SAMPLE = 1000
+"""Sets up to this size are looked at whole. Of larger ones, this many keys are drawn at random."""
+
+_PAGE = 125
+
+
+class Slot(NamedTuple):
+    flags: int
+    loaded_at: float
+    as_of: float
+    expires_at: float
+    size: int
+
+
+class Failure(NamedTuple):
+    at: float
+    attempts: int
+    error: str
+
+
+class KeyState(NamedTuple):
+    slots: list[Slot]
+    due_at: float | None
+    urgent: bool  # an event's reload is still to come
+    leased: bool
+    failure: Failure | None  # of the latest load
+    sources: list[str]
+
+    def slot_at(self, instant: float) -> Slot | None:
+        """The value in force at `instant`."""
+        visible = [slot for slot in self.slots if not (slot.flags & STAGED and slot.as_of > instant)]
+        return max(visible, key=lambda slot: slot.as_of, default=None)
+
+    def fresh(self, now: float) -> bool:
+        slot = self.slot_at(now)
+        return slot is not None and now < slot.expires_at
+
+
+class Backlog(NamedTuple):
+    overdue: dict[str, int]  # by queue
+    taken: bool  # a worker has keys of this cache in hand
+
+
+class Survey:
+    """Every method raises RedisUnavailable."""
+
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+        self._link = shards.link
+
+    def backlog(self, before: float) -> Backlog:
+        queues = (DUE, URGENT, WANTED)
+        replies = self._link.require(
+            [
+                self._shards.call("backlog", shard, queues=queues, before=before, claim=CLAIM)
+                for shard in self._shards.layout.shards
+            ]
+        )
+        overdue = {queue: sum(counts[place] for counts, _ in replies) for place, queue in enumerate(queues)}
+        return Backlog(overdue, any(taken for _, taken in replies))
+
+    def sample(self, source: str | None, sizes: Mapping[int, int]) -> list[str]:
+        """Keys of a source, or kept keys, drawn from each shard in proportion to its size."""
+        share = min(1.0, SAMPLE / max(1, sum(sizes.values())))
+        verb, name = ("HRANDFIELD", f"in:{source}") if source else ("ZRANDMEMBER", DUE)
+        # One more, for the marker that each collection holds.
+        calls = [
+            scripts.command(at, verb, self._shards.prefixes[at] + name, math.ceil(size * share) + 1)
+            for at, size in sizes.items()
+            if size
+        ]
+        return [text.decode() for reply in self._link.require(calls) for text in reply if text != b"\0"]
+
+    def sizes(self, source: str) -> dict[int, int]:
+        """How many keys a source has in each shard."""
+        calls = [
+            scripts.command(shard, "HLEN", f"{prefix}in:{source}")
+            for shard, prefix in enumerate(self._shards.prefixes)
+        ]
+        return {shard: max(0, size - 1) for shard, size in enumerate(self._link.require(calls))}
+
+    def inspect(self, texts: Iterable[str], reasons: bool = False) -> list[KeyState]:
+        shards = self._shards
+        calls = [
+            shards.call("inspect", shard, texts=page, tags=shards.tags_of(page), reasons=reasons)
+            for shard, group in shards.split(texts)
+            for page in pages(group, _PAGE)
+        ]
+        # One at a time, so that Redis serves reads in between.
+        return [_key_state(*row) for call in calls for row in self._link.one(call)]
+
+
+def _key_state(slots: Any, due_at: Any, urgent: Any, leased: Any, record: Any, sources: Any) -> KeyState:
+    failure = None
+    if record:
+        shared_until, attempts, error = scripts.decode(record)
+        failure = Failure(shared_until - SHARE_FAILURE, attempts, error.decode())
+    return KeyState(
+        [Slot(*slot) for slot in slots],
+        None if due_at is False else due_at,
+        bool(urgent),
+        bool(leased),
+        failure,
+        sorted(name.decode() for name in sources),
+    )
