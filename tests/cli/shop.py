@@ -28,7 +28,7 @@ caches:
     keep: {{sql: SELECT id FROM products WHERE id BETWEEN 1 AND 3}}
   total: {{origin: db, sql: SELECT count(*) AS n FROM products, ttl: 1h}}
   word: {{origin: api, key: {{text: str}}, http: "/word?is={{text}}", ttl: 1h, keep: none}}
-  weather: {{origin: api, key: {{city: str, day: date}}, http: "/{{city}}/{{day}}", ttl: 1h, default: unknown}}
+  weather: {{origin: api, key: {{city: str, day: date}}, http: "/{{city}}/{{day}}", ttl: 1h, default: murky}}
 """
 
 

@@ -42,7 +42,7 @@ def test_absence_a_null_a_default_and_a_failure_are_told_apart(shop):
     assert (status, out) == (3, "") and "absent" in err
     shop.api.mode = "500"
     status, out, err = shop.run("get", "weather", "oslo,today")
-    assert (status, out) == (0, '"unknown"\n') and "default" in err
+    assert (status, out) == (0, '"murky"\n') and "default" in err
     status, out, err = shop.run("get", "word", "third")
     assert (status, out) == (1, "") and "500" in err
 

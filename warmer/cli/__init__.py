@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from warmer.cli import check, explain, parts, pause, scaffold, status, tools, up, values, warm
+from warmer.cli import check, explain, parts, pause, plan, scaffold, status, tools, up, values, warm
 from warmer.cli.common import complain
 from warmer.errors import InvalidKey, ScheduleError, UnknownCache, UnknownEvent, WarmerError
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 for command in (scaffold.init, up.up, parts.beat, parts.worker, parts.flower, scaffold.schema):
     app.command()(command)
 app.command()(check.check)
+app.command()(plan.plan)
 for keyed in (warm.warm, values.get, values.invalidate, explain.explain):
     app.command(cls=tools.KeyCommand)(keyed)
 for watching in (status.status, status.health, pause.pause, pause.resume):

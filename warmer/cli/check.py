@@ -1,6 +1,7 @@
 """`warmer check`: everything that can be found wrong before a deployment."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,7 @@ def check(
 
     settings = _discover(load_schedule(schedule))
     sound = _try_connections(settings) if connect else True
+    _warn(settings, connect)
     sizes = {"cache": settings.caches, "origin": settings.origins, "event": settings.events}
     say(f"{schedule} is valid: {', '.join(tools.counted(len(of), noun) for noun, of in sizes.items())}")
     raise typer.Exit(0 if sound else 1)
@@ -52,6 +54,23 @@ def _discover(schedule: "Schedule") -> "Schedule":
     if faults:
         raise ScheduleError(dict.fromkeys(faults))
     return schedule
+
+
+def _warn(schedule: "Schedule", connect: bool) -> None:
+    from warmer.monitor import forecast, forecast_advice, forecast_facts
+
+    now = time.time()
+    with tools.unlogged():
+        facts = forecast_facts.gather(schedule, now, redis=connect, origins=connect)
+    planner = forecast.Planner(schedule, facts)
+    # A day, unless events come so often that the limit on occurrences allows less.
+    span = min(86400.0, 60.0 * forecast.MOST_OCCURRENCES / (len(schedule.events) + 1))
+    found, coming = planner.forecast(now, now + span), forecast_advice.next_runs(planner, now)
+    for warning in forecast_advice.warnings(planner, found, found.runs + coming):
+        complain(f"warning: {warning}")
+    if undecided := [run.event.name for run in coming if run.fits is None]:
+        how = "`warmer plan` says why" if connect else "--connect counts them"
+        say(f"Whether {', '.join(undecided)} will fit depends on keys that are not counted ({how}).")
 
 
 def _try_connections(schedule: "Schedule") -> bool:
