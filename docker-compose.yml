@@ -4,8 +4,9 @@
 #   docker compose up                      # Flower on port 5555
 #   docker compose --profile sentinel up   # and a second fleet, on Sentinel, with its Flower on port 5556
 
-x-database: &database
+x-shop: &shop
   DATABASE_URL: postgresql://shop:${POSTGRES_PASSWORD:-shop}@postgres/shop
+  SALE_AT: ${SALE_AT:-}  # when the flash sale starts; see schedules/events.yaml
 
 x-login: &login
   WARMER_FLOWER_LOGIN: ${WARMER_FLOWER_LOGIN:?set it to USER:PASSWORD, for instance in .env}
@@ -33,7 +34,7 @@ x-warmer: &warmer
   security_opt: ["no-new-privileges:true"]
   stop_grace_period: 30s
   environment: &single
-    <<: *database
+    <<: *shop
     REDIS_URL: redis://redis:6379/0
   depends_on:
     redis: {condition: service_healthy}
@@ -76,7 +77,7 @@ x-warmer-on-sentinel: &warmer-on-sentinel
   profiles: [sentinel]
   networks: [default, sentinel]
   environment: &watched
-    <<: *database
+    <<: *shop
     REDIS_SENTINELS: sentinel-1:26379,sentinel-2:26379,sentinel-3:26379
   volumes: ["./deploy/sentinel.yaml:/app/schedules/redis.yaml:ro"]
   depends_on:
