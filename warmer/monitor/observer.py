@@ -1,7 +1,9 @@
 """Takes snapshots. It loads nothing, repairs nothing, and is not counted in the fleet."""
 
+import asyncio
 import math
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from warmer.config import OriginSettings, Schedule
@@ -106,3 +108,32 @@ class Observer:
             error_at=state.error_at or None,
             history=history,
         )
+
+
+class SharedObserver:
+    """Snapshots for an event loop, taken on a thread. However many ask, they share one a second at most."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self._observer = Observer(schedule)
+        self._thread = ThreadPoolExecutor(1, "warmer-observer")
+        self._latest: Future[Snapshot] | None = None
+        self._again_at = 0.0
+
+    async def snapshot(self) -> Snapshot:
+        if self._latest is None or (self._latest.done() and time.monotonic() >= self._again_at):
+            self._latest = self._thread.submit(self._take)
+        # Shielded, so that one caller's cancellation is not everybody's.
+        return await asyncio.shield(asyncio.wrap_future(self._latest))
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        self._observer.close()
+
+    def _take(self) -> Snapshot:
+        began = time.monotonic()
+        snapshot = self._observer.snapshot()
+        took = time.monotonic() - began
+        # A large schedule is looked at less often, so that watching stays a small part of Redis's work.
+        self._again_at = time.monotonic() + (min(max(1.0, 10 * took), 10.0) if snapshot.reachable else 1.0)
+        return snapshot

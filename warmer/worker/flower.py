@@ -1,15 +1,25 @@
-"""Runs Flower. It has no interface for this, so every use of its internals stays in this module."""
+"""Runs Flower, with the Caches page and warmer's metrics.
+
+Flower has no interface for either, so every use of its internals stays in this module.
+"""
 
 import logging
 import signal
 import sys
+from pathlib import Path
 
 from celery import Celery
 from flower import command, urls
 from flower.app import Flower
+from flower.views import BaseHandler, monitor
+from prometheus_client import generate_latest
+from tornado import template, web
 from tornado.options import options
 
 from warmer.errors import WarmerError
+from warmer.monitor import page
+from warmer.monitor.metrics import SnapshotCollector
+from warmer.monitor.observer import SharedObserver
 from warmer.worker.tasks import attachment_of
 
 log = logging.getLogger("warmer")
@@ -17,13 +27,68 @@ log = logging.getLogger("warmer")
 MAX_TASKS = 10_000  # about 40 MB
 MAX_WORKERS = 500
 
+_TAB = """<li class="nav-item">
+  <a class="nav-link{% if active_tab == 'caches' %} active{% end %}" href="{{ reverse_url('caches') }}"
+    {% if active_tab == 'caches' %}aria-current="page"{% end %}>Caches</a>
+</li>"""
+
+_PAGE = """{% extends "base.html" %}
+{% block title %}Caches · Flower{% end %}
+{% block navbar %}{% module Template("navbar.html", active_tab="caches") %}{% end %}
+{% block container %}
+<style>{% raw style %}</style>
+<div class="w-page">
+  <p class="w-notice" id="outdated" role="status"></p>
+  <div id="snapshot" data-source="{{ reverse_url('caches-content') }}">{% raw content %}</div>
+</div>
+{% end %}
+{% block extra_scripts %}<script>{% raw script %}</script>{% end %}"""
+
+
+class _Templates(template.Loader):
+    """Flower's, with one more page and a tab for it."""
+
+    def _create_template(self, name: str) -> template.Template:
+        source = _PAGE if name == "caches.html" else Path(self.root, name).read_text("utf-8")
+        if name == "navbar.html":
+            source = source.replace("</ul>", _TAB + "</ul>", 1)
+        return template.Template(source, name=name, loader=self)
+
+
+class _Content(BaseHandler):
+    """What the page fetches to update itself."""
+
+    @web.authenticated
+    async def get(self) -> None:
+        observer = self.settings["observer"]
+        self.set_header("Cache-Control", "no-store")
+        self.show(page.render(await observer.snapshot(), observer.schedule))
+
+    def show(self, content: str) -> None:
+        self.write(content)
+
+
+class _Page(_Content):
+    def show(self, content: str) -> None:
+        style, script = ((page.TEMPLATES / name).read_text("utf-8") for name in ("page.css", "page.js"))
+        self.render("caches.html", content=content, style=style, script=script)
+
+
+class _Metrics(monitor.Metrics):
+    """Open without a login, as Flower's own is."""
+
+    async def get(self) -> None:
+        snapshot = await self.settings["observer"].snapshot()
+        await super().get()
+        self.write(generate_latest(SnapshotCollector(snapshot)))
+
 
 def serve(app: Celery, *, address: str, port: int, login: str | None, url: str) -> None:
     """Serves until SIGINT or SIGTERM. `login` is `user:password`.
 
     Flower's own `FLOWER_*` variables apply, except those for where it listens and who may log in.
     """
-    attachment_of(app).schedule()
+    observer = SharedObserver(attachment_of(app).schedule())
     options.max_tasks, options.max_workers = MAX_TASKS, MAX_WORKERS
     options.purge_offline_workers = 300  # each restart of a worker brings a new name
     command.apply_env_options()
@@ -31,7 +96,13 @@ def serve(app: Celery, *, address: str, port: int, login: str | None, url: str) 
     options.basic_auth = [login] if login else []
     command.extract_settings()
     command.setup_logging()
-    flower = Flower(capp=app, options=options, **urls.settings)
+    urls.handlers[:0] = [
+        web.url("/caches", _Page, name="caches"),
+        web.url("/caches/content", _Content, name="caches-content"),
+        web.url("/metrics", _Metrics),
+    ]
+    templates = _Templates(urls.settings["template_path"])
+    flower = Flower(capp=app, options=options, observer=observer, template_loader=templates, **urls.settings)
     try:
         flower.start_http_server()
     except OSError as error:
@@ -44,3 +115,4 @@ def serve(app: Celery, *, address: str, port: int, login: str | None, url: str) 
         pass
     finally:
         flower.stop()
+        observer.close()
