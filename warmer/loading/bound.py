@@ -106,7 +106,7 @@ class BoundCache:
             if self.codec.shape or not self.spare_codecs:
                 raise
             payload = self.spare_codecs[-1].encode(value)
-        return Entry(payload, 0, loaded_at, loaded_at, expires_at, margin)
+        return tuple.__new__(Entry, (payload, 0, loaded_at, loaded_at, expires_at, margin, b"", None))
 
     def _check(self, value: Any) -> None:
         assert self._validate

@@ -221,9 +221,14 @@ class Load(Job):
         margin = timing.margin(cache.settings, took)
         loaded: dict[str, Entry] = {}
         errors: dict[str, BaseException] = {}
+        plain, at = cache.entry, lease.taken_at
         for text, value in zip(texts, values, strict=True):
             try:
-                loaded[text] = self._entry(text, value, margin)
+                loaded[text] = (
+                    plain(text, value, at, margin)
+                    if value.__class__ is dict
+                    else self._entry(text, value, margin)
+                )
             except (BadKey, InvalidValue) as error:
                 errors[text] = error
         if lease.as_of:
@@ -248,8 +253,6 @@ class Load(Job):
 
     def _entry(self, text: str, value: Any, margin: float) -> Entry:
         at = self._lease.taken_at
-        if value.__class__ is dict:
-            return self._cache.entry(text, value, at, margin)
         if isinstance(value, BadKey):
             raise value
         if isinstance(value, Tagged):

@@ -7,7 +7,7 @@ together are apart from their first reload on, and stay apart.
 """
 
 import random
-import zlib
+from zlib import crc32
 
 from warmer.config.settings import CacheSettings
 
@@ -20,14 +20,9 @@ _PHASE = 0x9E3779B1
 _JITTER = 0x85EBCA6B
 
 
-def spread(text: str) -> int:
-    """A hash of a key that every process agrees on."""
-    return zlib.crc32(text.encode())
-
-
 def lifetime(cache: CacheSettings, text: str, absent: bool = False) -> float:
     """How long a value stays fresh, from the start of its load."""
-    share = spread(text) * _JITTER % _SPAN / _SPAN if cache.jitter_by == "hash" else random.random()
+    share = crc32(text.encode()) * _JITTER % _SPAN / _SPAN if cache.jitter_by == "hash" else random.random()
     return (cache.missing_ttl if absent else cache.ttl) * (1 - cache.jitter * share)
 
 
@@ -52,7 +47,7 @@ def cycle(cache: CacheSettings, ahead: float | None = None, absent: bool = False
 
 def next_slot(text: str, length: float, after: float) -> float:
     """The key's first slot later than `after`, in a cycle of `length`."""
-    phase = spread(text) * _PHASE % _SPAN / _SPAN * length
+    phase = crc32(text.encode()) * _PHASE % _SPAN / _SPAN * length
     # Without the microseconds, rounding could give back the very slot that was passed in.
     return phase + ((after + 1e-5 - phase) // length + 1) * length
 

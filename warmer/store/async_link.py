@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import hiredis
@@ -45,6 +45,7 @@ class AsyncLink:
         self._link = link
         self._idle: dict[Node, list[_Wire]] = {}
         self._turns: dict[Node, asyncio.Semaphore] = {}
+        self._janitor: AsyncIterator[None] | None = None
 
     async def read(self, calls: Sequence[Call], replica_ok: bool) -> tuple[list[Any], bool] | None:
         """Like `Link.read`, or None for anything unusual, which `Link.read` then sorts out on a thread."""
@@ -90,7 +91,18 @@ class AsyncLink:
             idle.append(wire)
         return None if any(isinstance(reply, Refusal) for reply in replies) else replies
 
+    async def _close_with_loop(self) -> AsyncIterator[None]:
+        """`asyncio.run` finalises generators while its loop still runs: the last chance to close cleanly."""
+        try:
+            yield
+        finally:
+            self.close()
+            await asyncio.sleep(0)
+
     async def _open(self, node: Node) -> _Wire:
+        if self._janitor is None:
+            self._janitor = self._close_with_loop()
+            await anext(self._janitor)
         async with asyncio.timeout(self._link.timeout):
             if isinstance(node.address, str):
                 node.dialer.check_owner(node.address)

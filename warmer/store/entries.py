@@ -140,7 +140,7 @@ class Entries:
                 continue
             guard = reply[len(page)] or b""
             if not self._cache.tags:
-                found.update(self._unpack(page, reply, guard))
+                found |= self._unpack(page, reply, guard)
                 continue
             each = len(self._cache.tags) + 1  # with ANY_TAG
             for index, text in enumerate(page):
@@ -217,7 +217,7 @@ class Entries:
 
     def commit(self, lease: Lease, loaded: Mapping[str, Entry]) -> dict[str, Outcome]:
         """Store what the lease covers, and take those keys off it."""
-        shards, stamps = self._shards, lease.stamps
+        shards, stamps, stale = self._shards, lease.stamps, self._shards.stale
         outcomes = {
             text: Outcome(Kind.UNSTORED, entry) for text, entry in loaded.items() if text not in stamps
         }
@@ -231,7 +231,7 @@ class Entries:
             entries = [loaded[text] for text in page]
             values = [entry_format.pack(loaded[text], shards.definition, stamps.pop(text)) for text in page]
             drop_at = [
-                int((e.expires_at + (0 if e.flags & ABSENT else shards.stale)) * 1000) + 1 for e in entries
+                f"{int((e.expires_at + (0 if e.flags & ABSENT else stale)) * 1000) + 1}" for e in entries
             ]
             calls.append(
                 shards.call(
@@ -249,7 +249,7 @@ class Entries:
         for (_, page), reply in zip(split, self._link.run(calls), strict=True):
             failed = isinstance(reply, RedisUnavailable)
             kind = Kind.UNSTORED if failed else Kind.STORED
-            outcomes.update({text: Outcome(kind, loaded[text]) for text in page})
+            outcomes.update({text: tuple.__new__(Outcome, (kind, loaded[text], None, 0)) for text in page})
             fenced, shortened = ((), ()) if failed else reply
             for index in fenced:
                 outcomes[page[index - 1]] = Outcome(Kind.FENCED, loaded[page[index - 1]])
@@ -318,6 +318,8 @@ class Entries:
 
 
 def _by_size(page: list[str], loaded: Mapping[str, Entry]) -> list[list[str]]:
+    if sum([len(loaded[text].payload) for text in page]) <= _PAGE_BYTES:
+        return [page]
     parts: list[list[str]] = [[]]
     size = 0
     for text in page:

@@ -129,13 +129,9 @@ class Fleet:
         reply = self._link.run([scripts.command(shard, *words)])[0]
         return None if isinstance(reply, RedisUnavailable) else reply is not None
 
-    def renew_lane(self, lane: str) -> None:
+    def free_lane(self, lane: str, after: float = 0.0) -> None:
         shard, key = self._layout.shared(f"lane:{lane}")
-        self._link.run([scripts.command(shard, "PEXPIRE", key, int(LANE * 1000))])
-
-    def free_lane(self, lane: str) -> None:
-        shard, key = self._layout.shared(f"lane:{lane}")
-        self._link.run([scripts.command(shard, "DEL", key)])
+        self._link.run([scripts.command(shard, "PEXPIRE", key, int(after * 1000))])
 
     def _command(self, verb: str, suffix: str, *words: object) -> list[bytes]:
         reply: list[bytes] = self._link.one(

@@ -149,7 +149,7 @@ class Index:
         # One at a time: Redis would run a pipeline of them without serving a read in between.
         return {call.shard for call in calls if isinstance(self._link.run([call])[0], RedisUnavailable)}
 
-    def sweep(self, shard: int, source: str, round_id: int, cursor: bytes) -> tuple[bytes, int]:
+    def sweep(self, shard: int, source: str, round_id: int | None, cursor: bytes) -> tuple[bytes, int]:
         """One step of dropping what `round_id` did not name. Returns the next cursor and the keys left."""
         call = self._shards.call("sweep", shard, source=source, round=round_id, cursor=cursor)
         cursor, left = self._link.one(call)
@@ -170,13 +170,14 @@ class Index:
         claim = Claim(queue, pinned(now + CLAIM))
         calls = [
             self._shards.call(
-                "claim", shard, queue=queue, limit=min(limit, 2 * PAGE), horizon=horizon, mark=claim.mark
+                "claim", shard, queue=queue, limit=min(limit - taken, PAGE), horizon=horizon, mark=claim.mark
             )
             for shard, limit in limits.items()
+            for taken in range(0, limit, PAGE)
         ]
         for reply in self._link.run(calls):
             if not isinstance(reply, RedisUnavailable):
-                claim.due.update(zip(map(bytes.decode, reply[0]), reply[1], strict=True))
+                claim.due.update(zip(map(bytes.decode, reply[0]), map(float, reply[1]), strict=True))
         return claim
 
     def settle(self, claim: Claim, times: Mapping[str, float | None]) -> None:

@@ -15,6 +15,7 @@ from warmer.store.wire import Refusal, pack
 log = logging.getLogger("warmer")
 
 _SLOWEST_UPLOAD = 10e6  # bytes a second; a large write gets time in proportion
+_UP = Health.UP
 _ASKING = pack(("ASKING",))
 
 
@@ -57,15 +58,17 @@ class Link:
 
     def reading_node(self, shard: int, replica_ok: bool) -> Node | None:
         primary = self.topology.primaries[shard]
-        primary_up = primary is not None and primary.health is Health.UP
+        primary_up = primary is not None and primary.health is _UP
         if replica_ok and (self._prefer_replica or not primary_up):
             for replica in self.topology.replicas:
-                if replica.health is Health.UP:
+                if replica.health is _UP:
                     return replica
         return primary if primary_up else None
 
     def read(self, calls: Sequence[Call], replica_ok: bool) -> tuple[list[Any], bool]:
         """Replies to read-only calls, and whether a replica gave them."""
+        if len(calls) == 1 and not self.topology.replicas:
+            return [self._read_one(calls[0])], False
         if not calls:
             return [], False
         nodes = [self.reading_node(call.shard, replica_ok) for call in calls]
@@ -80,6 +83,17 @@ class Link:
                 node = other
                 replies = self._exchange(calls, [node] * len(calls), patient=False)
         return replies, node is not self.topology.primaries[0]
+
+    def _read_one(self, call: Call) -> Any:
+        """The usual read, with as little as possible around the socket."""
+        node, packed, timeout = self.topology.primaries[call.shard], call.packed, self.timeout
+        if node is None or node.health is not _UP:
+            return None
+        try:
+            (reply,) = node.receive(node.send(packed, timeout), packed, 1, timeout)
+        except OSError as error:
+            return self._failed(node, error, patient=False)
+        return reply if reply.__class__ is list else self._mend(call, node, reply, patient=False)
 
     def _exchange(self, calls: Sequence[Call], nodes: list[Node | None], patient: bool) -> list[Any]:
         if len(calls) == 1:
@@ -109,10 +123,10 @@ class Link:
     def _send(self, node: Node | None, packed: bytes, patient: bool) -> Any:
         if node is None:
             primary = next(filter(None, self.topology.primaries), None)
-            if primary and primary.health is not Health.UP:
+            if primary and primary.health is not _UP:
                 return primary.error()
             return RedisUnavailable(f"Redis is unreachable: {self.topology.cause}")
-        if node.health is not Health.UP and not node.usable(patient):
+        if node.health is not _UP and not node.usable(patient):
             return node.error()
         try:
             return node.send(packed, self._limit(packed, patient))

@@ -35,12 +35,14 @@ class Wire:
         self._parser = hiredis.Reader()
 
     def send(self, packed: bytes, timeout: float) -> None:
-        self._limit(timeout)
+        if timeout != self._timeout:
+            self._limit(timeout)
         self._sock.sendall(packed)
 
     def receive(self, count: int, timeout: float) -> list[Any]:
         """The next replies. The timeout is on silence, so a large reply that flows is not cut short."""
-        self._limit(timeout)
+        if timeout != self._timeout:
+            self._limit(timeout)
         parser = self._parser
         replies: list[Any] = []
         try:
@@ -59,9 +61,8 @@ class Wire:
         self._sock.close()
 
     def _limit(self, timeout: float) -> None:
-        if timeout != self._timeout:
-            self._sock.settimeout(timeout)
-            self._timeout = timeout
+        self._sock.settimeout(timeout)
+        self._timeout = timeout
 
 
 class Dialer:

@@ -7,7 +7,7 @@ deployment or a late start all lead to the same catching up.
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from warmer.config import EventSettings, Schedule
 from warmer.loading.bound import BoundCache
@@ -17,6 +17,7 @@ from warmer.store.index import ShardState
 
 States = Mapping[int, ShardState]
 
+LANES = range(3)
 _TRIGGER_LIFE = 86400.0
 
 
@@ -36,6 +37,12 @@ class Chores:
     audit: set[str | None] = field(default_factory=set)  # sources; None for all kept keys
     events: list[Occurrence] = field(default_factory=list)
     expired: set[str] = field(default_factory=set)
+
+    def of_lane(self, lane: int) -> "Chores":
+        """Each of `LANES` is a task of its own, so that a slow key query holds up nothing else."""
+        if lane == 0:
+            return Chores(keep=self.keep)
+        return Chores(events=self.events) if lane == 1 else replace(self, keep=False, events=[])
 
     def __bool__(self) -> bool:
         return bool(self.keep or self.hot or self.audit or self.events or self.expired)

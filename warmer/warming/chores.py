@@ -23,13 +23,12 @@ from warmer.warming.agenda import Agenda, Triggered, held, source_name
 log = logging.getLogger("warmer")
 
 _RETRY = 3.0
-_LAST_ROUND = 2**52
 _REST = 10
 """A chore rests this many times as long as it took, so that a large set does not hog its origin."""
 
 
 class Round:
-    """One pass over the chores that are due. `report` says what it did."""
+    """One pass over one lane's chores that are due. `report` says what it did."""
 
     def __init__(self, runtime: Runtime, cache: BoundCache, agenda: Agenda) -> None:
         self._runtime = runtime
@@ -40,9 +39,9 @@ class Round:
         self._states = cache.index.poll()
         self.report: dict[str, Any] = {"cache": cache.name}
 
-    def run(self) -> dict[str, Any]:
+    def run(self, lane: int) -> dict[str, Any]:
         agenda = self._agenda
-        chores = agenda.due(self._states, self._clock.now())
+        chores = agenda.due(self._states, self._clock.now()).of_lane(lane)
         for occurrence in chores.events:
             self._attempt(
                 f"event:{occurrence.event}", f"next:event:{occurrence.event}", partial(self._open, occurrence)
@@ -56,7 +55,7 @@ class Round:
         for name in chores.expired:
             with contextlib.suppress(RedisUnavailable):
                 self.report["released"] = [*self.report.get("released", []), name]
-                self._sweep(name, _LAST_ROUND)
+                self._sweep(name, None)
                 self._index.note(self._states, {f"count:{name}": ""})
         return self.report
 
@@ -112,7 +111,7 @@ class Round:
         cuts = tuple(instants) if keyset.cutover else ()
         # Kept a little past the end, so that a load that spans the last cutover still finds it.
         linger = cache.settings.origin.timeout + 1 if cuts else 0.0
-        source = Source(source_name(occurrence), max(occurrence.ends_at + linger, now + 1), cuts)
+        source = Source(source_name(occurrence), max(occurrence.ends_at, now if cuts else 0.0) + linger, cuts)
         queues: list[tuple[Any, ...]] = [(URGENT, occurrence.opens_at)]
         for cut in cuts:
             if cut > now:
@@ -144,7 +143,7 @@ class Round:
             self._lose(self._index.keep(self._known(page), began, routine, source, round_id, queues))
         return self._sweep(source.name, round_id)
 
-    def _sweep(self, source: str, round_id: int) -> int:
+    def _sweep(self, source: str, round_id: int | None) -> int:
         total = 0
         for shard in list(self._states):
             cursor, left = b"0", 0

@@ -12,7 +12,7 @@ from warmer.errors import RedisUnavailable
 from warmer.loading.runtime import Runtime
 from warmer.store.fleet import LANE
 from warmer.store.index import WANTED
-from warmer.warming.agenda import Agenda, States
+from warmer.warming.agenda import LANES, Agenda, States
 
 log = logging.getLogger("warmer")
 
@@ -92,7 +92,8 @@ class Dispatcher:
             each for s in states.values() for name, each in s.queues.items() if name == WANTED or not paused
         ]
         first = min((each.first for each in queues), default=math.inf)
-        nudges = [Nudge("resolve", settings.name)] if not paused and watch.agenda.due(states, now) else []
+        chores = None if paused else watch.agenda.due(states, now)
+        nudges = [Nudge("resolve", settings.name, lane) for lane in LANES if chores and chores.of_lane(lane)]
         if first <= now and not self._is_blocked(settings, now):
             per_lane = 4 * (settings.batch or settings.origin.concurrency)
             lanes = min(1 + sum(each.due for each in queues) // per_lane, fleet.alive["worker"], _MOST_LANES)

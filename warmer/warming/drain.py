@@ -18,7 +18,7 @@ from warmer.policy.budget import Priority
 from warmer.store.entries import Kind, Outcome
 from warmer.store.entry import ABSENT, HARD, LAGGED, Entry
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Claim, ShardState, pinned, staged_for
-from warmer.store.layout import pages
+from warmer.store.layout import PAGE, pages
 from warmer.warming.agenda import held
 
 TURN = 2.0
@@ -109,7 +109,7 @@ class Drain:
         }
         due = max(1, sum(each.due for each in ready.values()))
         # Whole batches for what is due, filled up with what nearly is.
-        total = min(room, math.ceil(due / batch)) * batch if batch > 1 else room
+        total = min(room, math.ceil(due / batch), max(1, PAGE // batch)) * batch if batch > 1 else room
         claim = cache.index.claim(
             name, _shares(total, {at: (q.first, q.due) for at, q in ready.items()}), horizon, now
         )
@@ -156,9 +156,7 @@ class Drain:
             pass
         for identity, outcomes in gathered.items():
             claim = self._claims[identity]
-            times = {
-                text: self._next(claim, text, claim.due.pop(text), each) for text, each in outcomes.items()
-            }
+            times = self._next_times(claim, outcomes)
             self._cache.index.settle(claim, times)
             self._in_hand[claim.queue] -= len(outcomes)
             if not claim.due:
@@ -169,6 +167,27 @@ class Drain:
                 mark = pinned(now + CLAIM)
                 self._cache.index.settle(claim, dict.fromkeys(claim.due, mark))
                 claim.mark = mark
+
+    def _next_times(self, claim: Claim, outcomes: dict[str, Outcome]) -> dict[str, float | None]:
+        times: dict[str, float | None] = {}
+        routine, stored = self._routine and claim.queue == DUE, Kind.STORED
+        usual_margin, usual = self._settings.refresh_ahead, 0
+        for text, outcome in outcomes.items():
+            was_due, entry = claim.due.pop(text), outcome.entry
+            if (
+                routine
+                and outcome.kind is stored
+                and entry
+                and not entry.flags
+                and entry.margin == usual_margin
+            ):
+                usual += 1
+                after = entry.loaded_at if entry.loaded_at > was_due else was_due
+                times[text] = timing.next_slot(text, self._cycle, after)
+            else:
+                times[text] = self._next(claim, text, was_due, outcome)
+        self._counts["loaded"] += usual
+        return times
 
     def _next(self, claim: Claim, text: str, was_due: float, outcome: Outcome) -> float | None:
         """When the key is next due in the claim's queue; None for never."""

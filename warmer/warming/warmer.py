@@ -5,6 +5,7 @@ from typing import Any
 
 from warmer.config import Schedule
 from warmer.loading.runtime import HEARTBEAT, Runtime
+from warmer.store.fleet import LANE
 from warmer.warming.agenda import Agenda
 from warmer.warming.chores import Round
 from warmer.warming.dispatcher import Nudge
@@ -40,13 +41,13 @@ class Warmer:
             self._lanes.add(nudge)
         freed = False
 
-        def free() -> None:
+        def free(rest: float = 0.0) -> None:
             nonlocal freed
             if not freed:
                 freed = True
                 with self._lock:
                     self._lanes.discard(nudge)
-                runtime.fleet.free_lane(nudge.name)
+                runtime.fleet.free_lane(nudge.name, rest)
 
         try:
             runtime.fleet.take_lane(nudge.name, renew=True)
@@ -55,7 +56,12 @@ class Warmer:
                 return Drain(runtime, cache).run(free)
             if nudge.cache not in self._agendas:
                 self._agendas[nudge.cache] = Agenda(runtime.schedule, cache)
-            return Round(runtime, cache, self._agendas[nudge.cache]).run()
+            report = Round(runtime, cache, self._agendas[nudge.cache]).run(nudge.lane)
+            if len(report) == 1:
+                free(
+                    rest=1.0
+                )  # beat has another schedule, as in a rolling deploy, and would ask again at once
+            return report
         finally:
             free()
 
@@ -66,4 +72,4 @@ class Warmer:
         with self._lock:
             lanes = list(self._lanes)
         for nudge in lanes:
-            self._runtime.fleet.renew_lane(nudge.name)
+            self._runtime.fleet.free_lane(nudge.name, after=LANE)

@@ -6,7 +6,7 @@ local MARKER = '\0'  -- no key's text; its absence shows that a collection was e
 
 local function prefixed(prefix, texts)
   local names = {}
-  for i, text in ipairs(texts) do names[i] = prefix .. text end
+  for i = 1, #texts do names[i] = prefix .. texts[i] end
   return names
 end
 
@@ -40,5 +40,10 @@ local function due_by_heat(score, at, half_life)
   return (at < born + 10 and born or at) - math.max(0, math.min(heat, 50)) / 50
 end
 
-local function lease_lives(token) return token and call('EXISTS', CACHE .. 'lease:' .. token) == 1 end
+-- A lease's holder is its token (8 bytes), its definition (6) and the stamp that it would store.
+local function token_of(holder) return holder and string.sub(holder, 1, 8) end
+local function lease_lives(holder) return holder and call('EXISTS', CACHE .. 'lease:' .. token_of(holder)) == 1 end
+
+-- A source's members carry a short mark of the round that named them; its MARKER has the latest in full.
+local function round_mark(round) return string.format('%x', round % 65521) end
 

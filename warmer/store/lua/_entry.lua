@@ -23,6 +23,13 @@ local function parse(raw)
   return slots
 end
 
+-- Nearly every string is exactly one slot, and can be judged without parsing it.
+local byte, sub = string.byte, string.sub
+local function single(raw)
+  local etag, b3, b2, b1, b0 = byte(raw, 45, 49)
+  return b0 and #raw == 1 + HEADER_SIZE + etag + ((b3 * 256 + b2) * 256 + b1) * 256 + b0
+end
+
 local function body(slot) return string.sub(slot.raw, slot.first, slot.first + slot.etag + slot.size - 1) end
 
 local function serialise(slots)

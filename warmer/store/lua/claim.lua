@@ -2,26 +2,27 @@
 -- A claim is not a lease: a reader that needs one of these keys does not wait behind it.
 -- Uses: _cache.lua
 -- Arguments: queue; limit; horizon (the latest due time to take); mark (the new due time).
--- Result: {texts, the due times that they had}.
+-- Result: {texts, the due times that they had, as text}.
 local QUEUE, LEASES, mark = CACHE .. a.queue, CACHE .. 'leases', exact(a.mark)
-local texts, times, moves, start, size = {}, {}, {}, 0, a.limit
-local leased = call('EXISTS', LEASES) == 1
+local texts, times, moves, start, size, n = {}, {}, {}, 0, a.limit, 0
+local leased = call('HLEN', LEASES) > 1
 repeat
   local found = call('ZRANGEBYSCORE', QUEUE, '-inf', a.horizon, 'WITHSCORES', 'LIMIT', start, size)
-  local listed = {}
-  for i = 1, #found / 2 do listed[i] = found[2 * i - 1] end
-  local holders = leased and #listed > 0 and call('HMGET', LEASES, unpack(listed)) or {}
-  for i, text in ipairs(listed) do
-    local due, n = tonumber(found[2 * i]), #texts + 1
+  local listed, count = {}, #found / 2
+  for i = 1, count do listed[i] = found[2 * i - 1] end
+  local holders = leased and count > 0 and call('HMGET', LEASES, unpack(listed)) or {}
+  local all_due = count == 0 or tonumber(found[2 * count]) <= now
+  for i = 1, count do
     -- Claims and back-offs are whole multiples of 1/1024 s, and must run their time.
+    local due = all_due and now or tonumber(found[2 * i])
     -- A key that is being loaded waits too, rather than spend budget on finding that out.
-    if n <= a.limit and (due <= now or due * 1024 % 1 ~= 0) and not lease_lives(holders[i]) then
-      texts[n], times[n] = text, due
-      moves[2 * n - 1], moves[2 * n] = mark, text
+    if n < a.limit and (due <= now or due * 1024 % 1 ~= 0) and not (holders[i] and lease_lives(holders[i])) then
+      n = n + 1
+      texts[n], times[n], moves[2 * n - 1], moves[2 * n] = listed[i], found[2 * i], mark, listed[i]
     end
   end
-  local more = #listed == size
+  local more = count == size
   start, size = start + size, 250
-until not more or #texts == a.limit or start > a.limit + 2000
-if #moves > 0 then call('ZADD', QUEUE, unpack(moves)) end
+until not more or n == a.limit or start > a.limit + 2000
+if n > 0 then call('ZADD', QUEUE, unpack(moves)) end
 return cmsgpack.pack({texts, times})

@@ -1,6 +1,6 @@
 -- Stores loaded values, each only while the loader's lease and guards still stand.
 -- Uses: _cache.lua _entry.lua
--- Arguments: token; texts; values (one-slot strings); drop_at (ms); tags; staged.
+-- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged.
 -- Result: {fenced indexes, {index, flags, expires_at, margin} for values cut short}.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 local names = prefixed(CACHE .. 'v:', texts)
@@ -40,30 +40,28 @@ local function merge(name, raw, new)
   return a.staged or has(before, ABSENT) ~= has(new, ABSENT) or body(before) ~= body(new)
 end
 
--- A string of one slot of this definition, with the same stamp, neither staged nor absent.
-local function plain(raw, head)
-  if string.sub(raw, 1, 16) ~= head or #raw <= HEADER_SIZE then return false end
-  local etag, size = struct.unpack('>BI4', raw, 45)
-  return #raw == 1 + HEADER_SIZE + etag + size
-end
-
 local simple = #events == 0 and c.lag == 0 and not a.staged
 local stamp = not a.tags and stamp_of()
-for i, text in ipairs(texts) do
-  local value, raw, tags = a.values[i], raws[i], a.tags and a.tags[i]
-  local leased = holders[i] == a.token
-  if leased then mine[#mine + 1] = text end
-  if not leased or string.sub(value, 8, 15) ~= (stamp or stamp_of(tags)) then
+local values, drop_at, token, leases, changes = a.values, a.drop_at, a.token, 0, 0
+local holder, leased
+for i = 1, #texts do
+  local text, value, raw, tags = texts[i], values[i], raws[i], a.tags and a.tags[i]
+  if holders[i] ~= holder then holder, leased = holders[i], token_of(holders[i]) == token end
+  if leased then mine[leases + 1], leases = text, leases + 1 end
+  if not leased or sub(value, 8, 15) ~= (stamp or stamp_of(tags)) then
     fenced[#fenced + 1] = i
-  elseif simple and (not raw or plain(raw, string.sub(value, 1, 16))) then
-    call('SET', names[i], value, 'PXAT', a.drop_at[i])
-    if raw and string.sub(raw, 45) ~= string.sub(value, 45) then changed[#changed + 1] = text end
+  elseif simple and (not raw or (single(raw) and sub(raw, 1, 16) == sub(value, 1, 16))) then
+    -- The same definition, stamp and flags: there is nothing to merge.
+    call('SET', names[i], value, 'PXAT', drop_at[i])
+    if raw and (#raw ~= #value or sub(raw, 45) ~= sub(value, 45)) then
+      changed[changes + 1], changes = text, changes + 1
+    end
   else
     local slot = parse(value)[1]
     local short = cut_for_events(slot, text, events)
     if c.lag > 0 then short = cut_for_lag(slot, text, tags) or short end
     if short then shortened[#shortened + 1] = {i, slot.flags, slot.expires_at, slot.margin} end
-    if merge(names[i], raw, slot) then changed[#changed + 1] = text end
+    if merge(names[i], raw, slot) then changed[changes + 1], changes = text, changes + 1 end
   end
 end
 

@@ -6,9 +6,9 @@
 local texts, DUE = a.texts, CACHE .. 'due'
 if a.source then
   -- Two rounds may overlap. The older must not mark keys as older than the other is about to sweep.
-  local round = exact(math.max(a.round, tonumber(call('HGET', CACHE .. 'in:' .. a.source, MARKER)) or 0))
-  local members = {MARKER, round}
-  for i, text in ipairs(texts) do members[2 * i + 1], members[2 * i + 2] = text, round end
+  local round = math.max(a.round, tonumber(call('HGET', CACHE .. 'in:' .. a.source, MARKER)) or 0)
+  local members, mark = {MARKER, exact(round)}, round_mark(round)
+  for i, text in ipairs(texts) do members[2 * i + 1], members[2 * i + 2] = text, mark end
   call('HSET', CACHE .. 'in:' .. a.source, unpack(members))
   call('HSET', CACHE .. 'sources', a.source, cmsgpack.pack({a.expires, a.cuts}))
 end
@@ -25,8 +25,12 @@ for i, text in ipairs(texts) do
   local stamp = stamp_of(a.tags and a.tags[i])
   local slot = pick(slots, stamp)
   local at
-  if score and score < a.never and lease_lives(holders[i]) then
-    at = nil  -- it is being loaded now
+  if lease_lives(holders[i]) and sub(holders[i], 9) == c.definition .. stamp then
+    at = (not score or score >= a.never) and a.slots[i] or nil  -- it is being loaded now
+  elseif a.source and score and score > now and score < now + 80 and score * 1024 % 1 == 0 then
+    at = nil  -- it is claimed, or backing off
+  elseif not slot and #a.queues > 0 then
+    at = not score and a.slots[i] or nil  -- the event's own queue loads it, not the routine's fifth of the budget
   elseif not slot or (has(slot, HARD) and not fresh(slot)) then
     at = due_by_heat(heats[i], a.began, a.half_life)
     if score and score < at then at = nil end
@@ -52,7 +56,7 @@ for i, text in ipairs(texts) do
 end
 if #due > 0 then call('ZADD', DUE, unpack(due)) end
 
-for _, queue in ipairs(a.queues or {}) do
+for _, queue in ipairs(a.queues) do
   local members = {}
   for i, text in ipairs(texts) do members[2 * i - 1], members[2 * i] = queue[2], text end
   call('ZADD', CACHE .. queue[1], unpack(members))

@@ -13,36 +13,38 @@ local holders = call('HMGET', LEASES, unpack(texts))
 local failures = {}
 if call('EXISTS', CACHE .. 'failing') == 1 then failures = call('MGET', unpack(prefixed(CACHE .. 'f:', texts))) end
 
-local stamps, exceptions, taken, alive = {}, {}, {}, {}
-if not a.tags then stamps[1] = stamp_of(nil, a.token) end
-for i, text in ipairs(texts) do
-  if a.tags then stamps[i] = stamp_of(a.tags[i], a.token, a.life) end
+local stamps, exceptions, taken, alive, n = {}, {}, {}, {}, 0
+local tags, newer, token, read = a.tags, a.newer, a.token, struct.unpack
+local me
+if not tags then stamps[1] = stamp_of(nil, token) end
+for i = 1, #texts do
+  if tags then stamps[i] = stamp_of(tags[i], token, a.life) end
   local raw, holder, found = raws[i], holders[i], false
-  if raw and #raw > HEADER_SIZE then
-    -- Nearly every string is one older slot, which its header alone shows.
-    local loaded_at, etag, size = struct.unpack('>dxxxxxxxxxxxxxxxxxxxxBI4', raw, 17)
-    if loaded_at > a.newer[i] or #raw > 1 + HEADER_SIZE + etag + size then
-      local slot = pick(parse(raw), stamps[i] or stamps[1], a.as_of)
-      found = slot and slot.loaded_at > a.newer[i] and fresh(slot)
-    end
+  if token and (tags or not me) then me = token .. c.definition .. stamps[i] end
+  -- A load under a guard that has since been voided will be fenced, so nobody need wait for it.
+  if holder and sub(holder, 9, 14) == c.definition and sub(holder, 15) ~= (stamps[i] or stamps[1]) then holder = false end
+  if raw and (not single(raw) or read('>d', raw, 17) > newer[i]) then
+    local slot = pick(parse(raw), stamps[i] or stamps[1], a.as_of)
+    found = slot and slot.loaded_at > newer[i] and fresh(slot)
   end
-  if holder and alive[holder] == nil then alive[holder] = holder ~= a.token and lease_lives(holder) end
+  if holder and alive[holder] == nil then alive[holder] = token_of(holder) ~= token and lease_lives(holder) end
   if found then
     exceptions[#exceptions + 1] = {i, 'found', raw}
   elseif holder and alive[holder] then
     exceptions[#exceptions + 1] = {i, 'busy'}
   elseif failures[i] and cmsgpack.unpack(failures[i])[1] > now then
     exceptions[#exceptions + 1] = {i, 'failed', failures[i]}
-  elseif a.token then
-    local n = #taken
-    taken[n + 1], taken[n + 2] = text, a.token
+  elseif token then
+    taken[n + 1], taken[n + 2], n = texts[i], me, n + 2
   end
 end
 
-if #taken > 0 then
+if n > 0 then
   -- A killed process leaves its fields behind; each lease clears away one.
   local other = call('HRANDFIELD', LEASES, 1, 'WITHVALUES')
-  if other[1] and not lease_lives(other[2]) then call('HDEL', LEASES, other[1]) end
+  if other[1] and other[1] ~= MARKER and not lease_lives(other[2]) then call('HDEL', LEASES, other[1]) end
+  -- One long value makes Redis keep a real hash table. Its compact form is a list, quadratic for a batch.
+  if not other[1] then call('HSET', LEASES, MARKER, string.rep('.', 65)) end
   call('HSET', LEASES, unpack(taken))
 end
 return cmsgpack.pack({now, stamps, exceptions, a.want_old and raws or {}})

@@ -6,7 +6,7 @@ local attempts, LEASES, REMEMBER = {}, CACHE .. 'leases', 180
 local holders = call('HMGET', LEASES, unpack(a.texts))
 for i, text in ipairs(a.texts) do
   attempts[i] = 1
-  if holders[i] == a.token then
+  if token_of(holders[i]) == a.token then
     call('HDEL', LEASES, text)
     if a.errors[i] ~= '' then
       local before = call('GET', CACHE .. 'f:' .. text)

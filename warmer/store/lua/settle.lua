@@ -3,15 +3,18 @@
 -- Arguments: queue; mark (of the claim); texts; times (as text; '' removes the key).
 -- Result: true.
 even_when_full()
-local QUEUE, moves, done = CACHE .. a.queue, {}, {}
-for i, score in ipairs(call('ZMSCORE', QUEUE, unpack(a.texts))) do
-  if tonumber(score) == a.mark then
-    if a.times[i] == '' then
-      done[#done + 1] = a.texts[i]
-    else
-      local n = #moves
-      moves[n + 1], moves[n + 2] = a.times[i], a.texts[i]
-    end
+local QUEUE, texts, times = CACHE .. a.queue, a.texts, a.times
+local claimed, moves, done, n = {}, {}, {}, 0
+-- Redis is slow to print a score, so for a whole batch it is cheaper to list the claim.
+if call('ZCOUNT', QUEUE, a.mark, a.mark) <= 2 * #texts then
+  local members = call('ZRANGEBYSCORE', QUEUE, a.mark, a.mark)
+  for i = 1, #members do claimed[members[i]] = true end
+else
+  for i, score in ipairs(call('ZMSCORE', QUEUE, unpack(texts))) do claimed[texts[i]] = tonumber(score) == a.mark end
+end
+for i = 1, #texts do
+  if claimed[texts[i]] then
+    if times[i] == '' then done[#done + 1] = texts[i] else moves[n + 1], moves[n + 2], n = times[i], texts[i], n + 2 end
   end
 end
 if #moves > 0 then call('ZADD', QUEUE, unpack(moves)) end
