@@ -134,7 +134,7 @@ def cluster(stage):
     stage.start_readers(*_STREAMS)
     source, victim = group.servers[:2]
     began = time.time()
-    slots = Counter(map(group.slot, source.admin.scan_iter(count=1000))).most_common(8)
+    slots = Counter(map(group.slot, source.client().scan_iter(count=1000))).most_common(8)
     for slot, _ in slots:
         group.move_slot(slot, victim, midway=lambda: time.sleep(0.3))
     moved = sum(victim.admin.execute_command("CLUSTER", "COUNTKEYSINSLOT", slot) for slot, _ in slots)
