@@ -1,0 +1,3 @@
+from tests.warming.conftest import origin, rig
+
+__all__ = ["origin", "rig"]
