@@ -44,7 +44,7 @@ class BoundCache:
             origins.setup()
         self.codec = make_codec(_object(cache.type), _object(cache.codec))
         self.definition = fingerprint(cache, self.codec)
-        shards = Shards(link, layout, cache, self.definition, me, self.tags)
+        self.shards = shards = Shards(link, layout, cache, self.definition, me, self.tags)
         self.entries = Entries(shards)
         self.index = Index(shards)
         self.revalidates = isinstance(cache.loader, HttpLoader)

@@ -8,7 +8,6 @@ slot until it returns, because the origin is still working on it.
 import contextlib
 import logging
 import math
-import random
 import threading
 import time
 from collections import OrderedDict
@@ -70,7 +69,8 @@ class Gate:
         self._suspects: OrderedDict[tuple[str, str], float] = OrderedDict()  # with their first failures
         self._worked_at = 0.0
         self._urgent = False  # something happened that the budget should hear of now
-        self._ask_at = self._asked_at = self._served_at = self._swept_at = 0.0
+        self._ask_at = self._asked_at = self._swept_at = 0.0
+        self._served_at = [0.0] * len(Priority)
         self._started = self._closed = False
 
     def submit(self, job: Job) -> None:
@@ -138,7 +138,7 @@ class Gate:
     def _enqueue(self, job: Job) -> None:
         queue = self._queues[job.priority]
         if not queue:
-            self._urgent, self._served_at = True, time.monotonic()
+            self._urgent, self._served_at[job.priority] = True, time.monotonic()
             self._wake.set()
         queue[job] = None
         if not self._started:
@@ -174,7 +174,9 @@ class Gate:
         with self._lock:
             holding = sum(permit.slot for permit in self._running)
         if self._urgent:
-            self.pacer.exchange([0] * len(Priority), holding, self._results, self._error, 0.0)
+            self.pacer.exchange(
+                [0] * len(Priority), holding, self._results, self._error, [0.0] * len(Priority)
+            )
 
     def _step(self) -> None:
         now = time.monotonic()
@@ -193,15 +195,13 @@ class Gate:
             holding = sum(permit.slot for permit in self._running)
             results, error = self._results, self._error
             self._results, self._error, self._urgent = [], None, False
-        # The longer the wait has been, the less often we ask: hundreds of processes may be asking.
-        patience = min(max((now - self._served_at) / 10, 0.005), 0.05)
-        granted, wait = self.pacer.exchange(wanted, holding, results, error, patience)
+        waited = [max(0.0, now - at) for at in self._served_at]
+        granted, wait = self.pacer.exchange(wanted, holding, results, error, waited)
         self._asked_at = now = time.monotonic()
-        if any(granted):
-            self._served_at = now
-        self._ask_at = now + (wait if any(granted) else max(wait, patience * random.uniform(0.5, 1.0)))
+        self._ask_at = now + wait
         for priority, calls in enumerate(granted):
             for _ in range(calls):
+                self._served_at[priority] = now
                 self._start(Priority(priority))
         if refusal := self.pacer.refusal():
             self._refuse_where(math.inf, refusal)

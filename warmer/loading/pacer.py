@@ -50,7 +50,12 @@ class Pacer:
         return bool(breaker.open_until) or breaker.streak > 1 or self._throttled_until > self._clock.now()
 
     def exchange(
-        self, wanted: Sequence[int], holding: int, results: Sequence[str], error: str | None, patience: float
+        self,
+        wanted: Sequence[int],
+        holding: int,
+        results: Sequence[str],
+        error: str | None,
+        waited: Sequence[float],
     ) -> tuple[list[int], float]:
         """Report finished calls. Returns the calls granted for each priority, and when to ask again."""
         breaker = self._breaker
@@ -62,7 +67,7 @@ class Pacer:
             error=error,
             open_until=breaker.open_until,
             throttled_until=self._throttled_until,
-            patience=patience,
+            waited=waited,
         )
         if grant:
             self._share = None
@@ -70,27 +75,25 @@ class Pacer:
             self._throttled_until = max(self._throttled_until, grant.throttled_until)
             answer = grant.calls, grant.wait
         else:
-            answer = self._alone(wanted, holding, results, patience)
+            answer = self._alone(wanted, holding, results)
         if breaker.open_until and not was_open_until:
             self._log("breaker_opened", "keeps failing; its breaker is open")
         elif was_open_until and not breaker.open_until:
             self._log("breaker_closed", "is well again")
         return answer
 
-    def _alone(
-        self, wanted: Sequence[int], holding: int, results: Sequence[str], patience: float
-    ) -> tuple[list[int], float]:
+    def _alone(self, wanted: Sequence[int], holding: int, results: Sequence[str]) -> tuple[list[int], float]:
         now = self._clock.now()
         for result in results:
             if result in ("ok", "failed"):
                 self._breaker.record(result == "ok", now)
         if self.refusal():
-            return [0] * len(wanted), patience
+            return [0] * len(wanted), 0.25
         self._share = share = self._share or Share(self._origin, self._fleet.size, now)
         slots = 1 if self._breaker.open_until else share.concurrency
         calls, wait = share.take(wanted, slots - holding, now)
         # Not too long, so as to notice that Redis is back.
-        return calls, min(wait, 0.25) or patience
+        return calls, min(wait or 0.25, 0.25)
 
     def _log(self, event: str, what: str) -> None:
         name = self._origin.name

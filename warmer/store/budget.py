@@ -57,7 +57,7 @@ class Budget:
         error: str | None,
         open_until: float,
         throttled_until: float,
-        patience: float,
+        waited: Sequence[float],
     ) -> Grant | None:
         """Report finished calls and ask for new ones. None if Redis does not answer."""
         arguments = {
@@ -68,7 +68,7 @@ class Budget:
             "error": error or False,
             "open_until": open_until,
             "throttled_until": throttled_until,
-            "patience": patience,
+            "waited": waited,
         }
         reply = self._link.run([scripts.evaluate("budget", self._shard, self._key, arguments)])[0]
         return None if isinstance(reply, RedisUnavailable) else Grant(*reply)

@@ -269,6 +269,7 @@ class Entries:
                 texts=page,
                 errors=[errors[text] for text in page],
                 share=SHARE_FAILURE,
+                staged=bool(lease.as_of),
                 last=not lease.stamps,
             )
             for shard, page in split

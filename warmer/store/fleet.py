@@ -3,10 +3,12 @@
 import os
 import threading
 import time
+import zlib
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from warmer.config import EventSettings
 from warmer.errors import RedisUnavailable
 from warmer.store import scripts
 from warmer.store.clock import Clock
@@ -112,15 +114,21 @@ class Fleet:
             totals.setdefault(cache, {})[name] = float(amount)
         return totals
 
-    def watch_events(self, names: list[str], now: float) -> None:
-        """Record since when each event has been on the schedule: it cannot have been missed earlier."""
-        self._link.run(
-            [scripts.command(self._shard, "HSETNX", f"{self._key}:events", n, repr(now)) for n in names]
-        )
+    def watch_events(self, events: Iterable[EventSettings], now: float) -> None:
+        """Record since when each event has been scheduled as it is: it cannot have been missed earlier."""
+        fields = set()
+        for event in events:
+            terms = event.cron, event.at, str(event.timezone), event.lead, event.hold, sorted(event.warm)
+            fields.add(f"{event.name}|{zlib.crc32(repr(terms).encode()):x}".encode())
+        for field in set(self._command("HKEYS", "events")) - fields:
+            self._command("HDEL", "events", field)
+        for field in fields:
+            self._command("HSETNX", "events", field, repr(now))
 
     def events_watched_since(self) -> dict[str, float]:
         flat = self._command("HGETALL", "events")
-        return {name.decode(): float(at) for name, at in zip(flat[::2], flat[1::2], strict=True)}
+        pairs = zip(flat[::2], flat[1::2], strict=True)
+        return {field.decode().partition("|")[0]: float(at) for field, at in pairs}
 
     def take_lane(self, lane: str, renew: bool = False) -> bool | None:
         """Mark a task as on its way, or with `renew` as running. None if Redis cannot tell."""

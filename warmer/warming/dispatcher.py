@@ -40,6 +40,7 @@ class _Watch:
         # Due times are known in advance. This is for the news: invalidations, triggers, a flush.
         self.interval = 0.05 if settings.on_miss == "background" else min(max(settings.ttl / 20, 0.1), 1.0)
         self.look_at = 0.0
+        self.paused = False
 
 
 class Dispatcher:
@@ -82,12 +83,17 @@ class Dispatcher:
             with contextlib.suppress(RedisUnavailable):
                 fleet.beat()
                 if fleet.epoch != self._epoch:
+                    fleet.watch_events(self._runtime.schedule.events.values(), self._runtime.clock.now())
                     self._epoch = fleet.epoch
-                    fleet.watch_events(list(self._runtime.schedule.events), self._runtime.clock.now())
 
     def _due(self, watch: _Watch, states: States, now: float) -> list[Nudge]:
         settings, fleet = watch.cache.settings, self._runtime.fleet
         paused = fleet.paused_until(settings.name, settings.origin.name) > now
+        if paused != watch.paused:
+            watch.paused, change = paused, "paused" if paused else "resumed"
+            log.info(
+                "Warming of %s is %s", settings.name, change, extra={"event": change, "cache": settings.name}
+            )
         queues = [
             each for s in states.values() for name, each in s.queues.items() if name == WANTED or not paused
         ]

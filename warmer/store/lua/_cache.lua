@@ -10,6 +10,9 @@ local function prefixed(prefix, texts)
   return names
 end
 
+-- A loader may fail for a time to come and work for now, so staging keeps its failures apart.
+local FAILURE = CACHE .. ((a.as_of or a.staged) and 'fs:' or 'f:')
+
 local function announce(kind, texts) publish(c.channel, c.sender, kind, c.name, texts) end
 
 -- The reasons for which keys are kept: name -> {until or 0, cutover instants}.

@@ -2,7 +2,8 @@
 -- KEYS[1] holds the state; `KEYS[1]:calls` counts calls by ten seconds, for the last hour.
 -- Arguments: me; rate, burst, concurrency, timeout; failures, failure_rate, recovery, probes, window;
 --   holding (slots that I still use); results (of my finished calls: 'ok', 'failed', 'neutral', 'unused');
---   error; open_until and throttled_until (as I know them); wanted (nested, reader, event, routine).
+--   error; open_until and throttled_until (as I know them); wanted (nested, reader, event, routine);
+--   waited (for each of those, seconds since I was last served).
 -- Result: {granted for each priority, seconds until it is worth asking again, open_until,
 --   throttled_until, failures in a row}.
 local NESTED, READER, EVENT, ROUTINE = 1, 2, 3, 4
@@ -97,8 +98,12 @@ while progress do
   end
 end
 
-local wait = s.tokens < 1 and math.min((1 - s.tokens) / a.rate, 0.25) or a.patience
-wait = math.max(wait, 0.002)
+-- The longer a process has waited, the less often it asks: hundreds may be asking.
+local longest = 0
+for p = NESTED, ROUTINE do longest = math.max(longest, a.wanted[p] > 0 and a.waited[p] or 0) end
+local patience = math.min(math.max(longest / 10, 0.005), 0.05)
+local wait = s.tokens < 1 and math.min((1 - s.tokens) / a.rate, 0.25) or patience
+wait = math.max(wait, longest > 0.1 and holding == a.holding and patience / 2 or 0.002)
 for p = READER, ROUTINE do
   local line = lines[p]
   local unmet = not blocked and a.wanted[p] > granted[p]
@@ -109,8 +114,11 @@ for p = READER, ROUTINE do
   if unmet then
     local till = now + wait + 0.1
     line = line or {till = 0}
-    if not (served and line.crowd) and (not line.first or line.first_till < now) then
-      line.first, line.since, line.crowd = a.me, now, line.till > now
+    -- The head of the line is whoever has waited longest, not whoever happens to ask first.
+    local since = granted[p] > 0 and now or now - a.waited[p]
+    local ahead = not line.first or line.first_till < now or (line.first ~= a.me and since < line.since)
+    if ahead and not (served and line.crowd) then
+      line.first, line.since, line.crowd = a.me, since, line.till > now
     end
     if line.first == a.me then line.first_till = till else line.crowd = true end
     line.till = math.max(line.till, till)

@@ -67,7 +67,7 @@ end
 
 if #mine > 0 then
   call('HDEL', LEASES, unpack(mine))
-  if call('EXISTS', CACHE .. 'failing') == 1 then call('DEL', unpack(prefixed(CACHE .. 'f:', mine))) end
+  if call('EXISTS', CACHE .. 'failing') == 1 then call('DEL', unpack(prefixed(FAILURE, mine))) end
 end
 if a.last then call('DEL', CACHE .. 'lease:' .. a.token) end
 if #changed > 0 then announce('changed', changed) end

@@ -9,7 +9,7 @@ local names = prefixed(CACHE .. 'v:', texts)
 -- This comes first, so that a full Redis refuses it.
 local stored = a.value and now <= a.deadline and not redis.pcall('SET', names[1], '').err
 call('HDEL', CACHE .. 'leases', unpack(texts))
-call('DEL', unpack(prefixed(CACHE .. 'f:', texts)))
+call('DEL', unpack(prefixed(FAILURE, texts)))
 
 if stored then
   local slot = parse(a.value)[1]

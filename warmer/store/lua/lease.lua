@@ -11,7 +11,7 @@ if a.token then call('SET', CACHE .. 'lease:' .. a.token, 1, 'PX', a.lease) end
 local raws = call('MGET', unpack(prefixed(CACHE .. 'v:', texts)))
 local holders = call('HMGET', LEASES, unpack(texts))
 local failures = {}
-if call('EXISTS', CACHE .. 'failing') == 1 then failures = call('MGET', unpack(prefixed(CACHE .. 'f:', texts))) end
+if call('EXISTS', CACHE .. 'failing') == 1 then failures = call('MGET', unpack(prefixed(FAILURE, texts))) end
 
 local stamps, exceptions, taken, alive, n = {}, {}, {}, {}, 0
 local tags, newer, token, read = a.tags, a.newer, a.token, struct.unpack
