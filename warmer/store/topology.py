@@ -97,15 +97,21 @@ class Discovered(Topology):
             self._nodes.pop(address).close()
 
     def _watch(self) -> None:
+        lost = False
         while not self._closed:
             self._wake.clear()
-            self._ask()
+            was_lost, lost = lost, not self._ask()
+            if lost and not was_lost:
+                event = "discovery_failed" if any(self.primaries) else "redis_down"
+                log.warning("Cannot find Redis's primary: %s", self.cause, extra={"event": event})
+            elif was_lost and not lost:
+                log.warning("Found Redis's primary", extra={"event": "redis_up"})
             self._known.set()
             settled = all(node and node.health is Health.UP for node in self.primaries)
             self._wake.wait(1.0 if settled else 0.2)
         self.close()
 
-    def _ask(self) -> None:
+    def _ask(self) -> bool:
         questions = self._questions()
         for informant in list(self._informants):
             try:
@@ -116,11 +122,12 @@ class Discovered(Topology):
                     if (not answer and answer != []) or isinstance(answer, Refusal):
                         raise ConnectionError(answer or f"it knows no master {self._settings.master!r}")
                 self._learn(informant, answers)
-                return
+                return True
             except OSError as error:
                 self.cause = f"asking {show(informant)} failed: {error}"
                 self._informants.remove(informant)
                 self._informants.append(informant)
+        return False
 
 
 class Sentinel(Discovered):
