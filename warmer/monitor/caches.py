@@ -7,7 +7,7 @@ from warmer.loading.runtime import Runtime
 from warmer.monitor.snapshot import SOURCES, CacheStatus
 from warmer.store.entries import Shards
 from warmer.store.index import DUE, URGENT, WANTED
-from warmer.store.survey import KeyState, Survey
+from warmer.store.survey import SAMPLE, KeyState, Survey
 from warmer.warming.agenda import Agenda, Chores, States
 
 
@@ -80,7 +80,7 @@ class CacheWatch:
 
     def _add_freshness(self, status: CacheStatus, now: float) -> None:
         keys = self.sample(None, {shard: state.kept for shard, state in self.states.items()})
-        status.estimated = 0 < len(keys) < status.kept
+        status.estimated = status.kept > SAMPLE
         status.fresh = scaled(keys, status.kept, lambda key: key.fresh(now))
         status.failing = scaled(keys, status.kept, lambda key: key.failure and key.failure.attempts > 1)
         if failures := [key.failure for key in keys if key.failure]:

@@ -10,7 +10,7 @@ from warmer.monitor.snapshot import EventStatus
 from warmer.policy import calendar
 from warmer.policy.calendar import Occurrence
 from warmer.store.index import URGENT
-from warmer.store.survey import KeyState
+from warmer.store.survey import SAMPLE, KeyState
 from warmer.warming.agenda import Triggered, source_name, triggered
 
 MISS_SHOWN = 86400.0
@@ -82,7 +82,7 @@ def _add_readiness(
             is_ready = partial(_is_ready, occurrence, event.warm[name].cutover, now)
             status.keys += total
             status.ready += scaled(keys, total, is_ready)
-            status.estimated |= len(keys) < total
+            status.estimated |= total > SAMPLE
             # A key that was ready and has just been invalidated is not the event's failure.
             late = any((key.urgent or key.failure) and not is_ready(key) for key in keys)
         elif not any(each.startswith("event:") for each in sources):
