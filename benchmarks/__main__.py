@@ -89,8 +89,8 @@ def _machine() -> str:
         redis = server.admin.info("server")["redis_version"]
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     return (
-        f"{os.cpu_count()} {platform.machine()} cores, {platform.system()}, Python {platform.python_version()}, "
-        f"Redis {redis} on loopback.\nPackages: {libraries}."
+        f"{os.cpu_count()} {platform.machine()} cores, {platform.system()}, "
+        f"Python {platform.python_version()}, Redis {redis} on loopback.\nPackages: {libraries}."
     )
 
 

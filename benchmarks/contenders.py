@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cachebox
@@ -21,6 +21,8 @@ from benchmarks.timing import Contender, Tier
 from tests.support import RedisServer
 
 _SLOTS = 10_000  # warmer's default
+# Unique in the process, since cachekit's L1 is.
+_names = (f"cache{number}" for number in itertools.count())
 
 
 def cachebox_cached(load: Loader, **options: Any) -> Contender:
@@ -40,11 +42,10 @@ class Lineup:
         self.admin: redis.Redis = server.admin
         self._stack = stack
         self._loop = stack.enter_context(asyncio.Runner()).get_loop()
-        self._names = (f"cache{number}" for number in itertools.count())
 
     def warmer(self, load: Loader, tier: Tier, *, method: str = "get", awaited: bool = False) -> Contender:
         """`method` is `get`, `get_many` or `cached`."""
-        name = next(self._names)
+        name = next(_names)
         options: dict[str, Any] = {} if tier == "local" else {"local": False}
         caches = {} if method == "cached" else {"caches": {name: cache_settings(load, **options)}}
         reader: warmer.Reader | warmer.AsyncReader
@@ -63,7 +64,7 @@ class Lineup:
 
     def redis_py(self, load: Loader, *, many: bool = False, awaited: bool = False) -> Contender:
         """The default pooled client with hiredis, and msgspec's MessagePack decoder."""
-        prefix, decode = next(self._names), msgspec.msgpack.Decoder().decode
+        prefix, decode = next(_names), msgspec.msgpack.Decoder().decode
         client: Any = self._stack.enter_context(redis.Redis.from_url(self.url))
         for key in HOT_KEYS:
             client.set(f"{prefix}:{key}", msgspec.msgpack.encode(load(key)), ex=TTL)
@@ -89,17 +90,17 @@ class Lineup:
     def dogpile(self, load: Loader, tier: Tier) -> Contender:
         backend, arguments = ("memory", {}) if tier == "local" else ("redis", {"url": self.url})
         region = make_region().configure(f"dogpile.cache.{backend}", expiration_time=TTL, arguments=arguments)
-        read = region.cache_on_arguments(namespace=next(self._names))(_function(load, False))
+        read = region.cache_on_arguments(namespace=next(_names))(_function(load, False))
         return Contender(f"dogpile.cache, {backend}", tier, read, load)
 
     def cachekit(self, load: Loader, *, shared: bool = True, awaited: bool = False) -> Contender:
         backend = RedisBackend(redis_url=self.url) if shared else None
-        read = cachekit.cache(ttl=TTL, namespace=next(self._names), backend=backend)(_function(load, awaited))
+        read = cachekit.cache(ttl=TTL, namespace=next(_names), backend=backend)(_function(load, awaited))
         name = f"cachekit, {'L1 before Redis' if shared else 'L1 only'}"
         return Contender(name, "local", read, load, self._loop if awaited else None)
 
     def cashews(self, load: Loader, tier: Tier, *, shared: bool = True) -> Contender:
-        cache, name = cashews.Cache(), next(self._names)
+        cache, name = cashews.Cache(), next(_names)
         if not shared:
             kind = "memory only"
             cache.setup("mem://", size=_SLOTS)
@@ -123,7 +124,7 @@ def lineup() -> Iterator[Lineup]:
         yield Lineup(server, stack)
 
 
-def _function(load: Loader, awaited: bool) -> Callable[[int], Value | Awaitable[Value]]:
+def _function(load: Loader, awaited: bool) -> Any:
     def product(id: int) -> Value:
         return load(id)
 

@@ -41,7 +41,7 @@ def nested_1kb(id: int) -> Value:
 
 def nested_100kb(id: int) -> Value:
     loads["nested_100kb"] += 1
-    return _with_variants(id, 870)
+    return _with_variants(id, 988)
 
 
 def _with_variants(id: int, count: int) -> Value:

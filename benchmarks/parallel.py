@@ -13,6 +13,7 @@ from benchmarks.reads import Match, play
 from benchmarks.report import Row, require, versus
 from benchmarks.timing import Contender, interleaved
 
+_AIM = 10
 _WINDOW = 0.5
 _HEAD_START = 0.1
 _contenders: dict[str, Contender] = {}  # of a child process
@@ -49,7 +50,8 @@ def _every_core(url: str) -> Row:
         for pool in pools:
             pool.shutdown()
     work = f"Local hits on 100 keys, {cores} processes"
-    return versus(work, rates["warmer"], "cachebox `@cached`", rates["cachebox"], "million/s")
+    row = versus(work, rates["warmer"], "cachebox `@cached`", rates["cachebox"], "million/s")
+    return row._replace(target=f"aim: {_AIM} million/s", met=rates["warmer"] >= _AIM)
 
 
 def _prepare(url: str) -> None:

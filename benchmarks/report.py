@@ -70,7 +70,8 @@ def alone(work: str, value: float, unit: str, target: Target | None = None) -> R
 
 
 def _judged(row: Row, ratio: float, meaning: str, target: Target | None) -> Row:
-    row = row._replace(ratio=f"{ratio:.{2 if ratio < 10 else 1}f}x{meaning}")
+    digits = ".2g" if ratio < 0.1 else ".2f" if ratio < 10 else ".1f"
+    row = row._replace(ratio=f"{ratio:{digits}}x{meaning}")
     return row._replace(target=f"{target}x{meaning}", met=target.holds(ratio)) if target else row
 
 

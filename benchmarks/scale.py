@@ -81,7 +81,7 @@ def _extra_bytes(shop: Shop) -> Row:
         by_hand.run_script(shop.database, plain.client(), shop.size, ttl=None)
         ours, theirs = ((_memory(server) - empty) / shop.size for server in (shop.server, plain))
     row = alone(f"Bytes a key beyond a plain SET, {shop.size:,} keys", ours - theirs, "B", at_most(300))
-    return row._replace(beside="Plain SET, in all", its_figure=amount(theirs, "B"))
+    return row._replace(beside="The plain SET itself", its_figure=amount(theirs, "B"))
 
 
 def _memory(server: RedisServer) -> int:
