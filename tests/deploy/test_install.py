@@ -1,5 +1,6 @@
 """Installs warmer as users do. Its dependencies are borrowed from this environment, so nothing is fetched."""
 
+import importlib.metadata
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support import Process, free_port
 from tests.support.fleet import ROOT
@@ -36,6 +38,24 @@ def run(*command, cwd):
     done = subprocess.run(command, cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True, timeout=90)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def dependencies(distribution, extras=()):
+    """The distributions that pip would install for this one."""
+    for needed in map(Requirement, distribution.requires or ()):
+        if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+            found = importlib.metadata.distribution(needed.name)
+            yield found
+            yield from dependencies(found, needed.extras)
+
+
+def link_dependencies(packages):
+    """Links only what the installed warmer declares, so that a missing dependency shows."""
+    [installed] = importlib.metadata.distributions(name="warmer", path=[str(packages)])
+    for each in {each.name: each for each in dependencies(installed)}.values():
+        for name in {file.parts[0] for file in each.files} - {"..", "__pycache__"}:
+            if not (packages / name).exists():
+                (packages / name).symlink_to(each.locate_file(name))
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +90,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_not_the_demo(source, whee
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert packed == {str(path.relative_to(source)) for path in source.glob("warmer/**/*") if path.is_file()}
-    assert {".lua", ".in", ".typed"} <= {Path(name).suffix for name in packed}
+    assert {".lua", ".in", ".html", ".typed"} <= {Path(name).suffix for name in packed}
 
 
 @pytest.mark.parametrize("package", ["wheel", "git_url"])
@@ -79,10 +99,12 @@ def test_an_install_starts_a_new_project_and_another_process_reads_a_warmed_key(
     project.mkdir()
     venv.create(home, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(home)}))
-    # Folders that a .pth file adds have their own .pth files ignored, and so is the editable checkout.
-    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    tools = packages / "tools.pth"  # pip and hatchling
+    tools.write_text("\n".join(site.getsitepackages()))
     python, warmer = home / "bin/python", home / "bin/warmer"
     run(python, "-m", "pip", "install", "-I", *OFFLINE, request.getfixturevalue(package), cwd=project)
+    tools.unlink()
+    link_dependencies(packages)
 
     run(warmer, "init", cwd=project)
     command = [warmer, "up", "--flower-port", free_port()]

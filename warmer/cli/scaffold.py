@@ -38,9 +38,10 @@ def init(schedule: ScheduleOption = DEFAULT_SCHEDULE) -> None:
         for path, text in files.items():
             with path.open("x", encoding="utf-8") as file:
                 file.write(text)
-            say(f"wrote {path}")
     except OSError as error:
         raise WarmerError(f"cannot write {error.filename}: {error.strerror}") from error
+    for path in files:  # only now, so that a closed pipe cannot leave half a project
+        say(f"wrote {path}")
     option = "" if schedule == DEFAULT_SCHEDULE else f" -s {shlex.quote(str(schedule))}"
     say(_template("next-steps.txt").replace("$OPTION", option).replace("$SCHEDULE", location))
 
