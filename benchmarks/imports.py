@@ -24,8 +24,9 @@ def imports() -> list[Row]:
         with warmer.Reader(schedule) as reader:
             reader.cache("p").get(1)
         server.admin.set("plain", "value")
+        lookup = f"warmer.Reader({str(schedule)!r}).cache('p').lookup(1)"
         programs = {name: f"import {name}" for name in ("warmer", *_PEERS)} | {
-            "hit": f"import warmer; assert warmer.Reader({str(schedule)!r}).cache('p').lookup(1).source == 'redis'",
+            "hit": f"import warmer; assert {lookup}.source == 'redis'",
             "get": f"import redis; assert redis.from_url({server.url!r}).get('plain')",
         }
         times = interleaved({name: partial(_milliseconds, code) for name, code in programs.items()}, rounds=5)
