@@ -2,6 +2,7 @@
 
 import logging
 import time
+import warnings
 from typing import Any
 
 from celery import bootsteps
@@ -24,6 +25,8 @@ class PromptConsumer(Consumer):
     """Celery's own waits between attempts grow to 30 s, and have no setting."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
+        # Celery warns that a task may now run twice, which does a nudge no harm.
+        warnings.filterwarnings("ignore", r"(?s).*worker_cancel_long_running_tasks_on_connection_loss")
         # Greeting other workers takes a second at each reconnection, and nudges gain nothing by it.
         super().__init__(*args, **options | {"without_mingle": True, "without_gossip": True})
 
@@ -46,6 +49,9 @@ class PromptConsumer(Consumer):
         return conn
 
     def on_connection_error_after_connected(self, exc: Exception) -> None:
+        if self.task_consumer is not None:
+            # Beat sends a lost nudge again. Failing to restore it, kombu would dump it in a temporary file.
+            self.task_consumer.channel.do_restore = False
         super().on_connection_error_after_connected(exc)
         if isinstance(exc, self.channel_errors):
             time.sleep(2 * RECONNECT_WAIT)  # a full Redis accepts each new connection, and refuses again
