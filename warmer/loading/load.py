@@ -84,7 +84,7 @@ class Load(Job):
         self._needs_redis = needs_redis
         self._context = context or contextvars.Context()
         self.loop = loop
-        self._lease = Lease(as_of)
+        self._lease = Lease(as_of, in_turn=needs_redis and priority is Priority.ROUTINE)
         self._lock = threading.Lock()
         self._parts: list[list[str]] = []  # still to be called; more than one after a split
         self._tries_left = math.inf

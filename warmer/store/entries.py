@@ -53,6 +53,7 @@ class Lease:
     """The keys that one load may store. Tokens are random, since a counter would repeat after a flush."""
 
     as_of: float | None = None
+    in_turn: bool = False  # a routine reload of claimed keys
     token: bytes = field(default_factory=lambda: os.urandom(8))
     stamps: dict[str, bytes] = field(default_factory=dict)
     shards: set[int] = field(default_factory=set)
@@ -176,6 +177,7 @@ class Entries:
                 lease=int(LEASE * 1000),
                 life=self._guard_life,
                 want_old=want_old or None,
+                in_turn=lease and lease.in_turn,
             )
             for shard, page in split
         ]
@@ -243,6 +245,7 @@ class Entries:
                     drop_at=drop_at,
                     tags=shards.tags_of(page),
                     staged=bool(entries[0].flags & STAGED),
+                    in_turn=lease.in_turn,
                     last=not stamps,
                 )
             )

@@ -1,11 +1,10 @@
 -- Stores loaded values, each only while the loader's lease and guards still stand.
 -- Uses: _cache.lua _entry.lua
--- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged.
+-- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged; in_turn; last.
 -- Result: {fenced indexes, {index, flags, expires_at, margin} for values cut short}.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 local names = prefixed(CACHE .. 'v:', texts)
 local holders = call('HMGET', LEASES, unpack(texts))
-local raws = call('MGET', unpack(names))
 local events = cutovers()
 local fenced, shortened, mine, changed = {}, {}, {}, {}
 
@@ -45,14 +44,15 @@ local stamp = not a.tags and stamp_of()
 local values, drop_at, token, leases, changes = a.values, a.drop_at, a.token, 0, 0
 local holder, leased
 for i = 1, #texts do
-  local text, value, raw, tags = texts[i], values[i], raws[i], a.tags and a.tags[i]
+  local text, value, tags = texts[i], values[i], a.tags and a.tags[i]
   if holders[i] ~= holder then holder, leased = holders[i], token_of(holders[i]) == token end
   if leased then mine[leases + 1], leases = text, leases + 1 end
-  if not leased or sub(value, 8, 15) ~= (stamp or stamp_of(tags)) then
+  local valid = leased and sub(value, 8, 15) == (stamp or stamp_of(tags))
+  local raw = valid and call('SET', names[i], value, 'PXAT', drop_at[i], 'GET')
+  if not valid then
     fenced[#fenced + 1] = i
   elseif simple and (not raw or (single(raw) and sub(raw, 1, 16) == sub(value, 1, 16))) then
-    -- The same definition, stamp and flags: there is nothing to merge.
-    call('SET', names[i], value, 'PXAT', drop_at[i])
+    -- The same definition, stamp and flags: there was nothing to merge.
     if raw and (#raw ~= #value or sub(raw, 45) ~= sub(value, 45)) then
       changed[changes + 1], changes = text, changes + 1
     end
@@ -67,6 +67,7 @@ end
 
 if #mine > 0 then
   call('HDEL', LEASES, unpack(mine))
+  if a.in_turn then call('HSETNX', KEYS[1], 'out_of_turn', 0) else call('HSET', KEYS[1], 'out_of_turn', exact(now)) end
   if call('EXISTS', CACHE .. 'failing') == 1 then call('DEL', unpack(prefixed(FAILURE, mine))) end
 end
 if a.last then call('DEL', CACHE .. 'lease:' .. a.token) end

@@ -16,6 +16,7 @@ if stored then
   slot.stamp = stamp_of(a.tags and a.tags[1], a.token, a.life)
   slot.expires_at = now + slot.expires_at - slot.loaded_at
   slot.loaded_at, slot.as_of = now, now
+  call('HSET', KEYS[1], 'out_of_turn', exact(now))
   cut_for_events(slot, texts[1], cutovers())
   call('SET', names[1], serialise({slot}), 'PXAT', ms(slot.expires_at + (has(slot, ABSENT) and 0 or c.stale)))
 elseif a.soft then

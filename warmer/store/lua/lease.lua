@@ -1,14 +1,18 @@
 -- Takes the right to load keys, or only looks.
 -- Uses: _cache.lua _entry.lua
 -- Arguments: texts; newer (for each key: a value loaded later than this will do); tags; as_of, to stage;
---   token and lease (ms), to take; life (ms, of tag guards); want_old, to get back the present strings.
+--   token and lease (ms), to take; life (ms, of tag guards); want_old, to get back the present strings;
+--   in_turn, for a routine reload.
 -- Result: {now, stamps, exceptions, old}. `stamps` has one stamp, or one a key if there are tags.
 --   An exception is {index, 'found', string}, {index, 'busy'} or {index, 'failed', record}; other keys
 --   are free, and with a token now leased.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 if a.token then call('SET', CACHE .. 'lease:' .. a.token, 1, 'PX', a.lease) end
 
-local raws = call('MGET', unpack(prefixed(CACHE .. 'v:', texts)))
+-- A routine reload is needless only if somebody has stored a value out of turn since it fell due.
+local in_turn = a.in_turn and not a.want_old
+  and math.min(unpack(a.newer)) > (tonumber(call('HGET', KEYS[1], 'out_of_turn')) or math.huge)
+local raws = in_turn and {} or call('MGET', unpack(prefixed(CACHE .. 'v:', texts)))
 local holders = call('HMGET', LEASES, unpack(texts))
 local failures = {}
 if call('EXISTS', CACHE .. 'failing') == 1 then failures = call('MGET', unpack(prefixed(FAILURE, texts))) end
