@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections import defaultdict
 from typing import NamedTuple
 
 from drills.verdict import Measure
@@ -52,3 +53,15 @@ def busiest_second(times):
 
 def peak(times, target=None, what="Origin calls in the busiest second"):
     return Measure(what, busiest_second(times), target)
+
+
+def troubles(reads, since):
+    """Lines that say when the slow and failed reads were, for whoever looks into a miss."""
+    groups = defaultdict(list)
+    for read in reads:
+        if failed(read) or read.ended - read.due > 0.05:
+            groups[int((read.due - since) * 2) / 2, read.stream, read.source].append(read)
+    for (at, stream, source), group in sorted(groups.items()):
+        inside = max(read.ended - read.began for read in group) * 1000
+        slowest = f"up to {latency(group, 1):.0f} ms, {inside:.0f} of them in the call"
+        yield f"+{at}s {stream} {source}: {count(group)}, {slowest}"

@@ -66,13 +66,14 @@ def flood(stage):
         return answer(path)
 
     stage.origin.values = only_kept
-    stage.plan(server, cache("item", ttl, keep=keys), {"api": {"rate": rate}})
+    # A small local cache, so that its room for absences is full long before the second half.
+    stage.plan(server, cache("item", ttl, keep=keys, local={"size": 1000}), {"api": {"rate": rate}})
     stage.start_fleet()
     absent = Stream("absent", "item", rate=20, preload=False, together=100)
     stage.start_readers(Stream("kept", "item", keys // 2, rate=100), absent)
     began, lapsed, stored = time.time() + 1, 0, []
-    for _ in range(2):
-        ends_at = began + half * (len(stored) + 1)
+    for second in range(2 * half):
+        ends_at = began + second + 1
         while time.time() < ends_at:
             lapsed = 0 if stage.plain else max(lapsed, keys - stage.fresh("item", keys))
             time.sleep(0.1)
@@ -82,7 +83,8 @@ def flood(stage):
     reads = stage.stop_readers(began, ends_at)
     kept = [read for read in reads if read.stream == "kept"]
     asked = (count(reads) - count(kept)) * absent.together
-    growth = max(counts[1] - counts[0] if len(counts) == 2 else math.inf for counts in stage.objects)
+    # The queue for the origin fills and empties every `wait`, so it is the peaks that can be compared.
+    growth = max(max(counts[half:], default=math.inf) - max(counts[:half]) for counts in stage.objects)
     calls = stage.call_times("", began, ends_at)
     not_fresh = count(kept, lambda read: read.stale or read.source not in ("local", "redis"))
     return [

@@ -49,7 +49,7 @@ def sentinel(stage):
 
 def _answers(server):
     try:
-        return server.client(socket_timeout=0.2).ping()
+        return server.client(socket_timeout=0.2, socket_connect_timeout=0.2).ping()
     except redis.TimeoutError:
         return False
 
@@ -76,11 +76,11 @@ def frozen(stage):
     time.sleep(2)
     reads = stage.stop_readers(frozen_at)
     held = [read for read in reads if read.stream == "held"]
-    timed = [read for read in reads if read.stream != "search"]
+    timed = [read for read in reads if read.stream != "search" and read.due < frozen_at + 30]
     items, searches = stage.call_times("item", frozen_at - 1), stage.call_times("search", frozen_at - 1)
     return [
         Measure("Failed reads of keys held locally", count(held, failed), NONE),
-        Measure("Slowest read, held or new key", latency(timed, 1.0), at_most(300), "ms"),
+        Measure("Slowest read in the freeze, held or new key", latency(timed, 1.0), at_most(300), "ms"),
         Measure("Median read", latency(timed, 0.5), unit="ms"),
         peak(items, at_most(1.1 * rate), f"Busiest second, origin of {rate}/s"),
         peak(searches, at_most(1.1 * small_rate), f"Busiest second, origin of {small_rate}/s asked for 75/s"),

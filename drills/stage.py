@@ -15,7 +15,7 @@ import sys
 import time
 from datetime import UTC, datetime
 
-from drills.figures import Read
+from drills.figures import Read, troubles
 from tests.support import Fleet, HttpOrigin, Process, wait_until
 from tests.support.fleet import ROOT, environment
 from tests.support.process import Service
@@ -131,8 +131,11 @@ class Stage(Service):
             process.send(signal.SIGTERM)
         records = [self.record_of(process) for process in self.processes]
         self.objects = [objects for _, objects in records]
-        reads = (Read(*read) for reads, _ in records for read in reads)
-        return [read for read in reads if since <= read.due < until]
+        everything = (Read(*read) for reads, _ in records for read in reads)
+        reads = [read for read in everything if since <= read.due < until]
+        if os.environ.get("DRILL_LOGS"):
+            print(*troubles(reads, since), sep="\n", file=sys.stderr)
+        return reads
 
     def calls(self, name="", since=0.0, until=math.inf):
         """What the origin saw, of one cache or of all."""
