@@ -37,7 +37,7 @@ def origin(stage):
         recovery = [Measure("Every kept key fresh again after", took, at_most(30), "s")]
     reads = stage.stop_readers(refused_at, mended_at)
     expired = [read for read in reads if read.began > read.made + ttl]
-    served = {(read.stream, read.key) for read in reads if read.began > hung_at and not failed(read)}
+    served = {(r.stream, r.key) for r in reads if hung_at < r.ended < mended_at and not failed(r)}
     return [
         Measure("Failed reads", count(reads, failed), NONE),
         Measure("Keys never served during the hang, of 200", 2 * keys - len(served), NONE),

@@ -39,7 +39,8 @@ class Stream:
 class Traffic:
     def __init__(self, reader, number):
         self.reader = reader
-        self.reads = []  # plain tuples in the order of `figures.Read`, which the collector need not track
+        # A line for each `figures.Read`. As objects, they would pass for a leak in the reader.
+        self.record = bytearray()
         self.objects = []
         self.stopping = False
         self._new_keys = itertools.count((number + 1) * 10**9)
@@ -61,12 +62,15 @@ class Traffic:
         gc.collect()
         self.objects.append(sys.getallocatedblocks())
 
+    def _note(self, *read):
+        self.record.extend(json.dumps(read).encode() + b"\n")
+
     def _paced(self, stream, cache):
         """Reads arrive on a timetable, whether or not the earlier ones have finished."""
         pool, pending, due = ThreadPoolExecutor(_MOST_THREADS), set(), time.time()
 
         def serve(key, due):
-            self.reads.append((stream.name, key, due, *self._read(stream, cache, key)))
+            self._note(stream.name, key, due, *self._read(stream, cache, key))
             pending.discard((key, due))
 
         while not self.stopping:
@@ -77,10 +81,11 @@ class Traffic:
                 pending.add((key, due))
                 pool.submit(serve, key, due)
             else:
-                self.reads.append((stream.name, key, due, due, time.time(), "failed"))
+                self._note(stream.name, key, due, due, time.time(), "failed")
         while pending and time.time() < due + _GRACE:
             time.sleep(0.05)
-        self.reads += [(stream.name, key, at, at, time.time(), "failed") for key, at in list(pending)]
+        for key, at in list(pending):
+            self._note(stream.name, key, at, at, time.time(), "failed")
 
     def _flat_out(self, stream, cache):
         """Like reads within one tenth of a second share a record, so none spans a whole second's tick."""
@@ -95,7 +100,8 @@ class Traffic:
                 first[kind], times[kind] = (stream.name, key, began, *seen), 1
             if self.stopping:
                 break
-        self.reads += [(*read, times[kind]) for kind, read in first.items()]
+        for kind, read in first.items():
+            self._note(*read, times[kind])
 
     def _read(self, stream, cache, key):
         began = time.time()
@@ -138,7 +144,8 @@ def main(path):
     traffic.stopping = True
     for thread in threads:
         thread.join()
-    path.with_suffix(".record").write_bytes(pickle.dumps((list(traffic.reads), traffic.objects)))
+    reads = [json.loads(line) for line in bytes(traffic.record).splitlines()]
+    path.with_suffix(".record").write_bytes(pickle.dumps((reads, traffic.objects)))
     os._exit(0)  # reads that still hang are already on record as failed
 
 
