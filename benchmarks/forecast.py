@@ -24,7 +24,7 @@ from tests.support.fleet import WARMER, environment
 TOLERANCE = 0.15
 LEAD, HOLD = 10, 5
 BEFORE, AFTER = 3, 4  # seconds of routine work on either side of the event
-START_UP = 6
+START_UP = 7
 
 # Run in the worker. SQLite itself reports each statement, with its values filled in.
 ORIGIN_CODE = """
@@ -101,7 +101,7 @@ def sql(folder: Path) -> Iterator[Case]:
     }
 
     def call(at: float, statement: str) -> Call:
-        if not (load := re.search(r"items WHERE id IN \((.*)\) AND '(.*)'", statement)):
+        if not (load := re.search(r"items WHERE id IN \((.*)\) AND \('(.*)'", statement)):
             return Call(at, [])
         as_of = datetime.fromisoformat(load[2]).replace(tzinfo=UTC).timestamp()
         return Call(at, [int(key) for key in load[1].split(",")], as_of)

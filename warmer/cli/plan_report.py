@@ -138,7 +138,8 @@ class Report:
         for name, cache in self._schedule.caches.items():
             count, memory = facts.kept[name], self._planner.memory(cache)
             totals = [total + part for total, part in zip(totals, memory, strict=True)]
-            known = count.basis != "unknown" and (name in facts.sizes or not memory[1])
+            counts = [count, *(each for (_, target), each in facts.warmed.items() if target == name)]
+            known = (name in facts.sizes or not memory[1]) and all(c.basis != "unknown" for c in counts)
             whole &= known
             rows.append(
                 (
@@ -149,7 +150,8 @@ class Report:
                     if cache.refresh == "routine"
                     else "events",
                     format_duration(facts.load_times[name]) if name in facts.load_times else "?",
-                    *(_size(part, known) for part in memory),
+                    _size(memory[0], known or (count.basis != "unknown" and not count.keys)),
+                    _size(memory[1], known),
                 )
             )
         rows.append(("all", "", "", "", "", *(_size(total, whole) for total in totals)))

@@ -14,7 +14,7 @@ ABSENT_STATUS = 3
 
 def get(
     cache: Annotated[str, typer.Argument(metavar="CACHE")],
-    key: Annotated[str | None, typer.Argument(metavar="[KEY]", help=tools.KEY_HELP)] = None,
+    key: Annotated[str | None, typer.Argument(metavar="KEY", help=tools.KEY_HELP)] = None,
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
     as_json: Annotated[bool, typer.Option("--json", help="The value and its facts as one object.")] = False,
 ) -> None:
@@ -64,8 +64,8 @@ def _jsonable(value: Any) -> Any:
 
 
 def invalidate(
-    cache: Annotated[str | None, typer.Argument(metavar="[CACHE]")] = None,
-    keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help=tools.KEY_HELP)] = None,
+    cache: Annotated[str | None, typer.Argument(metavar="CACHE")] = None,
+    keys: Annotated[list[str] | None, typer.Argument(metavar="KEY", help=tools.KEY_HELP)] = None,
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
     soft: Annotated[bool, typer.Option("--soft", help="Keep the old values for stale_if_error.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Every key of the cache.")] = False,

@@ -22,8 +22,8 @@ _MOST_EXAMPLES = 3
 
 
 def warm(
-    cache: Annotated[str | None, typer.Argument(metavar="[CACHE]")] = None,
-    keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help=tools.KEY_HELP)] = None,
+    cache: Annotated[str | None, typer.Argument(metavar="CACHE")] = None,
+    keys: Annotated[list[str] | None, typer.Argument(metavar="KEY", help=tools.KEY_HELP)] = None,
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
     event: Annotated[
         str | None, typer.Option(metavar="NAME", help="Reload this event's keys, and begin its lead now.")

@@ -165,7 +165,7 @@ class Planner:
         turn = int(each.starts_at // gap) % min(calendar.MAX_OPEN, math.ceil(event.lead / gap) or 1)
         for order, cut in enumerate(sorted({each.starts_at, each.ends_at}) if keyset.cutover else ()):
             lane = (each.event, name, f"{order}:{turn}")
-            jobs.append(Job(lane, costs, max(begin, cut - event.lead), costs.calls(count.keys)))
+            jobs.append(Job(lane, costs, max(begin, cut - event.lead), costs.calls(count.keys), staging=True))
             streams.append(Stream(lane, costs, count.keys, cut, jobs[-1], staged_for=cut))
         return jobs, streams
 

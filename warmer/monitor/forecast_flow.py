@@ -57,13 +57,19 @@ class Job:
     costs: Costs
     begins_at: float
     calls: float
+    staging: bool = False
     done: float = 0.0
     finished_at: float = math.inf
+
+    @property
+    def handover(self) -> float:
+        """After how many calls its keys refresh: on average half, but staged ones queue behind the rest."""
+        return self.calls if self.staging else self.calls / 2
 
 
 @dataclass(eq=False)
 class Stream:
-    """Keys that are refreshed until `ends_at`. A job's keys join as it loads them: on average, half-way."""
+    """Keys that are refreshed until `ends_at`, from when the job that they come `after` has loaded them."""
 
     lane: tuple[str, ...]
     costs: Costs
@@ -113,7 +119,7 @@ class Flow:
                     flowing |= {stream.lane: stream for stream in waiting.pop(earlier, ())}
                 active[job.lane] = job
             for job in list(active.values()):
-                if job.done >= job.calls / 2 - _TINY:
+                if job.done >= job.handover - _TINY:
                     flowing |= {stream.lane: stream for stream in waiting.pop(job, ())}
                 if job.done >= job.calls - _TINY:
                     self._finish(active.pop(job.lane), now)
@@ -125,7 +131,7 @@ class Flow:
             growth = routine.least - served
             ends = [stream.ends_at for stream in flowing.values()] + [job.begins_at for job in coming[-1:]]
             for job, speed in speeds.items():
-                ends.append(now + (job.calls / (2 if job in waiting else 1) - job.done) / speed)
+                ends.append(now + ((job.handover if job in waiting else job.calls) - job.done) / speed)
             if backlog and growth < 0:
                 ends.append(now + backlog / -growth)
             if now < until:
@@ -156,7 +162,7 @@ class Flow:
         owed = fifth if self.reserve else min(wanted, fifth)
         first = min(asked, self._room(owed, routine.load_time, load_time))
         served = min(wanted, self._room(first, load_time, routine.load_time))
-        # Within a queue the oldest go first, so refreshes of staged values cannot crowd out a job.
+        # Queues take turns, so refreshes of staged values cannot crowd out a job.
         left = first - min(staged.usual, first / (len(jobs) + 1))
         speeds = {}
         for place, job in enumerate(sorted(jobs, key=limits.__getitem__)):
@@ -178,7 +184,7 @@ class Flow:
 
     def _finish(self, job: Job, now: float) -> None:
         """Calls are not really a fluid: the last one still has most of its time to run."""
-        load_time = job.costs.load_time
+        load_time = job.costs.load_time if job.calls else 0.0
         tail = load_time * (1 - 1 / min(self.origin.concurrency, max(1.0, self.origin.rate * load_time)))
         job.finished_at = now + tail
 

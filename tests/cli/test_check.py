@@ -1,0 +1,50 @@
+from tests.cli.shop import shop as shop
+from tests.support import free_port
+
+
+def test_a_sound_schedule_passes_without_touching_a_server(shop):
+    connections = shop.redis.admin.info("stats")["total_connections_received"]
+    (shop.folder / "shop.db").unlink()
+    assert shop.run("check") == (0, "schedules is valid: 4 caches, 2 origins, 0 events\n", "")
+    assert shop.redis.admin.info("stats")["total_connections_received"] == connections
+
+
+def test_every_fault_is_printed_with_its_place(shop):
+    shop.edit("    ttl: 1h", "    tll: 1h")
+    shop.edit("rate: 200/s", "rate: fast")
+    status, out, err = shop.run("check")
+    assert (status, out) == (2, "") and "shop.yaml:7: " in err and "shop.yaml:13: " in err
+
+
+def test_every_import_that_fails_is_reported(shop):
+    shop.module("1 / 0")
+    shop.add(f"imports: [no_such_module, {shop.name}]")
+    status, _, err = shop.run("check")
+    assert status == 2 and "no_such_module" in err and "ZeroDivisionError" in err
+
+
+def test_warnings_do_not_fail_the_check(shop):
+    shop.edit("rate: 200/s", "rate: 1/min")
+    shop.edit("keep: none", f"keep: {list(range(100))}")
+    shop.add('events: {eve: {cron: "0 0 1 1 *", lead: 1m, warm: {word: kept}}}')
+    status, _, err = shop.run("check")
+    assert status == 0 and "'api' cannot keep its keys warm" in err and "'eve' does not fit" in err
+
+
+def test_only_connect_counts_the_keys_of_a_query(shop):
+    shop.add('events: {eve: {cron: "0 0 1 1 *", lead: 1m, warm: {total: always, product: kept}}}')
+    assert "Whether eve will fit" in shop.run("check")[1]
+    status, out, err = shop.run("check", "--connect")
+    assert (status, err) == (0, "") and "Whether" not in out
+    assert {"ok      Redis", "ok      broker", "ok      cache product"} <= set(out.splitlines())
+    assert shop.api.count() == 0
+
+
+def test_connect_names_each_part_that_fails_and_no_secret(shop):
+    shop.edit("SELECT id, name FROM", "SELECT id, colour FROM")
+    shop.add("  report: {python: 'no_such_module:report', ttl: 1h}")
+    shop.add(f"broker: redis://:opensesame@127.0.0.1:{free_port()}")
+    status, out, err = shop.run("check", "--connect")
+    failed = [line.split(":")[0] for line in err.splitlines()]
+    assert failed == ["FAILED  broker", "FAILED  cache product", "FAILED  cache report"]
+    assert status == 1 and "colour" in err and "ok      Redis" in out and "opensesame" not in out + err
