@@ -16,6 +16,7 @@ from warmer.codec.forms import Form
 from warmer.codec.limits import TOO_DEEP, Misfit
 from warmer.codec.packing import pack
 from warmer.errors import InvalidValue
+from warmer.keys.arguments import qualified_name
 
 _body = Decoder(bytes | None).decode
 
@@ -91,7 +92,7 @@ class _CustomCodec(Codec):
     def __init__(self, custom: Any) -> None:
         named = custom if hasattr(custom, "__name__") else type(custom)
         is_module = isinstance(named, ModuleType)
-        self._name = named.__name__ if is_module else f"{named.__module__}.{named.__qualname__}"
+        self._name = named.__name__ if is_module else qualified_name(named)
         if not all(callable(getattr(custom, method, None)) for method in ("encode", "decode")):
             raise InvalidValue(f"the codec {self._name} needs encode(value) -> bytes and decode(bytes)")
         self.shape = f"codec {self._name} version {getattr(custom, 'version', None)}"

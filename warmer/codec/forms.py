@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime, time
 from decimal import Decimal
 from itertools import repeat
 from typing import Any
@@ -53,6 +54,9 @@ class Leaf(Form):
     def load(self, data: Any) -> Any:
         if type(data) is self.cls:
             return data
+        if (self.cls is datetime or self.cls is time) and type(data) is str and ":" in data:
+            with suppress(ValueError):  # msgspec wants seconds, which SQLite and many APIs leave out
+                return self.cls.fromisoformat(data)
         if self.cls not in (bytes, type(None)):  # msgspec would read text as base64, or "null" as None
             with suppress(msgspec.ValidationError):
                 source = str(data) if type(data) is Decimal and self.cls in (int, float) else data

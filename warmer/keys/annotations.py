@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from warmer.keys.arguments import enum_name
+from warmer.keys.arguments import qualified_name
 from warmer.keys.fields import FIELDS, Coerce, brief
 
 FIELD_CLASSES: dict[str, type] = {"int": int, "str": str, "uuid": UUID, "date": date, "bool": bool}
@@ -54,7 +54,7 @@ def rule_for(annotation: Any, *, call: bool) -> Rule:
     if origin in (Any, object, inspect.Parameter.empty) or not isinstance(origin, type):
         return _ANY
     if issubclass(origin, enum.Enum):
-        return _optional(enum_name(origin), lambda raw, at, zone: _member(origin, raw))
+        return _optional(qualified_name(origin), lambda raw, at, zone: _member(origin, raw))
     if issubclass(origin, Mapping):
         return _ANY._replace(kind="mapping")
     if origin in (list, tuple, frozenset):

@@ -2,9 +2,11 @@
 
 import enum
 import json
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -28,8 +30,14 @@ _LEAVES: dict[str, Callable[[Any], Any]] = {
 _EXACT: dict[type, Callable[[Any], Any]] = {str: str.__str__, int: int.__index__, float: float.__float__}
 
 
-def enum_name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
+def qualified_name(thing: Any) -> str:
+    """Of a class or a function. A script's are named as a worker that imports the script names them."""
+    module = thing.__module__
+    if module in ("__main__", "__mp_main__"):
+        main = sys.modules[module]
+        spec = getattr(main, "__spec__", None)
+        module = spec.name if spec else Path(getattr(main, "__file__", "main")).stem
+    return f"{module}.{thing.__qualname__}"
 
 
 def snapshot(value: Any) -> Any:
@@ -76,7 +84,9 @@ def write(value: Any) -> str:
     elif kind in (list, tuple):
         parts = list(map(write, value))
     elif isinstance(value, enum.Enum):
-        return _dumps(["enum", enum_name(kind), value.value if isinstance(value, enum.Flag) else value.name])
+        return _dumps(
+            ["enum", qualified_name(kind), value.value if isinstance(value, enum.Flag) else value.name]
+        )
     elif kind is datetime:
         zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
         fold = value.fold if zone or value.tzinfo is None else 0
@@ -121,4 +131,4 @@ def _descendants(cls: type[enum.Enum]) -> Iterator[type[enum.Enum]]:
 
 def _imported_enum(name: str) -> type[enum.Enum]:
     """Looks among the classes that this process has already: text from Redis never causes an import."""
-    return {enum_name(cls): cls for cls in _descendants(enum.Enum)}[name]
+    return {qualified_name(cls): cls for cls in _descendants(enum.Enum)}[name]

@@ -43,7 +43,9 @@ class SignatureKeys(KeySchema):
     def __init__(
         self, annotations: Mapping[str, Any], defaults: Mapping[str, Any], timezone: tzinfo = UTC
     ) -> None:
-        enums = {arguments.enum_name(cls): cls for hint in annotations.values() for cls in enums_in(hint)}
+        enums = {
+            arguments.qualified_name(cls): cls for hint in annotations.values() for cls in enums_in(hint)
+        }
         rules = {name: rule_for(hint, call=False) for name, hint in annotations.items()}
         kinds = {name: rule.kind for name, rule in rules.items()}
         self._define(kinds, [_field(rule, enums) for rule in rules.values()], timezone)

@@ -6,13 +6,13 @@ import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from time import monotonic
-from typing import Any
+from types import MethodType
+from typing import Any, cast
 
 from warmer.config import CacheSettings, build_cache
 from warmer.errors import Fault, InvalidKey, ScheduleError
 from warmer.keys import Key, SignatureKeys
 from warmer.loading import catalog
-from warmer.origins.python import result_type
 from warmer.reader import drivers
 from warmer.reader.host import Host, View
 from warmer.reader.read import Read
@@ -32,17 +32,24 @@ class Function:
         options: Mapping[str, Any],
     ) -> None:
         self.name = name
-        self.function = function
+        self.binding: type | None = (
+            type(function) if isinstance(function, classmethod | staticmethod) else None
+        )
+        self.function = function = cast(Any, function).__func__ if self.binding else function
         self._host = host
         self._options = options
         self._place = f"@cached({name})"
         self.parameters = Parameters(function, [ignore] if isinstance(ignore, str) else ignore, self._place)
-        keep = self._build(options).keep  # so that a bad option fails at import
-        if (keep.hot or keep.declared) and (missing := self.parameters.needs_caller()):
-            problem = f"workers cannot keep it warm, having no value for the ignored parameter {missing[0]!r}"
+        cache = self._build(options)  # so that a bad option fails at import
+        by_workers = cache.keep.hot or cache.keep.declared or cache.on_miss == "background"
+        if by_workers and (missing := self.parameters.needs_caller()):
+            problem = f"workers cannot load it, having no value for the ignored parameter {missing[0]!r}"
             raise ScheduleError(
-                [Fault(self._place, problem, "give that parameter a default, or leave out keep=")]
+                [Fault(self._place, problem, "give it a default, or leave out keep= and on_miss=")]
             )
+        if inspect.iscoroutinefunction(options.get("fallback")) and not inspect.iscoroutinefunction(function):
+            problem = "a sync function cannot await its async fallback"
+            raise ScheduleError([Fault(self._place, problem, "make both async, or neither")])
         self._settings: list[CacheSettings] = []
         self.view = View(host, self.settings)
         catalog.declare(host.schedule.namespace, name, self.settings)
@@ -52,7 +59,7 @@ class Function:
         if not self._settings:
             cache = self._build(self._options)
             if cache.type is None and cache.codec is None:
-                cache = replace(cache, type=result_type(self.function, batch=False))
+                cache = replace(cache, type=self.parameters.result_type())
             self._settings.append(cache)
         return self._settings[0]
 
@@ -75,7 +82,7 @@ class Function:
             yield text, key
         finally:
             parameters.caller.reset(token)
-        if parameters.is_plain(alias):
+        if parameters.is_plain(alias, self.settings().key.types):
             self.view.local.alias(text, alias)
 
     def texts(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
@@ -168,23 +175,36 @@ def _dress(cached: Function, call: Callable[..., Any], **methods: Callable[..., 
 class _Method:
     """Binds `lookup` and `invalidate` as well, so that they take the arguments that the call does."""
 
-    def __init__(self, call: Any) -> None:
+    def __init__(self, call: Any, to_class: bool) -> None:
         self._call = call
+        self._to_class = to_class
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         call = self._call
-        if instance is None:
+        if self._to_class:
+            instance = owner or type(instance)
+        elif instance is None:
             return call
         bound = functools.partial(call, instance)
         vars(bound).update(
+            vars(call),
+            __name__=call.__name__,
+            __doc__=call.__doc__,
+            # Frameworks that inspect a signature follow this, and must not see `self`.
+            __wrapped__=MethodType(call.__wrapped__, instance),
             lookup=functools.partial(call.lookup, instance),
             invalidate=functools.partial(call.invalidate, instance),
-            clear=call.clear,
-            name=call.name,
         )
         return bound
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """For outer decorators that do not bind it: `property`, and from Python 3.13 `classmethod`."""
+        return self._call(*args, **kwargs)
 
 
 def wrap(cached: Function) -> Any:
     call = (_awaitable if inspect.iscoroutinefunction(cached.function) else _blocking)(cached)
-    return _Method(call) if cached.parameters.is_method else call
+    if cached.binding is staticmethod:
+        return staticmethod(call)
+    to_class = cached.binding is classmethod
+    return _Method(call, to_class) if to_class or cached.parameters.is_method else call

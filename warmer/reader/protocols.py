@@ -1,14 +1,16 @@
 """How a cached function looks to a type checker."""
 
+# mypy: disable-error-code="overload-overlap"
+
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from warmer.reader.result import Result
 
 P = ParamSpec("P")
-Q = ParamSpec("Q")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
+T_co = TypeVar("T_co", covariant=True)
 
 
 class Cached(Protocol[P, R_co]):
@@ -22,12 +24,6 @@ class Cached(Protocol[P, R_co]):
 
     def clear(self) -> bool: ...
 
-    @overload
-    def __get__(self, instance: None, owner: type) -> Self: ...
-
-    @overload
-    def __get__(self: "Cached[Concatenate[Any, Q], R]", instance: object, owner: type) -> "Cached[Q, R]": ...
-
 
 class AsyncCached(Protocol[P, R_co]):
     name: str
@@ -40,18 +36,60 @@ class AsyncCached(Protocol[P, R_co]):
 
     async def clear(self) -> bool: ...
 
-    @overload
-    def __get__(self, instance: None, owner: type) -> Self: ...
+
+class Method(Protocol[T_co, R_co]):
+    """The first type when read from the class, and the second from an instance."""
 
     @overload
-    def __get__(
-        self: "AsyncCached[Concatenate[Any, Q], R]", instance: object, owner: type
-    ) -> "AsyncCached[Q, R]": ...
+    def __get__(self, instance: None, owner: type) -> T_co: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type) -> R_co: ...
+
+
+# As at run time, the name of its first parameter tells a method from a function.
+class _TakesSelf(Protocol[P, R_co]):
+    def __call__(_, self: Any, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+
+class _TakesCls(Protocol[P, R_co]):
+    def __call__(_, cls: type[Any], *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+
+class _TakesAnyName(Protocol[P, R_co]):
+    """A function of `*args, **kwargs`, which would pass for a method too."""
+
+    def __call__(_, any_name: Any, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+
+_Async = Coroutine[Any, Any, R]
 
 
 class Decorator(Protocol):
     @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncCached[P, R]: ...  # type: ignore[overload-overlap]
+    def __call__(self, function: _TakesAnyName[P, _Async[R]], /) -> AsyncCached[P, R]: ...
+
+    @overload
+    def __call__(self, function: _TakesAnyName[P, R], /) -> Cached[P, R]: ...
+
+    @overload
+    def __call__(
+        self, function: _TakesSelf[P, _Async[R]], /
+    ) -> Method[AsyncCached[Concatenate[Any, P], R], AsyncCached[P, R]]: ...
+
+    @overload
+    def __call__(
+        self, function: _TakesSelf[P, R], /
+    ) -> Method[Cached[Concatenate[Any, P], R], Cached[P, R]]: ...
+
+    @overload
+    def __call__(self, function: _TakesCls[P, _Async[R]], /) -> AsyncCached[P, R]: ...
+
+    @overload
+    def __call__(self, function: _TakesCls[P, R], /) -> Cached[P, R]: ...
+
+    @overload
+    def __call__(self, function: Callable[P, _Async[R]], /) -> AsyncCached[P, R]: ...
 
     @overload
     def __call__(self, function: Callable[P, R], /) -> Cached[P, R]: ...
