@@ -90,7 +90,7 @@ class Lineup:
     def dogpile(self, load: Loader, tier: Tier) -> Contender:
         backend, arguments = ("memory", {}) if tier == "local" else ("redis", {"url": self.url})
         region = make_region().configure(f"dogpile.cache.{backend}", expiration_time=TTL, arguments=arguments)
-        read = region.cache_on_arguments(namespace=next(_names))(_function(load, False))
+        read: Any = region.cache_on_arguments(namespace=next(_names))(_function(load, False))
         return Contender(f"dogpile.cache, {backend}", tier, read, load)
 
     def cachekit(self, load: Loader, *, shared: bool = True, awaited: bool = False) -> Contender:
