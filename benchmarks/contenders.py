@@ -90,12 +90,12 @@ class Lineup:
     def dogpile(self, load: Loader, tier: Tier) -> Contender:
         backend, arguments = ("memory", {}) if tier == "local" else ("redis", {"url": self.url})
         region = make_region().configure(f"dogpile.cache.{backend}", expiration_time=TTL, arguments=arguments)
-        read: Any = region.cache_on_arguments(namespace=next(_names))(_function(load, False))
+        read = region.cache_on_arguments(namespace=next(_names))(_function(load, False))
         return Contender(f"dogpile.cache, {backend}", tier, read, load)
 
     def cachekit(self, load: Loader, *, shared: bool = True, awaited: bool = False) -> Contender:
         backend = RedisBackend(redis_url=self.url) if shared else None
-        read = cachekit.cache(ttl=TTL, namespace=next(_names), backend=backend)(_function(load, awaited))
+        read: Any = cachekit.cache(ttl=TTL, namespace=next(_names), backend=backend)(_function(load, awaited))
         name = f"cachekit, {'L1 before Redis' if shared else 'L1 only'}"
         return Contender(name, "local", read, load, self._loop if awaited else None)
 
