@@ -132,7 +132,7 @@ def conclude(ours: Side) -> int:
         console.print(f"\nThe cutover fell short: {wrong} wrong prices, {waited} waits.", style="bold red")
         return 1
     console.print("\nWith warmer, no sale price came early or stayed late, and no read of one waited.")
-    console.print("The price of that is in `Keys loaded`. The whole set-up is in schedules/.")
+    console.print("`Keys loaded` shows what staying warm costs. The set-up is in schedules/.")
     return 0
 
 
