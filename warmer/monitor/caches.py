@@ -1,11 +1,11 @@
 """Reads one cache's state, and works out what of it is overdue."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from warmer.config import CacheSettings
 from warmer.loading.runtime import Runtime
 from warmer.monitor.snapshot import SOURCES, CacheStatus
-from warmer.store.entries import Shards
 from warmer.store.index import DUE, URGENT, WANTED
 from warmer.store.survey import SAMPLE, KeyState, Survey
 from warmer.warming.agenda import Agenda, Chores, States
@@ -30,9 +30,7 @@ class CacheWatch:
         self._runtime = runtime
         self._bound = bound = runtime.bind(settings)
         self._agenda = Agenda(runtime.schedule, bound)
-        self.survey = Survey(
-            Shards(runtime.link, runtime.layout, settings, bound.definition, runtime.me, bound.tags)
-        )
+        self.survey = Survey(bound.shards)
 
     def poll(self) -> None:
         index = self._bound.index
@@ -75,8 +73,16 @@ class CacheWatch:
         )
         self._add_freshness(status, now)
         self._add_backlog(status, now)
-        self._add_chores(status, self._agenda.due(self.states, now), now)
+        self._add_chores(status, self._chores(now), now)
         return status
+
+    def _chores(self, now: float) -> Chores:
+        """With the events that failed to open, and only wait for their next attempt."""
+        states = {
+            shard: replace(s, notes={k: v for k, v in s.notes.items() if not k.startswith("next:event:")})
+            for shard, s in self.states.items()
+        }
+        return self._agenda.due(states, now)
 
     def _add_freshness(self, status: CacheStatus, now: float) -> None:
         keys = self.sample(None, {shard: state.kept for shard, state in self.states.items()})

@@ -60,6 +60,11 @@ def _is_ready(occurrence: Occurrence, cutover: bool, now: float, key: KeyState) 
     return staged or not cutover or now >= occurrence.starts_at
 
 
+def _predates(key: KeyState, instant: float, now: float) -> bool:
+    slot = key.slot_at(now)
+    return slot is not None and slot.as_of < instant
+
+
 def _add_readiness(
     status: EventStatus,
     event: EventSettings,
@@ -79,12 +84,17 @@ def _add_readiness(
         elif source in sources:
             sizes = watch.survey.sizes(source)
             keys, total = watch.sample(source, sizes), sum(sizes.values())
-            is_ready = partial(_is_ready, occurrence, event.warm[name].cutover, now)
+            cutover = event.warm[name].cutover
+            is_ready = partial(_is_ready, occurrence, cutover, now)
             status.keys += total
             status.ready += scaled(keys, total, is_ready)
             status.estimated |= total > SAMPLE
             # A key that was ready and has just been invalidated is not the event's failure.
-            late = any((key.urgent or key.failure) and not is_ready(key) for key in keys)
+            late = any(
+                key.urgent or key.failure or (cutover and _predates(key, occurrence.starts_at, now))
+                for key in keys
+                if not is_ready(key)
+            )
         elif not any(each.startswith("event:") for each in sources):
             # With no hold, the keys are let go at the start. What is still queued was not reloaded.
             status.keys += watch.queued(URGENT)
@@ -108,16 +118,9 @@ def _missed(
         return None
     # Records that begin later than this cannot show a miss: Redis lost the earlier ones, or the event is new.
     known_by = max(start, occurrence.closes_at - _TIME_TO_CATCH_UP)
-    witnesses = [
-        watch
+    skipped = any(
+        not _opened(watch, occurrence) and min(watch.numbers(f"triggered:{event.name}")) < start
         for watch in watches
         if not watch.paused_until(now) and all(0 < at < known_by for at in watch.numbers("index"))
-    ]
-    skipped = [
-        watch
-        for watch in witnesses
-        if not _opened(watch, occurrence) and min(watch.numbers(f"triggered:{event.name}")) < start
-    ]
-    # One cache with no record, beside others that have one, was added to the event afterwards.
-    certain = len(skipped) == len(witnesses) or any(watch.error(f"event:{event.name}") for watch in skipped)
-    return start if skipped and certain and watched_since < known_by else None
+    )
+    return start if skipped and watched_since < known_by else None

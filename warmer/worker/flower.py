@@ -24,7 +24,7 @@ from warmer.worker.tasks import attachment_of
 
 log = logging.getLogger("warmer")
 
-MAX_TASKS = 10_000  # about 40 MB
+MAX_TASKS = 10_000  # Flower would keep ten times as many
 MAX_WORKERS = 500
 
 _TAB = """<li class="nav-item">
