@@ -28,7 +28,8 @@ def read(tiers: Tiers, keys: dict[str, Key]) -> Read:
         return reading
     fetch, replica_ok = tiers.plan(reading.unfetched)
     replies = tiers.runtime.link.read(fetch.calls, replica_ok)
-    reading.fetched(tiers.found(fetch, replies), replies[1])
+    found = tiers.found(fetch, replies)
+    reading.fetched(tiers.cache.entries.download(fetch, found) if fetch.apart else found, replies[1])
     while waiting := reading.advance():
         flight, timeout = waiting
         landed = threading.Event()
@@ -53,7 +54,10 @@ async def read_async(session: Session, tiers: Tiers, keys: dict[str, Key]) -> Re
     replies = replies or await errand(
         session.errands, partial(tiers.runtime.link.read, fetch.calls, replica_ok)
     )
-    reading.fetched(tiers.found(fetch, replies), replies[1])
+    found = tiers.found(fetch, replies)
+    if fetch.apart:
+        found = await errand(session.errands, partial(tiers.cache.entries.download, fetch, found))
+    reading.fetched(found, replies[1])
     while waiting := reading.advance():
         flight, timeout = waiting
         landed = asyncio.Event()

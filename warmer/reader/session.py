@@ -96,7 +96,9 @@ class Session:
         entry = cache.entry(text, value, self.runtime.clock.now(), timing.margin(cache.settings))
         item = tiers.item(text, entry)
         change = Change("dropped", cache.name, [text])
-        stored = self._write(change, lambda: self.runtime.invalidations.set(cache.name, text, entry))
+        stored = self._write(
+            change, lambda: self.runtime.invalidations.set(cache.name, text, entry, tiers.clock)
+        )
         if not stored or self.rehearsal:
             tiers.keep(item, tiers.local.ticket)
         return stored

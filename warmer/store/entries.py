@@ -3,18 +3,17 @@
 import enum
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from warmer.config.settings import CacheSettings
 from warmer.errors import RedisUnavailable
 from warmer.store import entry as entry_format
-from warmer.store import scripts
-from warmer.store.entry import ABSENT, STAGED, Entry
-from warmer.store.layout import Layout
-from warmer.store.link import Link
+from warmer.store import large, scripts
+from warmer.store.clock import Clock
+from warmer.store.entry import ABSENT, APART, STAGED, Entry
 from warmer.store.scripts import Call
+from warmer.store.shards import Shards
 from warmer.store.wire import pack
 
 LEASE = 3.0
@@ -61,52 +60,10 @@ class Lease:
     taken_at: float = math.inf
 
 
-class Shards:
-    """Calls to the scripts that work on one shard of one cache."""
-
-    def __init__(
-        self,
-        link: Link,
-        layout: Layout,
-        cache: CacheSettings,
-        definition: bytes,
-        sender: str,
-        tags: Callable[[str], list[str]],
-    ) -> None:
-        self.link = link
-        self.layout = layout
-        self.cache = cache
-        self.definition = definition
-        self.tags = tags
-        self.prefixes = [f"{prefix}{cache.name}:" for prefix in layout.prefixes]
-        self.stale = max(cache.stale_if_error, cache.stale_while_revalidate)
-        self._context = scripts.encode(
-            {
-                "name": cache.name,
-                "definition": definition,
-                "ttl": cache.ttl,
-                "stale": self.stale,
-                "swr": cache.stale_while_revalidate,
-                "lag": cache.origin.lag,
-                "channel": layout.channel,
-                "sender": sender,
-            }
-        )
-
-    def split(self, texts: Iterable[str]) -> list[tuple[int, list[str]]]:
-        return self.layout.split(self.cache.name, texts)
-
-    def call(self, script: str, shard: int, **arguments: Any) -> Call:
-        given = {name: value for name, value in arguments.items() if value is not None}
-        return scripts.evaluate(script, shard, self.prefixes[shard] + "meta", given, self._context)
-
-    def tags_of(self, texts: Sequence[str]) -> list[list[str]] | None:
-        return [self.tags(text) for text in texts] if self.cache.tags else None
-
-
 class Fetch(NamedTuple):
     calls: list[Call]
     pages: list[list[str]]
+    apart: list[str]  # keys whose payloads are still to be downloaded
 
 
 class Entries:
@@ -122,7 +79,7 @@ class Entries:
 
     def plan_fetch(self, texts: Iterable[str]) -> Fetch:
         """One MGET a shard, of the values and then of the guards that vouch for them."""
-        fetch = Fetch([], [])
+        fetch = Fetch([], [], [])
         for shard, page in self._shards.split(texts):
             prefix = self._values[shard]
             words = ["MGET", *[prefix + text for text in page], self._guards[shard]]
@@ -141,19 +98,25 @@ class Entries:
                 continue
             guard = reply[len(page)] or b""
             if not self._cache.tags:
-                found |= self._unpack(page, reply, guard)
+                found |= self._unpack(page, reply, guard, fetch.apart)
                 continue
             each = len(self._cache.tags) + 1  # with ANY_TAG
             for index, text in enumerate(page):
                 start = len(page) + 1 + index * each
                 guards = [guard, *(tag or b"" for tag in reply[start : start + each])]
-                found.update(self._unpack([text], [reply[index]], entry_format.stamp(guards)))
+                found.update(self._unpack([text], [reply[index]], entry_format.stamp(guards), fetch.apart))
         return found
 
     def fetch(self, texts: Iterable[str]) -> dict[str, Entry | None]:
         """Read from the primary, patiently."""
         fetch = self.plan_fetch(texts)
-        return self.fetched(fetch, self._link.run(fetch.calls))
+        return self.download(fetch, self.fetched(fetch, self._link.run(fetch.calls)))
+
+    def download(self, fetch: Fetch, found: dict[str, Entry | None]) -> dict[str, Entry | None]:
+        """Complete the entries whose payloads lie apart."""
+        for text in fetch.apart:
+            found[text] = (entry := found.get(text)) and large.download(self._shards, text, entry)
+        return found
 
     def lease(
         self, newer: Mapping[str, float], lease: Lease | None, want_old: bool = False
@@ -199,8 +162,8 @@ class Entries:
             lease.shards.add(shard)
             lease.taken_at = min(lease.taken_at, now)
             for text, raw in zip(page, old, strict=False):
-                entry = text in stamped and raw and self._unpack([text], [raw], stamped[text])[text]
-                if entry and (current := entry.at(now)):
+                entry = text in stamped and raw and self._whole(text, raw, stamped[text])
+                if entry and (current := entry.at(now)) and current.payload:
                     lease.old[text] = current
         return others
 
@@ -220,18 +183,19 @@ class Entries:
     def commit(self, lease: Lease, loaded: Mapping[str, Entry]) -> dict[str, Outcome]:
         """Store what the lease covers, and take those keys off it."""
         shards, stamps, stale = self._shards, lease.stamps, self._shards.stale
-        outcomes = {
-            text: Outcome(Kind.UNSTORED, entry) for text, entry in loaded.items() if text not in stamps
-        }
-        split = [
-            (shard, part)
-            for shard, page in shards.split([text for text in loaded if text in stamps])
-            for part in _by_size(page, loaded)
-        ]
+        storing = {text: entry for text, entry in loaded.items() if text in stamps}
+        for text in [text for text, entry in storing.items() if len(entry.payload) > large.LARGE]:
+            try:
+                storing[text] = large.upload(shards, text, storing[text])
+            except RedisUnavailable:
+                del storing[text]
+                self.release(lease, {text: ""})
+        outcomes = {text: Outcome(Kind.UNSTORED, loaded[text]) for text in loaded.keys() - storing.keys()}
+        split = [(shard, part) for shard, page in shards.split(storing) for part in _by_size(page, storing)]
         calls = []
         for shard, page in split:
             entries = [loaded[text] for text in page]
-            values = [entry_format.pack(loaded[text], shards.definition, stamps.pop(text)) for text in page]
+            values = [entry_format.pack(storing[text], shards.definition, stamps.pop(text)) for text in page]
             drop_at = [
                 f"{int((e.expires_at + (0 if e.flags & ABSENT else stale)) * 1000) + 1}" for e in entries
             ]
@@ -257,7 +221,9 @@ class Entries:
             for index in fenced:
                 outcomes[page[index - 1]] = Outcome(Kind.FENCED, loaded[page[index - 1]])
             for index, flags, expires_at, margin in shortened:
-                entry = loaded[page[index - 1]]._replace(flags=flags, expires_at=expires_at, margin=margin)
+                entry = loaded[page[index - 1]]._replace(
+                    flags=flags & ~APART, expires_at=expires_at, margin=margin
+                )
                 outcomes[page[index - 1]] = Outcome(kind, entry)
         return outcomes
 
@@ -287,34 +253,48 @@ class Entries:
         longest = self._cache.origin.timeout
         return self._shards.call("invalidate", shard, texts=texts, soft=soft, longest_load=longest)
 
-    def set(self, text: str, entry: Entry) -> bool | None:
+    def set(self, text: str, entry: Entry, clock: Clock) -> bool | None:
         """Whether the value was stored or the key only dropped; None if Redis did not answer."""
         shards = self._shards
+        shard = shards.layout.shard(self._cache.name, text)
+        if len(entry.payload) > large.LARGE:
+            try:
+                entry = large.upload(shards, text, entry)
+            except RedisUnavailable:
+                (dropped,) = self._link.run([self.invalidation(shard, [text], soft=False)])
+                return None if isinstance(dropped, RedisUnavailable) else False
         call = shards.call(
             "invalidate",
-            shards.layout.shard(self._cache.name, text),
+            shard,
             texts=[text],
             value=entry_format.pack(entry, shards.definition, bytes(8)),
             tags=shards.tags_of([text]),
             token=os.urandom(8),
             life=self._guard_life,
-            deadline=entry.loaded_at + 1.0 + 4 * self._link.timeout + len(entry.payload) / 5e6,
+            deadline=clock.now() + 1.0 + 4 * self._link.timeout,
             longest_load=self._cache.origin.timeout,
         )
         reply = self._link.run([call])[0]
         return None if isinstance(reply, RedisUnavailable) else bool(reply)
 
-    def _unpack(self, texts: list[str], raws: list[Any], stamp: bytes) -> dict[str, Entry | None]:
-        found, unreadable = entry_format.unpack_many(
+    def _unpack(
+        self, texts: list[str], raws: list[Any], stamp: bytes, apart: list[str]
+    ) -> dict[str, Entry | None]:
+        found, unreadable, plain = entry_format.unpack_many(
             texts, raws, self._shards.definition, stamp, self._cache.ttl
         )
-        if unreadable:
+        if not plain:
             self.unreadable += unreadable
+            apart += [text for text, entry in found.items() if large.lies_apart(entry)]
         return found
+
+    def _whole(self, text: str, raw: bytes, stamp: bytes) -> Entry | None:
+        entry = self._unpack([text], [raw], stamp, [])[text]
+        return entry and large.download(self._shards, text, entry)
 
     def _outcome(self, text: str, status: bytes, detail: list[bytes], stamp: bytes) -> Outcome:
         if status == b"found":
-            return Outcome(Kind.FOUND, self._unpack([text], detail, stamp)[text])
+            return Outcome(Kind.FOUND, self._whole(text, detail[0], stamp))
         if status == b"busy":
             return Outcome(Kind.BUSY)
         _, attempts, message = scripts.decode(detail[0])

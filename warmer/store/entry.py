@@ -20,6 +20,7 @@ STAGED = 2  # hidden until `as_of`
 HARD = 4  # known to be outdated from `expires_at`: no stale-while-revalidate
 SOFTENED = 8  # invalidated with soft=True
 LAGGED = 16  # loaded while the origin's replicas may have been behind
+APART = 32  # the payload is the digest of the real one; see large.py
 
 ANY_TAG = "\0"
 """Every entry with tags has this one too, so that all of them can be voided at once."""
@@ -100,10 +101,13 @@ def unpack(raw: bytes, definition: bytes, stamp: bytes, ttl: float) -> Entry | N
 
 def unpack_many(
     texts: Sequence[str], raws: Sequence[bytes | None], definition: bytes, stamp: bytes, ttl: float
-) -> tuple[dict[str, Entry | None], int]:
-    """Entries that share a stamp, and how many were unreadable. The loop is the Redis hit path."""
+) -> tuple[dict[str, Entry | None], int, bool]:
+    """Entries that share a stamp, how many were unreadable, and whether all were of the plainest form.
+
+    The loop is the Redis hit path.
+    """
     found: dict[str, Entry | None] = {}
-    unreadable = 0
+    unreadable, plain = 0, True
     prefix = VERSION + definition + stamp
     header, new = _TIMES.unpack_from, tuple.__new__
     for text, raw in zip(texts, raws, strict=False):
@@ -112,17 +116,18 @@ def unpack_many(
             continue
         if raw[:15] == prefix and (size := len(raw) - _BODY) >= 0:
             flags, loaded_at, as_of, expires_at, margin, tag, length = header(raw)
-            if length == size and not tag and expires_at <= loaded_at + ttl:
+            if length == size and not tag and flags < APART and expires_at <= loaded_at + ttl:
                 found[text] = new(
                     Entry, (raw[_BODY:], flags, loaded_at, as_of, expires_at, margin, b"", None)
                 )
                 continue
+        plain = False
         try:
             found[text] = unpack(raw, definition, stamp, ttl)
         except Unreadable:
             found[text] = None
             unreadable += 1
-    return found, unreadable
+    return found, unreadable, plain
 
 
 _TIMES = struct.Struct(">15xBdddfBI")

@@ -10,10 +10,10 @@ from warmer.config import EventSettings
 from warmer.errors import RedisUnavailable
 from warmer.policy import timing
 from warmer.store import scripts
-from warmer.store.entries import Shards
 from warmer.store.layout import PAGE, Layout
 from warmer.store.link import Link
 from warmer.store.scripts import Call
+from warmer.store.shards import Shards
 
 DUE, URGENT, WANTED = "due", "urgent", "wanted"
 CLAIM = 5.0

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 
 from warmer.errors import RedisUnavailable
 from warmer.store import scripts
+from warmer.store.clock import Clock
 from warmer.store.entries import Entries
 from warmer.store.entry import ANY_TAG, Entry
 from warmer.store.layout import Layout, pages
@@ -77,11 +78,11 @@ class Invalidations:
     def tags(self, tags: Iterable[str]) -> bool:
         return self._send(_TAGS, list(tags))
 
-    def set(self, cache: str, text: str, entry: Entry) -> bool:
+    def set(self, cache: str, text: str, entry: Entry, clock: Clock) -> bool:
         self.replay()
         kind = Kind("keys", cache)
         self._note(kind, [text])
-        stored = self._entries[cache].set(text, entry)
+        stored = self._entries[cache].set(text, entry, clock)
         if stored is None:
             self._queue(self._layout.shard(cache, text), kind, [text])
         return bool(stored)

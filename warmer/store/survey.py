@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from warmer.store import scripts
-from warmer.store.entries import SHARE_FAILURE, Shards
+from warmer.store.entries import SHARE_FAILURE
 from warmer.store.entry import STAGED
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED
 from warmer.store.layout import pages
+from warmer.store.shards import Shards
 
 SAMPLE = 1000
 """Sets up to this size are looked at whole. Of larger ones, this many keys are drawn at random."""

@@ -86,12 +86,15 @@ class Discovered(Topology):
     def _adopt(self, primaries: Sequence[Address | None], replicas: Sequence[Address] = ()) -> None:
         nodes = [self.node(address) if address else None for address in primaries]
         if nodes != self.primaries:
-            if any(self.primaries):
+            # A slot that moves between live servers loses no writes.
+            replaced = [old for old, new in zip(self.primaries, nodes, strict=True) if old and old is not new]
+            failed_over = any(old not in nodes or old.health is not Health.UP for old in replaced)
+            if failed_over:
                 self.on_doubt()
                 names = ", ".join(sorted({show(address) for address in primaries if address}))
                 log.warning("Redis's primary changed: now %s", names, extra={"event": "redis_failover"})
             self.primaries = nodes
-            self.version += 1
+            self.version += failed_over
         self.replicas = [self.node(address) for address in replicas]
         for address in set(self._nodes) - {*primaries, *replicas}:
             self._nodes.pop(address).close()
@@ -150,7 +153,7 @@ class Sentinel(Discovered):
             healthy = [
                 (replica[b"ip"].decode(), int(replica[b"port"]))
                 for replica in map(_fields, listed)
-                if replica[b"flags"] == b"slave"
+                if b"s_down" not in replica[b"flags"]  # one that is being promoted still serves
             ]
             # Each process keeps to one replica while it can.
             known = [node.address for node in self.replicas]

@@ -1,6 +1,6 @@
 -- The entry format of entry.py, its guards, and the deadlines that cut a value's life short.
 local VERSION, HEADER, HEADER_SIZE = '\1', '>c6c8BdddfBI4', 48
-local ABSENT, STAGED, HARD, SOFTENED, LAGGED = 1, 2, 4, 8, 16
+local ABSENT, STAGED, HARD, SOFTENED, LAGGED, APART = 1, 2, 4, 8, 16, 32
 
 local function has(slot, flag) return bit.band(slot.flags, flag) ~= 0 end
 
@@ -40,6 +40,21 @@ local function serialise(slots)
     parts[#parts + 1] = body(s)
   end
   return table.concat(parts)
+end
+
+-- A large payload lies apart, under its digest, where no script has to copy it.
+local function digest(slot) return has(slot, APART) and sub(body(slot), slot.etag + 1) end
+local function uploaded(text, slot) return not has(slot, APART) or call('HEXISTS', CACHE .. 'large:' .. text, digest(slot)) == 1 end
+
+-- Stores a key's slots until `drop_at`, with the large payloads of those and of no others.
+local function store(text, slots, drop_at)
+  call('SET', CACHE .. 'v:' .. text, serialise(slots), 'PXAT', ms(drop_at))
+  local LARGE, used = CACHE .. 'large:' .. text, {}
+  for _, slot in ipairs(slots) do used[digest(slot)] = true end
+  for _, field in ipairs(call('HKEYS', LARGE)) do
+    if not used[field] then call('HDEL', LARGE, field) end
+  end
+  call('PEXPIREAT', LARGE, ms(drop_at))
 end
 
 local function hidden(slot) return has(slot, STAGED) and slot.as_of > now end

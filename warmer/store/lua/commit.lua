@@ -18,7 +18,7 @@ local function cut_for_lag(slot, text, tags)
 end
 
 -- Puts `new` among the slots that still matter. Returns whether readers' copies are now outdated.
-local function merge(name, raw, new)
+local function merge(text, raw, new)
   local old = parse(raw)
   local before = pick(old, new.stamp, a.staged and new.as_of or nil)
   local slots, last = {new}, new.expires_at + (has(new, ABSENT) and 0 or c.stale)
@@ -34,7 +34,7 @@ local function merge(name, raw, new)
       last = math.max(last, slot.expires_at + c.stale)
     end
   end
-  call('SET', name, serialise(slots), 'PXAT', ms(last))
+  store(text, slots, last)
   if not before then return a.staged end
   return a.staged or has(before, ABSENT) ~= has(new, ABSENT) or body(before) ~= body(new)
 end
@@ -48,10 +48,12 @@ for i = 1, #texts do
   if holders[i] ~= holder then holder, leased = holders[i], token_of(holders[i]) == token end
   if leased then mine[leases + 1], leases = text, leases + 1 end
   local valid = leased and sub(value, 8, 15) == (stamp or stamp_of(tags))
+  local large = byte(value, 16) >= APART
+  valid = valid and (not large or uploaded(text, parse(value)[1]))
   local raw = valid and call('SET', names[i], value, 'PXAT', drop_at[i], 'GET')
   if not valid then
     fenced[#fenced + 1] = i
-  elseif simple and (not raw or (single(raw) and sub(raw, 1, 16) == sub(value, 1, 16))) then
+  elseif simple and not large and (not raw or (single(raw) and sub(raw, 1, 16) == sub(value, 1, 16))) then
     -- The same definition, stamp and flags: there was nothing to merge.
     if raw and (#raw ~= #value or sub(raw, 45) ~= sub(value, 45)) then
       changed[changes + 1], changes = text, changes + 1
@@ -61,7 +63,7 @@ for i = 1, #texts do
     local short = cut_for_events(slot, text, events)
     if c.lag > 0 then short = cut_for_lag(slot, text, tags) or short end
     if short then shortened[#shortened + 1] = {i, slot.flags, slot.expires_at, slot.margin} end
-    if merge(names[i], raw, slot) then changed[changes + 1], changes = text, changes + 1 end
+    if merge(text, raw, slot) then changed[changes + 1], changes = text, changes + 1 end
   end
 end
 

@@ -7,7 +7,8 @@ local names = prefixed(CACHE .. 'v:', texts)
 
 -- A write that sat in a frozen server's socket must not land after a later one, hence the deadline.
 -- This comes first, so that a full Redis refuses it.
-local stored = a.value and now <= a.deadline and not redis.pcall('SET', names[1], '').err
+local stored = a.value and now <= a.deadline and uploaded(texts[1], parse(a.value)[1])
+  and not redis.pcall('SET', names[1], '').err
 call('HDEL', CACHE .. 'leases', unpack(texts))
 call('DEL', unpack(prefixed(FAILURE, texts)))
 
@@ -18,7 +19,7 @@ if stored then
   slot.loaded_at, slot.as_of = now, now
   call('HSET', KEYS[1], 'out_of_turn', exact(now))
   cut_for_events(slot, texts[1], cutovers())
-  call('SET', names[1], serialise({slot}), 'PXAT', ms(slot.expires_at + (has(slot, ABSENT) and 0 or c.stale)))
+  store(texts[1], {slot}, slot.expires_at + (has(slot, ABSENT) and 0 or c.stale))
 elseif a.soft then
   for i, raw in ipairs(call('MGET', unpack(names))) do
     local slots = {}
@@ -32,6 +33,7 @@ elseif a.soft then
   end
 else
   call('UNLINK', unpack(names))
+  call('UNLINK', unpack(prefixed(CACHE .. 'large:', texts)))
 end
 
 -- Kept keys are reloaded, and staged again, without waiting for a read.

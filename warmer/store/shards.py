@@ -1,0 +1,53 @@
+"""One cache's place in each shard."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from warmer.config.settings import CacheSettings
+from warmer.store import scripts
+from warmer.store.layout import Layout
+from warmer.store.link import Link
+from warmer.store.scripts import Call
+
+
+class Shards:
+    """Calls to the scripts that work on one shard of one cache."""
+
+    def __init__(
+        self,
+        link: Link,
+        layout: Layout,
+        cache: CacheSettings,
+        definition: bytes,
+        sender: str,
+        tags: Callable[[str], list[str]],
+    ) -> None:
+        self.link = link
+        self.layout = layout
+        self.cache = cache
+        self.definition = definition
+        self.tags = tags
+        self.prefixes = [f"{prefix}{cache.name}:" for prefix in layout.prefixes]
+        self.stale = max(cache.stale_if_error, cache.stale_while_revalidate)
+        self._context = scripts.encode(
+            {
+                "name": cache.name,
+                "definition": definition,
+                "ttl": cache.ttl,
+                "stale": self.stale,
+                "swr": cache.stale_while_revalidate,
+                "lag": cache.origin.lag,
+                "channel": layout.channel,
+                "sender": sender,
+            }
+        )
+
+    def split(self, texts: Iterable[str]) -> list[tuple[int, list[str]]]:
+        return self.layout.split(self.cache.name, texts)
+
+    def call(self, script: str, shard: int, **arguments: Any) -> Call:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return scripts.evaluate(script, shard, self.prefixes[shard] + "meta", given, self._context)
+
+    def tags_of(self, texts: Sequence[str]) -> list[list[str]] | None:
+        return [self.tags(text) for text in texts] if self.cache.tags else None
