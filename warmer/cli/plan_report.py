@@ -134,7 +134,8 @@ class Report:
         yield " " * (_MARGIN + 2) + chart.axis(times, columns)
 
     def _caches(self) -> list[str]:
-        rows, facts, totals, whole = [], self._facts, [0, 0], True
+        rows: list[tuple[str, ...]] = []
+        facts, totals, whole = self._facts, [0, 0], True
         for name, cache in self._schedule.caches.items():
             count, memory = facts.kept[name], self._planner.memory(cache)
             totals = [total + part for total, part in zip(totals, memory, strict=True)]
