@@ -37,11 +37,11 @@ _LOOKS = 0.15  # the share of operations after which the key is looked up in Red
 
 def remove_fencing():
     """Lets this process commit a load whose lease is gone."""
-    original, test = scripts.script, b"if not leased or "
+    original, test = scripts.script, b"local valid = leased and "
     source = original("commit").source
     if test not in source:
         raise LookupError("commit.lua has changed: name its test of the lease here")
-    source = source.replace(test, b"if ")
+    source = source.replace(test, b"local valid = ")
     unfenced = scripts.Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest())
     scripts.script = lambda name: unfenced if name == "commit" else original(name)
 

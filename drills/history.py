@@ -44,7 +44,6 @@ def history(stage):
         Measure("Expired, default or failed values passed as good", promises["honest"], NONE),
         proof("Operations", len(reads) + len(record.writes), operations),
         proof("Connections cut", record.cuts, operations // 2000),
-        proof("Writes that Redis did not take", sum(not write.taken for write in record.writes)),
         proof("Origin calls", len(stage.calls()), operations // 100),
     ]
     if stage.plain:
@@ -55,6 +54,7 @@ def history(stage):
         found = _play(second, 20_000, fenced=False).breaches()
     return [
         *measures,
+        proof("Writes that Redis did not take", sum(not write.taken for write in record.writes)),
         proof("Writes of the rarest kind", min(kinds[k] for k in ("set", "hard", "soft", "tag", "clear"))),
         proof("Stale reads", sum(read.stale for read in reads), 100),
         proof("Defaults", sum(read.value == DEFAULT for read in reads), 100),

@@ -96,6 +96,6 @@ def flood(stage):
             "Objects a reader gains per absent key, second half", growth / (asked / 2 / READERS), under(0.5)
         ),
         Measure("Redis keys", max(stored), at_most(rate * ttl + 2 * keys)),
-        proof("Absent keys asked for", asked, 90_000),
+        proof("Absent keys asked for", asked, 20 * rate * 2 * half),
         proof("Origin calls", len(calls), rate * half),
     ]
