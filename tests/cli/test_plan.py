@@ -102,6 +102,7 @@ def test_the_memory_forecast_is_near_what_redis_uses(shop):
     admin = shop.redis.client()  # some names are not text
     with Fleet(shop.path.parent):
         wait_until(lambda: admin.dbsize() > 11_995, 60)
+        wait_until(lambda: product(plan(shop, "--offline"))["value_size"])  # it comes with a heartbeat
     names = list(admin.scan_iter("*:product:*", 5000))
     with admin.pipeline(transaction=False) as pipeline:
         for name in names:
