@@ -67,6 +67,14 @@ with TestClient(app) as client:
         commands=("manage test",),
     ),
     "docs/invalidation.md": Page("django_shop", before=DJANGO),
+    "docs/origins.md": Page(
+        after="""
+import asyncio
+assert ranking("moon", None) is warmer.ABSENT and ranking("eu", None)["as_of"].tzinfo
+assert asyncio.run(squares([3])) == {3: 9}
+"""
+    ),
+    "docs/reader.md": Page(),
     "docs/testing.md": Page(commands=("pytest -q",)),
     "docs/values.md": Page(
         after="""
