@@ -139,7 +139,7 @@ def test_the_breakers_in_lua_and_in_python_agree(rig, seed):
             error=None,
             open_until=0,
             throttled_until=0,
-            patience=0.01,
+            waited=[0] * 4,
         )
         assert (bool(grant.open_until), grant.streak) == (bool(mirror.open_until), mirror.streak)
         states.add(bool(grant.open_until))

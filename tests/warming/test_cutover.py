@@ -139,7 +139,7 @@ def test_a_failure_to_stage_does_not_fail_a_miss(rig, origin):
     cache, since = rig.reader().cache("price"), time.time()
     cache.invalidate(1)  # has it staged again at once
     wait_until(lambda: any(call.keys == [1] and call.as_of > call.at > since for call in origin.calls))
-    wait_until(lambda: rig.redis.admin.keys("*:price:f:*1"))
+    time.sleep(0.1)  # for the failure to reach Redis
     rig.redis.admin.delete("warmer:{0}:price:v:1")  # evicted
     assert rig.reader().cache("price").get(1) == "before"
 

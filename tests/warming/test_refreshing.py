@@ -86,6 +86,24 @@ def test_readers_that_miss_during_a_workers_load_share_it(rig, origin):
     assert len(origin.calls) == 1
 
 
+def test_eight_readers_that_cross_the_refresh_margin_together_cause_one_load(rig, origin):
+    rig.define(db={"timeout": "60s"}, item=origin.cache(ttl="60s", jitter=0, refresh_ahead="59s"))
+    caches = [rig.reader().cache("item") for _ in range(8)]
+    for cache in caches:
+        cache.set(0, "connected")
+    caches[0].set(1, "old")
+    origin.gate.clear()
+    time.sleep(1)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda cache: cache.get(1), caches)) == ["old"] * 8
+    origin.wait_for([1])
+    time.sleep(0.2)
+    origin.gate.set()
+    rig.wait_warm("item", [1], "value 1")
+    time.sleep(0.2)
+    assert len(origin.calls) == 1
+
+
 def test_a_worker_takes_the_value_that_a_reader_is_loading_without_spinning(rig, origin):
     origin.gate.clear()
     rig.define(db={"timeout": "60s"}, item=origin.cache(keep=[1], ttl=RARELY, wait="30s"))
