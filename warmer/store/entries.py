@@ -115,7 +115,10 @@ class Entries:
     def download(self, fetch: Fetch, found: dict[str, Entry | None]) -> dict[str, Entry | None]:
         """Complete the entries whose payloads lie apart."""
         for text in fetch.apart:
-            found[text] = (entry := found.get(text)) and large.download(self._shards, text, entry)
+            try:
+                found[text] = (entry := found.get(text)) and large.download(self._shards, text, entry)
+            except RedisUnavailable:
+                del found[text]
         return found
 
     def lease(
@@ -163,7 +166,7 @@ class Entries:
             lease.taken_at = min(lease.taken_at, now)
             for text, raw in zip(page, old, strict=False):
                 entry = text in stamped and raw and self._whole(text, raw, stamped[text])
-                if entry and (current := entry.at(now)) and current.payload:
+                if entry and (current := entry.at(now)):
                     lease.old[text] = current
         return others
 
@@ -290,11 +293,16 @@ class Entries:
 
     def _whole(self, text: str, raw: bytes, stamp: bytes) -> Entry | None:
         entry = self._unpack([text], [raw], stamp, [])[text]
-        return entry and large.download(self._shards, text, entry)
+        try:
+            return entry and large.download(self._shards, text, entry)
+        except RedisUnavailable:
+            return None
 
     def _outcome(self, text: str, status: bytes, detail: list[bytes], stamp: bytes) -> Outcome:
         if status == b"found":
-            return Outcome(Kind.FOUND, self._whole(text, detail[0], stamp))
+            # A large payload may have been replaced since, and is then worth another look.
+            entry = self._whole(text, detail[0], stamp)
+            return Outcome(Kind.FOUND if entry else Kind.BUSY, entry)
         if status == b"busy":
             return Outcome(Kind.BUSY)
         _, attempts, message = scripts.decode(detail[0])

@@ -45,14 +45,17 @@ def lies_apart(entry: Entry | None) -> bool:
     return any(each.flags & APART for each in _chain(entry))
 
 
-def download(shards: Shards, text: str, entry: Entry) -> Entry:
-    """The entry with its real payloads. One that cannot be had is left empty, and so reads as damaged."""
-    if entry.staged:
-        entry = entry._replace(staged=download(shards, text, entry.staged))
+def download(shards: Shards, text: str, entry: Entry) -> Entry | None:
+    """The entry with its real payloads, less the slots whose payloads are gone. Raises RedisUnavailable."""
+    staged = entry.staged and download(shards, text, entry.staged)
     if not entry.flags & APART:
-        return entry
-    shard, key = _place(shards, text)
-    (payload,) = shards.link.run([scripts.command(shard, "HGET", key, entry.payload)])
-    if payload is None or isinstance(payload, RedisUnavailable):
-        payload = b""
-    return entry._replace(payload=payload, flags=entry.flags & ~APART)
+        return entry._replace(staged=staged)
+    link, (shard, key) = shards.link, _place(shards, text)
+    call = scripts.command(shard, "HGET", key, entry.payload)
+    if link.reading_node(shard, replica_ok=False):
+        payload = link.one(call)
+    elif not isinstance(payload := link.read([call], replica_ok=True)[0][0], bytes):
+        raise RedisUnavailable("no server has the payload at hand")
+    if payload is None:
+        return staged
+    return entry._replace(payload=payload, flags=entry.flags & ~APART, staged=staged)

@@ -31,7 +31,7 @@ for i, text in ipairs(texts) do
     at = nil  -- it is claimed, or backing off
   elseif not slot and #a.queues > 0 then
     at = not score and a.slots[i] or nil  -- the event's own queue loads it, not the routine's fifth of the budget
-  elseif not slot or (has(slot, HARD) and not fresh(slot)) then
+  elseif not slot or (has(slot, HARD) and not fresh(slot)) or not uploaded(text, slot) then
     at = due_by_heat(heats[i], a.began, a.half_life)
     if score and score < at then at = nil end
   elseif not a.routine then

@@ -29,7 +29,7 @@ for i = 1, #texts do
   if holder and sub(holder, 9, 14) == c.definition and sub(holder, 15) ~= (stamps[i] or stamps[1]) then holder = false end
   if raw and (not single(raw) or read('>d', raw, 17) > newer[i]) then
     local slot = pick(parse(raw), stamps[i] or stamps[1], a.as_of)
-    found = slot and slot.loaded_at > newer[i] and fresh(slot)
+    found = slot and slot.loaded_at > newer[i] and fresh(slot) and uploaded(texts[i], slot)
   end
   if holder and alive[holder] == nil then alive[holder] = token_of(holder) ~= token and lease_lives(holder) end
   if found then
