@@ -28,7 +28,7 @@ def leaves_nothing(rig, threads_before):
 def test_close_ends_every_thread_and_connection_and_may_be_repeated(rig):
     before, reader = ours(), rig.reader()
     exercise(reader.cache("item"))
-    assert ours() > before
+    assert ours() - before
     reader.close()
     reader.close()
     leaves_nothing(rig, before)

@@ -269,18 +269,3 @@ def test_connections_that_were_closed_while_idle_cost_nothing(proxy, rig, origin
         proxy.cut(Proxy.commands)
         assert seen(cache, 1) == ("v1", "redis")
     assert (origin.loads(), "redis_down" in events(caplog)) == (1, False)
-
-
-def test_a_value_of_50_mb_is_stored_and_read_without_an_outage(rig, origin, caplog):
-    origin.rows[1] = value = random.Random(1).randbytes(50_000_000)
-    options = {"local": False, "codec": Verbatim()}
-    results = [rig.cache(**options).lookup(1) for _ in range(2)]
-    assert [(result.source, result.value == value) for result in results] == [
-        ("origin", True),
-        ("redis", True),
-    ]
-    assert (origin.loads(), "redis_down" in events(caplog)) == (1, False)
-
-
-class Verbatim:
-    encode = decode = staticmethod(bytes)

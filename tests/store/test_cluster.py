@@ -71,7 +71,8 @@ def test_a_clear_that_waits_for_a_dead_node_is_not_repeated_on_the_others(cluste
 
 
 def test_a_replica_takes_over_a_dead_nodes_keys_and_its_queued_invalidations():
-    with Cluster(replicas=1, node_timeout=60) as cluster, Rig(cluster) as rig:
+    by_order_only = {"cluster-replica-no-failover": "yes"}
+    with Cluster(replicas=1, node_timeout=3, config=by_order_only) as cluster, Rig(cluster) as rig:
         cache, doomed, heir = rig.cache(batch=500, local=False), cluster.servers[0], cluster.servers[3]
         cache.get_many(KEYS)
         [changed, same, *_], _ = keys_by_fate(rig, doomed)

@@ -21,7 +21,7 @@ times = st.floats(0, 4e9)
 entries = st.builds(
     Entry,
     payload=st.binary(max_size=300),
-    flags=st.integers(0, 31),
+    flags=st.integers(0, 63),
     loaded_at=times,
     as_of=times,
     expires_at=times,
@@ -42,7 +42,7 @@ def joined(slots):
 
 
 def read(raw, ttl=math.inf):
-    found, unreadable = entry.unpack_many(["k"], [raw], MINE, STAMP, ttl)
+    found, unreadable, _ = entry.unpack_many(["k"], [raw], MINE, STAMP, ttl)
     return found["k"], unreadable
 
 
@@ -70,6 +70,7 @@ def test_the_bytes_of_an_entry_are_pinned():
     )
     assert (entry.pack(value, MINE, STAMP), read(golden)) == (golden, (value, 0))
     assert (entry.ABSENT, entry.STAGED, entry.HARD, entry.SOFTENED, entry.LAGGED) == (1, 2, 4, 8, 16)
+    assert entry.APART == 32
 
 
 def test_the_names_fingerprint_and_messages_that_a_reader_writes_are_pinned(redis_server):

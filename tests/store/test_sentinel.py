@@ -1,5 +1,7 @@
 """Replica reads and failovers."""
 
+import random
+
 import pytest
 
 from tests.reader.rig import Rig, comes_to, hold_locally, seen
@@ -133,3 +135,13 @@ def test_a_dead_sentinel_is_passed_over_and_without_any_the_primary_stays_in_use
 def test_a_master_name_that_the_sentinels_do_not_know_is_logged(group, rig, caplog):
     assert rig.cache(redis=group.setting | {"master": "typo"}).get(1) == "v1"
     wait_until(lambda: "typo" in caplog.text or "No such master" in caplog.text)
+
+
+def test_a_large_value_is_served_without_a_load_while_the_primary_is_away(group, rig):
+    rig.origin.rows[1] = value = random.Random(1).randbytes(300_000)
+    cache, direct = rig.cache(local={"ttl": "1ms"}), rig.cache(local=False)
+    assert cache.get(1) == direct.get(1) == value
+    replicated(rig, 1)
+    group.primary().kill()
+    assert [each.get(1) == value for each in (cache, direct) * 3] == [True] * 6
+    assert rig.origin.loads() == 1
