@@ -2,11 +2,12 @@
 
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import redis
 
 from drills.figures import count, failed, latency, peak, percent, waited
-from drills.stage import cache, seconds_until, sleep_until
+from drills.stage import cache, longest_stall, seconds_until, sleep_until
 from drills.traffic import Stream
 from drills.verdict import NONE, Measure, at_most, proof, under
 from tests.support import Cluster, RedisServer, SentinelGroup
@@ -31,6 +32,7 @@ def sentinel(stage):
     stage.start_readers(*_STREAMS)
     time.sleep(1)
     old, killed_at = group.primary(), time.time()
+    stall = stage.use(ThreadPoolExecutor(1)).submit(longest_stall, killed_at + 10)
     new = group.failover(kill=True)
     resumed = _resumed(stage, killed_at)
     sleep_until(killed_at + 10)
@@ -39,6 +41,7 @@ def sentinel(stage):
     return [
         Measure("Failed reads", count(reads, failed), NONE),
         Measure("Reads slower than 50 ms", percent(reads, lambda r: r.ended - r.due > 0.05), under(0.1), "%"),
+        Measure("Longest stall of the machine itself", stall.result(), unit="ms"),
         *resumed,
         peak(stage.call_times(since=killed_at)),
         proof("Primaries killed and replaced", int(new is not old and not old.process.running)),

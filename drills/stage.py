@@ -49,6 +49,15 @@ def seconds_until(condition, since, limit):
     return time.time() - since
 
 
+def longest_stall(until):
+    """The worst oversleep of this idle process, in milliseconds: a delay that is the machine's."""
+    worst = 0.0
+    while (now := time.time()) < until:
+        time.sleep(0.005)
+        worst = max(worst, time.time() - now - 0.005)
+    return 1000 * worst
+
+
 def parse(path):
     """The cache, key and query of a call to the origin."""
     route, _, query = path.partition("?")
