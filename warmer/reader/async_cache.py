@@ -18,15 +18,17 @@ class AsyncCache(Handle, Generic[T]):
 
     async def get(self, key: Any = ()) -> T | None:
         try:
-            item = self._fast.get(key)
-        except TypeError:
-            item = None
-        if item is not None and monotonic() < item.until and key.__class__ in item.kinds:
-            reads = item.reads
-            item.reads = reads + 1
-            if not reads:
-                self._touched.append(item)
-            return item.copy()  # type: ignore[no-any-return]
+            item = self._fast[key]
+        except (KeyError, TypeError):
+            pass
+        else:
+            if monotonic() < item.until and type(key) in item.kinds:
+                reads = item.reads
+                item.reads = reads + 1
+                if not reads:
+                    self._touched.append(item)
+                copy = item.copy  # as `item.copy()`, it would be looked up as a method at every call
+                return copy()  # type: ignore[no-any-return]
         (session, tiers), keys = await drivers.open_async(self._view), self._keys((key,))
         reading = await drivers.read_async(session, tiers, keys)
         return reading.values.get(self._one(tiers, key, keys))

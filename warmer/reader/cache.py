@@ -57,15 +57,17 @@ class Cache(Handle, Generic[T]):
     def get(self, key: Any = ()) -> T | None:
         """The value, or None if the origin has none. Raises Unavailable if nothing can be had."""
         try:
-            item = self._fast.get(key)
-        except TypeError:
-            item = None
-        if item is not None and monotonic() < item.until and key.__class__ in item.kinds:
-            reads = item.reads
-            item.reads = reads + 1
-            if not reads:
-                self._touched.append(item)
-            return item.copy()  # type: ignore[no-any-return]
+            item = self._fast[key]
+        except (KeyError, TypeError):
+            pass
+        else:
+            if monotonic() < item.until and type(key) in item.kinds:
+                reads = item.reads
+                item.reads = reads + 1
+                if not reads:
+                    self._touched.append(item)
+                copy = item.copy  # as `item.copy()`, it would be looked up as a method at every call
+                return copy()  # type: ignore[no-any-return]
         tiers, keys = (self._view.opened or self._view.open())[1], self._keys((key,))
         reading = drivers.read(tiers, keys)
         return reading.values.get(self._one(tiers, key, keys))

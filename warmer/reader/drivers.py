@@ -29,7 +29,10 @@ def read(tiers: Tiers, keys: dict[str, Key]) -> Read:
     fetch, replica_ok = tiers.plan(reading.unfetched)
     replies = tiers.runtime.link.read(fetch.calls, replica_ok)
     found = tiers.found(fetch, replies)
-    reading.fetched(tiers.cache.entries.download(fetch, found) if fetch.apart else found, replies[1])
+    doubtful = tiers.doubtful(fetch, found) if len(found) < len(reading.unfetched) else []
+    if fetch.apart or doubtful:
+        found = tiers.complete(fetch, found, doubtful)
+    reading.fetched(found, replies[1])
     while waiting := reading.advance():
         flight, timeout = waiting
         landed = threading.Event()
@@ -55,8 +58,9 @@ async def read_async(session: Session, tiers: Tiers, keys: dict[str, Key]) -> Re
         session.errands, partial(tiers.runtime.link.read, fetch.calls, replica_ok)
     )
     found = tiers.found(fetch, replies)
-    if fetch.apart:
-        found = await errand(session.errands, partial(tiers.cache.entries.download, fetch, found))
+    doubtful = tiers.doubtful(fetch, found) if len(found) < len(reading.unfetched) else []
+    if fetch.apart or doubtful:
+        found = await errand(session.errands, partial(tiers.complete, fetch, found, doubtful))
     reading.fetched(found, replies[1])
     while waiting := reading.advance():
         flight, timeout = waiting

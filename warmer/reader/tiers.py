@@ -60,6 +60,29 @@ class Tiers:
             return {text: entry for text, entry in found.items() if entry}
         return found
 
+    def doubtful(self, fetch: Fetch, found: Found) -> list[str]:
+        """Unanswered keys whose local copies may have been invalidated, while Redis may well be alive.
+
+        Such a copy is for real outages only: one cut connection must not bring an old value back.
+        """
+        local, primaries = self.local, self.runtime.link.topology.primaries
+        return [
+            text
+            for call, page in zip(fetch.calls, fetch.pages, strict=True)
+            if (node := primaries[call.shard]) and not node.given_up()
+            for text in page
+            if text not in found and (item := local.items.get(text)) and not local.trusts(item)
+        ]
+
+    def complete(self, fetch: Fetch, found: Found, doubtful: list[str]) -> Found:
+        """The blocking end of an unusual fetch: large payloads, and a second try after the probe's verdict."""
+        entries, link = self.cache.entries, self.runtime.link
+        found = entries.download(fetch, found)
+        again = entries.plan_fetch(doubtful)
+        for node in filter(None, {link.topology.primaries[call.shard] for call in again.calls}):
+            node.await_verdict()
+        return found | entries.download(again, entries.fetched(again, link.read(again.calls, False)[0]))
+
     def current(self, entry: Entry) -> Entry | None:
         """The value in force now."""
         if entry.staged or entry.flags & HARD:

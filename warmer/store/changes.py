@@ -79,7 +79,9 @@ class Subscription:
                 finally:
                     self._listener.unsubscribed()
         except OSError as error:
-            node.failed(error)
+            # Later on, this connection alone may be at fault, and reads must go on checking with Redis.
+            if not self.tried.is_set():
+                node.failed(error)
 
     def _was_refused(self, reply: object) -> bool:
         if isinstance(reply, Refusal) and not self._refused:

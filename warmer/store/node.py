@@ -44,8 +44,16 @@ class Node:
     def usable(self, patient: bool) -> bool:
         """Whether to send. A patient caller waits out a suspicion; a read does not."""
         if patient and self.health is Health.SUSPECT:
-            self._judged.wait(self._timeout * 1.5)
+            self.await_verdict()
         return self.health is Health.UP
+
+    def given_up(self) -> bool:
+        """Whether a probe has found the server down."""
+        return self.health is Health.DOWN and self._judged.is_set()
+
+    def await_verdict(self) -> None:
+        if self.health is not Health.UP:
+            self._judged.wait(self._timeout * 1.5)
 
     def error(self) -> RedisUnavailable:
         return RedisUnavailable(f"Redis at {show(self.address)} is unreachable: {self._cause}")

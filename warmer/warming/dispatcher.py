@@ -101,8 +101,11 @@ class Dispatcher:
         chores = None if paused else watch.agenda.due(states, now)
         nudges = [Nudge("resolve", settings.name, lane) for lane in LANES if chores and chores.of_lane(lane)]
         if first <= now and not self._is_blocked(settings, now):
+            # Two for each worker: one task spends most of its time waiting for Redis.
             per_lane = 4 * (settings.batch or settings.origin.concurrency)
-            lanes = min(1 + sum(each.due for each in queues) // per_lane, fleet.alive["worker"], _MOST_LANES)
+            lanes = min(
+                1 + sum(each.due for each in queues) // per_lane, 2 * fleet.alive["worker"], _MOST_LANES
+            )
             nudges += [Nudge("refresh", settings.name, lane) for lane in range(max(1, lanes))]
         soon = [at for at in (first, watch.agenda.next_opening()) if at > now]
         watch.look_at = min([now + (min(_WHILE_DUE, watch.interval) if nudges else watch.interval), *soon])

@@ -50,7 +50,9 @@ for i = 1, #texts do
   local valid = leased and sub(value, 8, 15) == (stamp or stamp_of(tags))
   local large = byte(value, 16) >= APART
   valid = valid and (not large or uploaded(text, parse(value)[1]))
-  local raw = valid and call('SET', names[i], value, 'PXAT', drop_at[i], 'GET')
+  local raw = valid and redis.pcall('SET', names[i], value, 'PXAT', drop_at[i], 'GET')
+  -- Something of another type lies there, or Redis is full, which the second try then reports.
+  if type(raw) == 'table' then raw = not call('SET', names[i], value, 'PXAT', drop_at[i]) end
   if not valid then
     fenced[#fenced + 1] = i
   elseif simple and not large and (not raw or (single(raw) and sub(raw, 1, 16) == sub(value, 1, 16))) then
