@@ -1,6 +1,7 @@
 """`warmer beat`, `worker` and `flower`: one part of the system each."""
 
 import enum
+import gc
 import logging
 import os
 import pkgutil
@@ -117,6 +118,8 @@ def worker(
         quiet=True,
         redirect_stdouts=False,
     )
+    # A batch makes thousands of short-lived tuples, which the collector would walk several times.
+    gc.set_threshold(50_000)
     running.start()
     raise typer.Exit(running.exitcode or 0)
 
