@@ -75,7 +75,7 @@ class Tiers:
         ]
 
     def complete(self, fetch: Fetch, found: Found, doubtful: list[str]) -> Found:
-        """The blocking end of an unusual fetch: large payloads, and a second try after the probe's verdict."""
+        """The blocking end of an unusual fetch: large payloads, and a second try after the verdict."""
         entries, link = self.cache.entries, self.runtime.link
         found = entries.download(fetch, found)
         again = entries.plan_fetch(doubtful)

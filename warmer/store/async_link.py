@@ -10,7 +10,7 @@ import hiredis
 from warmer.store.link import Link
 from warmer.store.node import Node
 from warmer.store.scripts import Call
-from warmer.store.wire import Refusal, check_greeting
+from warmer.store.wire import Flow, Refusal, check_greeting
 
 _MOST_CONNECTIONS = 32
 
@@ -24,7 +24,11 @@ class _Wire:
         self._writer.write(packed)
         replies: list[Any] = []
         while len(replies) < count:
+            data, flow = b"", None
             while (reply := self._parser.gets()) is False:
+                if data:
+                    flow = flow or Flow(timeout)
+                    flow.check(len(data))
                 async with asyncio.timeout(timeout):
                     data = await self._reader.read(1 << 20)
                 if not data:

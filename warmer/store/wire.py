@@ -8,6 +8,7 @@ import ipaddress
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, cast
@@ -21,9 +22,23 @@ Address = tuple[str, int] | str
 Refusal = hiredis.ReplyError
 pack = cast(Callable[[tuple[Any, ...]], bytes], hiredis.pack_command)
 
+_SLOWEST_REPLY = 100_000  # bytes a second
+
 
 def show(address: Address) -> str:
     return address if isinstance(address, str) else f"{address[0]}:{address[1]}"
+
+
+class Flow:
+    """The deadline of a reply that comes in pieces. Each piece earns time, so size alone never breaks it."""
+
+    def __init__(self, timeout: float) -> None:
+        self._deadline = time.monotonic() + timeout
+
+    def check(self, received: int) -> None:
+        self._deadline += received / _SLOWEST_REPLY
+        if time.monotonic() > self._deadline:
+            raise TimeoutError("the reply comes too slowly")
 
 
 class Wire:
@@ -40,16 +55,19 @@ class Wire:
         self._sock.sendall(packed)
 
     def receive(self, count: int, timeout: float) -> list[Any]:
-        """The next replies. The timeout is on silence, so a large reply that flows is not cut short."""
+        """The next replies. `timeout` bounds each silence, and `Flow` a reply that trickles."""
         if timeout != self._timeout:
             self._limit(timeout)
         parser = self._parser
         replies: list[Any] = []
         try:
             while len(replies) < count:
+                data, flow = b"", None
                 while (reply := parser.gets()) is False:
-                    data = self._sock.recv(65536)
-                    if not data:
+                    if data:
+                        flow = flow or Flow(timeout)
+                        flow.check(len(data))
+                    if not (data := self._sock.recv(65536)):
                         raise ConnectionError("Redis closed the connection")
                     parser.feed(data)
                 replies.append(reply)
