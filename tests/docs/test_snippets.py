@@ -46,6 +46,7 @@ assert card(1).price == 4
 """
 
 PAGES = {
+    "README.md": Page(commands=("warmer check",)),
     "docs/async.md": Page(
         after="""
 from fastapi.testclient import TestClient
