@@ -5,6 +5,7 @@ waiting for budget watches too, since another process may get there first.
 """
 
 import contextvars
+import math
 import threading
 import time
 from collections import deque
@@ -39,6 +40,7 @@ class Flight:
         self.deadline = deadline
         self.created = time.monotonic()
         self.look_at = self.created
+        self.over_at = math.inf  # until then, reads that join get its outcome
         self.asked_at = 0.0  # the workers, with `on_miss: background`
         self.context = contextvars.copy_context()
         self.loop: AbstractEventLoop | None = None
@@ -60,11 +62,14 @@ class Flights:
         self._runtime = runtime
         self._cache = cache
         self._landed = landed
-        self._share_failures = not rehearsal
+        self._lingers = {} if rehearsal else {Kind.FAILED: SHARE_FAILURE}
+        if cache.settings.local and not rehearsal:
+            # A read may have missed the local cache just before the fill, and no lease would stop its load.
+            self._lingers[Kind.UNSTORED] = 0.1
         self._remote = cache.settings.on_miss == "background" and not rehearsal
         self._lock = threading.Lock()
         self._table: dict[str, Flight] = {}
-        self._failed: deque[tuple[float, Flight]] = deque()
+        self._lingering: deque[Flight] = deque()
         self._boarding: tuple[Load, dict[str, Flight]] | None = None
         self._watching: set[Flight] = set()
         self._watcher = False
@@ -83,10 +88,10 @@ class Flights:
         deadline = now + max(_REFRESH_PATIENCE, settings.wait if priority <= Priority.READER else 0.0)
         flights, new = {}, []
         with self._lock:
-            while self._failed and self._failed[0][0] < now:
-                self._forget(self._failed.popleft()[1])
+            while self._lingering and self._lingering[0].over_at < now:
+                self._forget(self._lingering.popleft())
             for text, (key, newer) in wanted.items():
-                if flight := self._table.get(text):
+                if (flight := self._table.get(text)) and now < flight.over_at:
                     flight.priority = min(flight.priority, priority)
                     flight.deadline = max(flight.deadline, deadline)
                     if flight.load:
@@ -167,8 +172,9 @@ class Flights:
             with self._lock:
                 self._watching.discard(flight)
                 flight.load = None
-                if outcome.kind is Kind.FAILED and self._share_failures:
-                    self._failed.append((time.monotonic() + SHARE_FAILURE, flight))
+                if linger := self._lingers.get(outcome.kind):
+                    flight.over_at = time.monotonic() + linger
+                    self._lingering.append(flight)
                 else:
                     self._forget(flight)
             flight.outcome = outcome
