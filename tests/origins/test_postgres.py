@@ -75,10 +75,11 @@ def test_a_refused_connection_is_an_outage_that_names_no_password(postgres):
     assert "hunter22" not in str(caught.value)
 
 
-def test_a_key_set_is_fetched_as_it_is_consumed_however_slowly(postgres):
-    pages = postgres.cache(timeout=0.5).pages(KeySet(sql="SELECT generate_series(1, 1000000000)"))
+def test_a_slow_consumer_of_a_key_set_meets_no_timeout_and_holds_no_transaction(postgres):
+    pages = postgres.cache(timeout=0.5).pages(KeySet(sql="SELECT generate_series(1, 20000)"))
     next(pages)
+    assert sessions(postgres) == ["idle"]
     time.sleep(0.8)  # the consumer outlasts the timeout
     assert "1001" in next(pages)
-    pages.close()
+    assert sum(map(len, pages)) == 18000
     assert sessions(postgres) == ["idle"]

@@ -27,20 +27,19 @@ class Postgres(Database):
         self._watchdog = Watchdog()
         sqlalchemy.event.listen(self._engine, "connect", _configure)
 
-    def stream(self, query: Query) -> Iterator[Table]:
+    @contextmanager
+    def _pages(self, query: Query) -> Iterator[Iterator[Table]]:
         with self._errors(), self._transaction(time.monotonic() + self.origin.timeout) as cursor:
             with self._step(cursor):
-                # The consumer may take its time, and every row will be read.
-                cursor.execute(
-                    "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL cursor_tuple_fraction = 1"
-                )
+                cursor.execute("SET LOCAL cursor_tuple_fraction = 1")  # every row will be read
                 cursor.execute(f"DECLARE warmer_keys NO SCROLL CURSOR FOR {query[0]}", query[1])
-            while True:
+
+            def page() -> Table | None:
                 with self._step(cursor):
-                    columns, rows = self.fetch(cursor, (f"FETCH {PAGE} FROM warmer_keys", []))
-                if not rows:
-                    return
-                yield columns, rows
+                    table = self.fetch(cursor, (f"FETCH {PAGE} FROM warmer_keys", []))
+                return table if table[1] else None
+
+            yield iter(page, None)
 
     def _engine_options(self, url: URL) -> dict[str, Any]:
         # No prepared statements and no session settings, so that PgBouncer can be in between.
