@@ -29,6 +29,7 @@ INSERT INTO stock VALUES ('oslo', 1, 12), ('bergen', 1, 3);
 @dataclass(frozen=True)
 class Page:
     example: str | None = None  # the folder starts as a copy of this one
+    initialised: bool = False  # by `warmer init`
     before: str = ""  # what the snippets take for granted
     after: str = ""  # uses what they only define
     commands: tuple[str, ...] = ()  # modules to run afterwards, with their arguments
@@ -46,7 +47,7 @@ assert card(1).price == 4
 """
 
 PAGES = {
-    "README.md": Page(commands=("warmer check",)),
+    "README.md": Page(initialised=True, commands=("warmer check",)),
     "docs/async.md": Page(
         after="""
 from fastapi.testclient import TestClient
@@ -101,6 +102,8 @@ warmer.reader.host.Host.make_session = lambda schedule: _start(dataclasses.repla
 
 def lay_out(path, page, folder):
     """Writes the page's files, and returns its program."""
+    if page.initialised:
+        subprocess.run([sys.executable, "-m", "warmer", "init"], cwd=folder, env=environment(), check=True)
     if page.example:
         shutil.copytree(ROOT / "examples" / page.example, folder, dirs_exist_ok=True)
     with closing(sqlite3.connect(folder / "shop.db")) as db:

@@ -1,9 +1,11 @@
 import socket
 import threading
+from contextlib import closing
 
 import pytest
 
-from warmer.store.wire import Wire
+from warmer.config import RedisSettings
+from warmer.store.wire import Dialer, Wire, pack
 
 
 def test_a_reply_that_trickles_in_cannot_hold_a_read_for_ever():
@@ -27,3 +29,22 @@ def test_a_reply_that_trickles_in_cannot_hold_a_read_for_ever():
         finally:
             stop.set()
             sender.join()
+
+
+def test_a_host_is_reached_at_its_last_address_while_the_resolver_hangs(redis_server, monkeypatch):
+    dialer, address = Dialer(RedisSettings("single")), ("localhost", redis_server.port)
+    dialer.open(address, 5).close()
+    resolve, release = socket.getaddrinfo, threading.Event()
+
+    def hanging(host, *args, **options):
+        if host == "localhost":
+            release.wait(30)
+        return resolve(host, *args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", hanging)
+    try:
+        with closing(dialer.open(address, 1)) as wire:
+            wire.send(pack(("PING",)), 5)
+            assert wire.receive(1, 5) == [b"PONG"]
+    finally:
+        release.set()
