@@ -106,8 +106,15 @@ class BoundCache:
         except InvalidValue:
             if self.codec.shape or not self.spare_codecs:
                 raise
-            payload = self.spare_codecs[-1].encode(value)
+            payload = self._encode_typed(value)
         return tuple.__new__(Entry, (payload, 0, loaded_at, loaded_at, expires_at, margin, b"", None))
+
+    def _encode_typed(self, value: Any) -> bytes:
+        *others, first = reversed(self.spare_codecs)
+        for codec in others:
+            with contextlib.suppress(InvalidValue):
+                return codec.encode(value)
+        return first.encode(value)
 
     def _check(self, value: Any) -> None:
         assert self._validate

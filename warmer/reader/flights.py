@@ -42,7 +42,7 @@ class Flight:
         self.look_at = self.created
         self.over_at = math.inf  # until then, reads that join get its outcome
         self.asked_at = 0.0  # the workers, with `on_miss: background`
-        self.context = contextvars.copy_context()
+        self.context: contextvars.Context
         self.loop: AbstractEventLoop | None = None
         self.load: Load | None = None
         self.watched = False  # it waited for a load elsewhere
@@ -86,7 +86,7 @@ class Flights:
         settings, now = self._cache.settings, time.monotonic()
         priority = priority_here(settings.origin.name, priority)
         deadline = now + max(_REFRESH_PATIENCE, settings.wait if priority <= Priority.READER else 0.0)
-        flights, new = {}, []
+        flights, new, context = {}, [], contextvars.copy_context()
         with self._lock:
             while self._lingering and self._lingering[0].over_at < now:
                 self._forget(self._lingering.popleft())
@@ -98,7 +98,7 @@ class Flights:
                         flight.load.gate.hurry(flight.load, priority, deadline)
                 else:
                     flight = self._table[text] = Flight(text, key, newer, ticket, priority, deadline)
-                    flight.loop = loop
+                    flight.context, flight.loop = context, loop
                     new.append(flight)
                 flights[text] = flight
         if new and self._remote:
@@ -126,8 +126,10 @@ class Flights:
         # A Python loader may read context variables, so it carries one caller's keys only.
         shared = bool(settings.batch) and not isinstance(settings.loader, PythonLoader)
         with self._lock:
-            boarding = self._boarding
+            boarding, context = self._boarding, None
             for flight in flights:
+                if not shared and flight.context is not context:
+                    boarding, context = None, flight.context
                 if not (boarding and boarding[0].add(flight.text, flight.key, flight.newer)):
                     boarding = self._new_load(flight)
                     loads.append(boarding[0])
@@ -148,7 +150,7 @@ class Flights:
             flight.priority,
             flight.deadline,
             partial(self._loaded, aboard),
-            context=flight.context,
+            context=flight.context.copy(),
             loop=flight.loop,
         )
         return load, aboard
@@ -172,8 +174,9 @@ class Flights:
             with self._lock:
                 self._watching.discard(flight)
                 flight.load = None
-                if linger := self._lingers.get(outcome.kind):
-                    flight.over_at = time.monotonic() + linger
+                linger = self._lingers.get(outcome.kind, 0.0)
+                flight.over_at = time.monotonic() + linger
+                if linger:
                     self._lingering.append(flight)
                 else:
                     self._forget(flight)
@@ -186,7 +189,7 @@ class Flights:
         with self._lock:
             for flight in flights:
                 flight.look_at = look_at
-            self._watching.update(flights)
+            self._watching.update(flight for flight in flights if flight.over_at == math.inf)
             start, self._watcher = not self._watcher, True
         if start:
             self._runtime.pool.run(self._run_watcher)
@@ -194,25 +197,27 @@ class Flights:
             self._wake.set()
 
     def _run_watcher(self) -> None:
-        try:
-            while True:
-                self._wake.clear()
-                now = time.monotonic()
-                with self._lock:
-                    self._watching = {f for f in self._watching if not (f.load and f.load.leased)}
-                    if not self._watching:
-                        self._watcher = False
-                        return
-                    # One flight of each key at a time; a detached one takes its turn later.
-                    due = {flight.text: flight for flight in self._watching if flight.look_at <= now}
-                    soonest = min(flight.look_at for flight in self._watching)
-                if due:
-                    self._look(due, now)
-                else:
-                    self._wake.wait(min(max(soonest - now, 0.002), 0.05))
-        except BaseException:
-            self._watcher = False
-            raise
+        while True:
+            self._wake.clear()
+            now = time.monotonic()
+            with self._lock:
+                self._watching = {f for f in self._watching if not (f.load and f.load.leased)}
+                if not self._watching:
+                    self._watcher = False
+                    return
+                # One flight of each key at a time; a detached one takes its turn later.
+                due = {flight.text: flight for flight in self._watching if flight.look_at <= now}
+                soonest = min(flight.look_at for flight in self._watching)
+            if not due:
+                self._wake.wait(min(max(soonest - now, 0.002), 0.05))
+                continue
+            try:
+                self._look(due, now)
+            except Exception as error:
+                for flight in due.values():
+                    flight.look_at = now + 0.2
+                    if not flight.load and not flight.outcome:
+                        self._land(flight, Outcome(Kind.FAILED, error=error))
 
     def _look(self, due: dict[str, Flight], now: float) -> None:
         seen = self._cache.entries.lease({text: flight.newer for text, flight in due.items()}, None)
@@ -237,7 +242,7 @@ class Flights:
         if free and self._remote:
             self._ask_workers(free, now)
         elif free:
-            self._launch(free)
+            self._launch(sorted(free, key=lambda flight: flight.created))
 
     def _ask_workers(self, flights: list[Flight], now: float) -> None:
         asking = {flight.text: flight for flight in flights if now > flight.asked_at + 1.0}

@@ -196,6 +196,8 @@ class Read:
         if now < entry.expires_at and not entry.flags & SOFTENED:
             self._serve(item, source, False)
             due = now >= tiers.refresh_at(entry) and not entry.staged
+            if lost and not due:
+                newer -= 1e-6  # this very value will do: it may have been stored just after the fetch
             if (lost or due) and tiers.runtime.fleet.paused_until(settings.name, settings.origin.name) < now:
                 self._refresh.setdefault(Priority.ROUTINE, {})[text] = key, newer
         elif not entry.flags & (HARD | ABSENT) and now < entry.expires_at + settings.stale_while_revalidate:

@@ -50,6 +50,10 @@ class _Base:
         """
 
         def decorate(function: Callable[..., Any]) -> Any:
+            if not hasattr(function, "__qualname__"):
+                raise TypeError(
+                    f"@cached takes a function, not a {type(function).__name__}; wrap it in a def"
+                )
             chosen = name or default_name(function)
             self._check_name(chosen, function)
             cached = decorator.Function(self._host, function, chosen, ignore, {"ttl": ttl, **settings})

@@ -112,7 +112,10 @@ class AsyncLink:
                 node.dialer.check_owner(node.address)
                 wire = _Wire(await asyncio.open_unix_connection(node.address))
             else:
-                wire = _Wire(await asyncio.open_connection(*node.address, ssl=node.dialer.context()))
+                # Names are looked up by the blocking link, to which any failure here falls back.
+                (host, port), context = node.address, node.dialer.context()
+                at, name = node.dialer.reached.get(host, host), host if context else None
+                wire = _Wire(await asyncio.open_connection(at, port, ssl=context, server_hostname=name))
         try:
             for command in node.dialer.greeting:
                 check_greeting((await wire.call(command, 1, self._link.timeout))[0])

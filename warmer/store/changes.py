@@ -61,7 +61,11 @@ class Subscription:
             start = hash(self._me) % len(topology.primaries)
             nodes = topology.primaries[start:] + topology.primaries[:start]
             if node := next((node for node in nodes if node and node.health is Health.UP), None):
-                self._session(node, version)
+                try:
+                    self._session(node, version)
+                except Exception:
+                    log.exception("The subscription failed", extra={"event": "internal_error"})
+                    self._stop.wait(1.0)
             self.tried.set()
             self._stop.wait(1.0 if self._refused else 0.05)
 
@@ -76,6 +80,10 @@ class Subscription:
                 self.tried.set()
                 try:
                     self._listen(wire, version)
+                except ConnectionError:
+                    # It may be a restart from a snapshot, too quick for any other call to notice.
+                    self._link.topology.doubt(node)
+                    raise
                 finally:
                     self._listener.unsubscribed()
         except OSError as error:
@@ -86,7 +94,8 @@ class Subscription:
     def _was_refused(self, reply: object) -> bool:
         if isinstance(reply, Refusal) and not self._refused:
             log.warning(
-                "Redis refused the subscription, so every local hit is checked against it: %s",
+                "Redis refused the subscription. Its user needs the channel %s to announce changes too: %s",
+                self._layout.channel,
                 reply,
                 extra={"event": "subscription_refused"},
             )

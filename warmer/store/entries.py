@@ -114,12 +114,7 @@ class Entries:
 
     def download(self, fetch: Fetch, found: dict[str, Entry | None]) -> dict[str, Entry | None]:
         """Complete the entries whose payloads lie apart."""
-        for text in fetch.apart:
-            try:
-                found[text] = (entry := found.get(text)) and large.download(self._shards, text, entry)
-            except RedisUnavailable:
-                del found[text]
-        return found
+        return large.download(self._shards, found) if fetch.apart else found
 
     def lease(
         self, newer: Mapping[str, float], lease: Lease | None, want_old: bool = False
@@ -187,12 +182,11 @@ class Entries:
         """Store what the lease covers, and take those keys off it."""
         shards, stamps, stale = self._shards, lease.stamps, self._shards.stale
         storing = {text: entry for text, entry in loaded.items() if text in stamps}
-        for text in [text for text, entry in storing.items() if len(entry.payload) > large.LARGE]:
-            try:
-                storing[text] = large.upload(shards, text, storing[text])
-            except RedisUnavailable:
-                del storing[text]
-                self.release(lease, {text: ""})
+        if big := {text: entry for text, entry in storing.items() if len(entry.payload) > large.LARGE}:
+            storing |= (uploaded := large.upload(shards, big))
+            lost = dict.fromkeys(big.keys() - uploaded.keys(), "")
+            storing = {text: entry for text, entry in storing.items() if text not in lost}
+            self.release(lease, lost)
         outcomes = {text: Outcome(Kind.UNSTORED, loaded[text]) for text in loaded.keys() - storing.keys()}
         split = [(shard, part) for shard, page in shards.split(storing) for part in _by_size(page, storing)]
         calls = []
@@ -261,11 +255,10 @@ class Entries:
         shards = self._shards
         shard = shards.layout.shard(self._cache.name, text)
         if len(entry.payload) > large.LARGE:
-            try:
-                entry = large.upload(shards, text, entry)
-            except RedisUnavailable:
+            if not (uploaded := large.upload(shards, {text: entry})):
                 (dropped,) = self._link.run([self.invalidation(shard, [text], soft=False)])
                 return None if isinstance(dropped, RedisUnavailable) else False
+            entry = uploaded[text]
         call = shards.call(
             "invalidate",
             shard,
@@ -288,15 +281,11 @@ class Entries:
         )
         if not plain:
             self.unreadable += unreadable
-            apart += [text for text, entry in found.items() if large.lies_apart(entry)]
+            apart += [text for text, entry in found.items() if large.digests(entry)]
         return found
 
     def _whole(self, text: str, raw: bytes, stamp: bytes) -> Entry | None:
-        entry = self._unpack([text], [raw], stamp, [])[text]
-        try:
-            return entry and large.download(self._shards, text, entry)
-        except RedisUnavailable:
-            return None
+        return large.download(self._shards, self._unpack([text], [raw], stamp, [])).get(text)
 
     def _outcome(self, text: str, status: bytes, detail: list[bytes], stamp: bytes) -> Outcome:
         if status == b"found":

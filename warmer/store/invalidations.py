@@ -10,7 +10,7 @@ import math
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 from warmer.errors import RedisUnavailable
@@ -29,14 +29,14 @@ MOST_QUEUED = 10_000
 _REMEMBER = 30.0
 
 
-class Kind(NamedTuple):
+class Sort(NamedTuple):
     """Invalidations that can travel together. Their names are keys of `cache`, caches, or tags."""
 
     of: Literal["keys", "soft keys", "caches", "tags"]
     cache: str = ""
 
 
-_CACHES, _TAGS = Kind("caches"), Kind("tags")
+_CACHES, _TAGS = Sort("caches"), Sort("tags")
 
 
 class Invalidations:
@@ -48,11 +48,11 @@ class Invalidations:
         self._lock = threading.Lock()
         self._replaying = threading.Lock()
         self._entries: dict[str, Entries] = {}
-        self._recent: OrderedDict[tuple[Kind, str], float] = OrderedDict()
+        self._recent: OrderedDict[tuple[Sort, str], float] = OrderedDict()
         self._turn = 0
         # By shard, so that a dead one does not make the others hear of a clear again and again.
         # Each name has its turn, which tells a replayed invalidation from a newer one.
-        self.queued: dict[tuple[int, Kind], dict[str, int]] = {}
+        self.queued: dict[tuple[int, Sort], dict[str, int]] = {}
 
     def register(self, cache: str, entries: Entries) -> None:
         self._entries[cache] = entries
@@ -62,7 +62,7 @@ class Invalidations:
         if not self.queued:
             return False
         shard = self._layout.shard(cache, text)
-        return any(name in self.queued.get((shard, kind), ()) for kind, name in self._reaching(cache, text))
+        return any(name in self.queued.get((shard, sort), ()) for sort, name in self._reaching(cache, text))
 
     def wrote_lately(self, cache: str, texts: Iterable[str]) -> bool:
         """Whether a replica may still be behind this process's own writes to these keys."""
@@ -70,7 +70,7 @@ class Invalidations:
         return bool(recent) and any(each in recent for text in texts for each in self._reaching(cache, text))
 
     def keys(self, cache: str, texts: Iterable[str], soft: bool = False) -> bool:
-        return self._send(Kind("soft keys" if soft else "keys", cache), list(texts))
+        return self._send(Sort("soft keys" if soft else "keys", cache), list(texts))
 
     def clear(self, cache: str) -> bool:
         return self._send(_CACHES, [cache])
@@ -80,28 +80,29 @@ class Invalidations:
 
     def set(self, cache: str, text: str, entry: Entry, clock: Clock) -> bool:
         self.replay()
-        kind = Kind("keys", cache)
-        self._note(kind, [text])
+        sort = Sort("keys", cache)
+        self._note(sort, [text])
         stored = self._entries[cache].set(text, entry, clock)
         if stored is None:
-            self._queue(self._layout.shard(cache, text), kind, [text])
+            self._queue(self._layout.shard(cache, text), sort, [text])
         return bool(stored)
 
-    def doubt(self) -> None:
-        """Queue the recent invalidations again."""
+    def doubt(self, shards: Collection[int]) -> None:
+        """Queue the recent invalidations of these shards again."""
         with self._lock:
             recent = list(self._recent)
-        for kind, name in recent:
-            for shard, names in self._split(kind, [name]):
-                self._queue(shard, kind, names)
+        for sort, name in recent:
+            for shard, names in self._split(sort, [name]):
+                if shard in shards:
+                    self._queue(shard, sort, names)
 
     def replay(self) -> None:
         if not self.queued or not self._replaying.acquire(blocking=False):
             return
         try:
-            for shard, kind in list(self.queued):
+            for shard, sort in list(self.queued):
                 if self._link.reading_node(shard, replica_ok=False):
-                    self._replay(shard, kind)
+                    self._replay(shard, sort)
         finally:
             self._replaying.release()
 
@@ -111,80 +112,80 @@ class Invalidations:
             while self._recent and next(iter(self._recent.values())) < time.monotonic() - _REMEMBER:
                 self._recent.popitem(last=False)
 
-    def _reaching(self, cache: str, text: str) -> list[tuple[Kind, str]]:
+    def _reaching(self, cache: str, text: str) -> list[tuple[Sort, str]]:
         """Every invalidation that would reach a key."""
-        own = [(Kind("keys", cache), text), (Kind("soft keys", cache), text), (_CACHES, cache)]
+        own = [(Sort("keys", cache), text), (Sort("soft keys", cache), text), (_CACHES, cache)]
         return own + [(_TAGS, tag) for tag in self._entries[cache].tags(text)]
 
-    def _split(self, kind: Kind, names: list[str]) -> list[tuple[int, list[str]]]:
-        if kind.cache:
-            return self._layout.split(kind.cache, names)
+    def _split(self, sort: Sort, names: list[str]) -> list[tuple[int, list[str]]]:
+        if sort.cache:
+            return self._layout.split(sort.cache, names)
         return [(shard, page) for page in pages(names) for shard in self._layout.shards]
 
-    def _send(self, kind: Kind, names: list[str]) -> bool:
+    def _send(self, sort: Sort, names: list[str]) -> bool:
         # Noted before it is sent, so that a failover during the call still finds it.
-        self._note(kind, names)
-        missed = [each for group in pages(self._split(kind, names), 32) for each in self._write(kind, group)]
+        self._note(sort, names)
+        missed = [each for group in pages(self._split(sort, names), 32) for each in self._write(sort, group)]
         for shard, page in missed:
-            self._queue(shard, kind, page)
+            self._queue(shard, sort, page)
         return not missed
 
-    def _replay(self, shard: int, kind: Kind) -> None:
+    def _replay(self, shard: int, sort: Sort) -> None:
         with self._lock:
-            batch = dict(self.queued.get((shard, kind), {}))
+            batch = dict(self.queued.get((shard, sort), {}))
         for page in pages(list(batch)):
-            if self._write(kind, [(shard, page)]):
+            if self._write(sort, [(shard, page)]):
                 return
-            self._note(kind, page, renew=False)
+            self._note(sort, page, renew=False)
             with self._lock:
-                queued = self.queued.get((shard, kind), {})
+                queued = self.queued.get((shard, sort), {})
                 for name in page:
                     if queued.get(name) == batch[name]:
                         del queued[name]
                 if not queued:
-                    self.queued.pop((shard, kind), None)
+                    self.queued.pop((shard, sort), None)
 
-    def _write(self, kind: Kind, split: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    def _write(self, sort: Sort, split: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
         """Returns the pages that Redis did not take."""
         calls = [
-            self._entries[kind.cache].invalidation(shard, page, soft=kind.of == "soft keys")
-            if kind.cache
+            self._entries[sort.cache].invalidation(shard, page, soft=sort.of == "soft keys")
+            if sort.cache
             else scripts.evaluate(
-                "void", shard, self._layout.prefixes[shard] + "@voided", {kind.of: page, **self._terms}
+                "void", shard, self._layout.prefixes[shard] + "@voided", {sort.of: page, **self._terms}
             )
             for shard, page in split
         ]
         replies = zip(split, self._link.run(calls), strict=True)
         return [each for each, reply in replies if isinstance(reply, RedisUnavailable)]
 
-    def _note(self, kind: Kind, names: Iterable[str], renew: bool = True) -> None:
+    def _note(self, sort: Sort, names: Iterable[str], renew: bool = True) -> None:
         now = time.monotonic()
         with self._lock:
             for name in names:
                 if renew:
-                    self._recent.pop((kind, name), None)
-                self._recent.setdefault((kind, name), now)
+                    self._recent.pop((sort, name), None)
+                self._recent.setdefault((sort, name), now)
             while len(self._recent) > MOST_QUEUED:
                 self._recent.popitem(last=False)
 
-    def _queue(self, shard: int, kind: Kind, names: list[str]) -> None:
-        wider = (_CACHES, kind.cache) if kind.cache else (_TAGS, ANY_TAG) if kind == _TAGS else None
+    def _queue(self, shard: int, sort: Sort, names: list[str]) -> None:
+        wider = (_CACHES, sort.cache) if sort.cache else (_TAGS, ANY_TAG) if sort == _TAGS else None
         with self._lock:
             self._turn += 1
             if wider and wider[1] in self.queued.get((shard, wider[0]), ()):
-                kind, names = wider[0], [wider[1]]
-            queued = self.queued.setdefault((shard, kind), {})
+                sort, names = wider[0], [wider[1]]
+            queued = self.queued.setdefault((shard, sort), {})
             queued.update(dict.fromkeys(names, self._turn))
             if not wider or len(queued) <= MOST_QUEUED:
                 return
             # The wider one first: `pending` takes no lock.
             self.queued.setdefault((shard, wider[0]), {})[wider[1]] = self._turn
-            if kind.cache:
-                del self.queued[shard, kind]
+            if sort.cache:
+                del self.queued[shard, sort]
             else:
-                self.queued[shard, kind] = {ANY_TAG: self._turn}
+                self.queued[shard, sort] = {ANY_TAG: self._turn}
         log.warning(
             "Too many invalidations are waiting for Redis, so all of %s will be invalidated",
-            kind.cache or "the caches with tags",
-            extra={"event": "invalidations_overflowed", "cache": kind.cache},
+            sort.cache or "the caches with tags",
+            extra={"event": "invalidations_overflowed", "cache": sort.cache},
         )

@@ -6,56 +6,89 @@ plain commands, and the entry holds only its digest.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from warmer.errors import RedisUnavailable
 from warmer.store import scripts
 from warmer.store.entry import APART, Entry
+from warmer.store.layout import pages
+from warmer.store.scripts import Call
 from warmer.store.shards import Shards
 
-LARGE = 256 * 1024
-_UPLOAD_LIFE = 600.0  # the commit then sets the real expiry
+LARGE = 32 * 1024  # so a page of entries is at most 16 MB
+_UPLOAD_LIFE = 600  # the commit then sets the real expiry
 
 
-def _place(shards: Shards, text: str) -> tuple[int, str]:
+def _on(shards: Shards, text: str, verb: object, *words: object) -> Call:
     shard = shards.layout.shard(shards.cache.name, text)
-    return shard, f"{shards.prefixes[shard]}large:{text}"
+    return scripts.command(shard, verb, f"{shards.prefixes[shard]}large:{text}", *words)
 
 
-def upload(shards: Shards, text: str, entry: Entry) -> Entry:
-    """The entry to store in place of a large one. Raises RedisUnavailable."""
-    shard, key = _place(shards, text)
-    digest = hashlib.sha256(entry.payload).digest()[:16]
-    # An unchanged value need not travel again.
-    held, life = shards.link.require(
-        [scripts.command(shard, "HEXISTS", key, digest), scripts.command(shard, "TTL", key)]
+def _run(shards: Shards, calls: list[Call]) -> list[Any]:
+    """A hundred at a time, so that Redis serves others in between."""
+    return [reply for page in pages(calls, 100) for reply in shards.link.run(page)]
+
+
+def upload(shards: Shards, entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """The entries to store in place of these large ones. Those that Redis did not take are left out."""
+    digests = {text: hashlib.sha256(entry.payload).digest()[:16] for text, entry in entries.items()}
+    asks = [
+        call
+        for text in entries
+        for call in (_on(shards, text, "HEXISTS", digests[text]), _on(shards, text, "TTL"))
+    ]
+    known, calls = iter(_run(shards, asks)), []
+    for text, held, life in zip(entries, known, known, strict=True):
+        # An unchanged value need not travel again.
+        put = ("HEXISTS", digests[text]) if held == 1 else ("HSET", digests[text], entries[text].payload)
+        life = max(life, _UPLOAD_LIFE) if isinstance(life, int) else _UPLOAD_LIFE
+        calls += [_on(shards, text, *put), _on(shards, text, "EXPIRE", life)]
+    done = iter(_run(shards, calls))
+    return {
+        text: entries[text]._replace(payload=digests[text], flags=entries[text].flags | APART)
+        for text, written, expiring in zip(entries, done, done, strict=True)
+        if isinstance(written, int) and expiring == 1
+    }
+
+
+def digests(entry: Entry | None) -> list[bytes]:
+    """Of the payloads that lie apart."""
+    return [] if entry is None else [entry.payload] * bool(entry.flags & APART) + digests(entry.staged)
+
+
+def download(shards: Shards, entries: Mapping[str, Entry | None]) -> dict[str, Entry | None]:
+    """The entries with their real payloads, less the slots whose payloads are gone.
+
+    Keys whose shard did not answer are left out.
+    """
+    link = shards.link
+    calls = {
+        text: _on(shards, text, "HMGET", *wanted)
+        for text, entry in entries.items()
+        if (wanted := digests(entry))
+    }
+    if link.topology.replicas and not link.reading_node(0, replica_ok=False):
+        # A replica's miss is no answer: it may only be behind.
+        replies = [
+            reply if isinstance(reply, list) and all(reply) else None
+            for reply in link.read(list(calls.values()), True)[0]
+        ]
+    else:
+        replies = _run(shards, list(calls.values()))
+    whole = {text: entry for text, entry in entries.items() if text not in calls}
+    for text, reply in zip(calls, replies, strict=True):
+        if isinstance(reply, list):
+            whole[text] = _filled(entries[text], iter(reply))
+    return whole
+
+
+def _filled(entry: Entry | None, payloads: Iterator[bytes | None]) -> Entry | None:
+    if entry is None:
+        return None
+    payload = next(payloads) if entry.flags & APART else entry.payload
+    staged = _filled(entry.staged, payloads)
+    return (
+        staged
+        if payload is None
+        else entry._replace(payload=payload, flags=entry.flags & ~APART, staged=staged)
     )
-    calls = [] if held else [scripts.command(shard, "HSET", key, digest, entry.payload)]
-    shards.link.require([*calls, scripts.command(shard, "EXPIRE", key, int(max(life, _UPLOAD_LIFE)))])
-    return entry._replace(payload=digest, flags=entry.flags | APART)
-
-
-def _chain(entry: Entry | None) -> Iterator[Entry]:
-    while entry:
-        yield entry
-        entry = entry.staged
-
-
-def lies_apart(entry: Entry | None) -> bool:
-    return any(each.flags & APART for each in _chain(entry))
-
-
-def download(shards: Shards, text: str, entry: Entry) -> Entry | None:
-    """The entry with its real payloads, less the slots whose payloads are gone. Raises RedisUnavailable."""
-    staged = entry.staged and download(shards, text, entry.staged)
-    if not entry.flags & APART:
-        return entry._replace(staged=staged)
-    link, (shard, key) = shards.link, _place(shards, text)
-    call = scripts.command(shard, "HGET", key, entry.payload)
-    if link.reading_node(shard, replica_ok=False):
-        payload = link.one(call)
-    elif not isinstance(payload := link.read([call], replica_ok=True)[0][0], bytes):
-        raise RedisUnavailable("no server has the payload at hand")
-    if payload is None:
-        return staged
-    return entry._replace(payload=payload, flags=entry.flags & ~APART, staged=staged)

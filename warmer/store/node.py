@@ -28,7 +28,7 @@ class Health(enum.Enum):
 
 class Node:
     def __init__(
-        self, address: Address, dialer: Dialer, timeout: float, on_change: Callable[[Health], None]
+        self, address: Address, dialer: Dialer, timeout: float, on_change: Callable[["Node", Health], None]
     ) -> None:
         self.address = address
         self.dialer = dialer
@@ -138,14 +138,14 @@ class Node:
                 self.health = Health.DOWN
                 self._judged.set()
                 log.warning("%s", self.error(), extra={"event": "redis_down", **where})
-                self._on_change(Health.DOWN)
+                self._on_change(self, Health.DOWN)
             self._closed.wait(_PROBE_EVERY)
         if self._closed.is_set():
             self._judged.set()
             return
         if outage:
             # Before any read: the server may have come back without the latest invalidations.
-            self._on_change(Health.UP)
+            self._on_change(self, Health.UP)
             log.warning("Redis at %s is back", where["redis"], extra={"event": "redis_up", **where})
         with self._lock:
             self.health = Health.UP

@@ -6,6 +6,7 @@ Discovery runs in the background. A read only ever looks at the last answer.
 import logging
 import random
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
@@ -25,8 +26,8 @@ class Topology:
         self.replicas: list[Node] = []
         self.cause = "no server is known"
         self.version = 0
-        # Called before reads go to a server that may lack recent writes.
-        self.on_doubt: Callable[[], None] = lambda: None
+        # Called with some shards, before reads go to a server that may lack their recent writes.
+        self.on_doubt: Callable[[set[int]], None] = lambda shards: None
         self._settings = settings
         self._timeout = timeout
         self._dialer = Dialer(settings)
@@ -51,9 +52,12 @@ class Topology:
         for node in list(self._nodes.values()):
             node.close()
 
-    def _health_changed(self, health: Health) -> None:
+    def doubt(self, *nodes: Node) -> None:
+        self.on_doubt({shard for shard, primary in enumerate(self.primaries) if primary in nodes})
+
+    def _health_changed(self, node: Node, health: Health) -> None:
         if health is Health.UP:
-            self.on_doubt()
+            self.doubt(node)
         self._wake.set()
 
 
@@ -88,13 +92,13 @@ class Discovered(Topology):
         if nodes != self.primaries:
             # A slot that moves between live servers loses no writes.
             replaced = [old for old, new in zip(self.primaries, nodes, strict=True) if old and old is not new]
-            failed_over = any(old not in nodes or old.health is not Health.UP for old in replaced)
-            if failed_over:
-                self.on_doubt()
+            failed = [old for old in replaced if old not in nodes or old.health is not Health.UP]
+            if failed:
+                self.doubt(*failed)
                 names = ", ".join(sorted({show(address) for address in primaries if address}))
                 log.warning("Redis's primary changed: now %s", names, extra={"event": "redis_failover"})
             self.primaries = nodes
-            self.version += failed_over
+            self.version += bool(failed)
         self.replicas = [self.node(address) for address in replicas]
         for address in set(self._nodes) - {*primaries, *replicas}:
             self._nodes.pop(address).close()
@@ -111,7 +115,8 @@ class Discovered(Topology):
                 log.warning("Found Redis's primary", extra={"event": "redis_up"})
             self._known.set()
             settled = all(node and node.health is Health.UP for node in self.primaries)
-            self._wake.wait(1.0 if settled else 0.2)
+            if self._wake.wait(1.0 if settled else 0.2) and not self._closed:
+                time.sleep(0.05)  # every refusal wakes us, and a full Redis refuses without end
         self.close()
 
     def _ask(self) -> bool:
@@ -126,7 +131,7 @@ class Discovered(Topology):
                         raise ConnectionError(answer or f"it knows no master {self._settings.master!r}")
                 self._learn(informant, answers)
                 return True
-            except OSError as error:
+            except (OSError, ValueError, LookupError, TypeError) as error:  # or a reply of another shape
                 self.cause = f"asking {show(informant)} failed: {error}"
                 self._informants.remove(informant)
                 self._informants.append(informant)

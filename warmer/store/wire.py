@@ -4,13 +4,13 @@ redis-py's clients retry, rediscover and build a TLS context inside a call, none
 read's deadline. Here a call is one attempt, and an error reply is a value.
 """
 
+import contextlib
 import ipaddress
 import socket
 import ssl
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, cast
 
 import hiredis
@@ -96,6 +96,8 @@ class Dialer:
             self.greeting.append(pack(("AUTH", user, password or "") if user else ("AUTH", password)))
         if settings.db and not sentinel:
             self.greeting.append(pack(("SELECT", settings.db)))
+        self._names = _Names()
+        self.reached: dict[str, str] = {}  # the address at which each host last answered
         self._tls = settings.tls
         self._context: ssl.SSLContext | None = None
 
@@ -139,7 +141,15 @@ class Dialer:
 
     def _tcp(self, address: tuple[str, int], timeout: float) -> socket.socket:
         context = self.context()
-        sock = _connect(address, timeout)
+        *others, last = self._names.addresses(address[0], timeout)
+        for host in others:
+            with contextlib.suppress(OSError):
+                sock = socket.create_connection((host, address[1]), timeout / 2)
+                break
+        else:
+            sock = socket.create_connection((last, address[1]), timeout)
+        self.reached[address[0]] = sock.getpeername()[0]
+        sock.settimeout(timeout)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         return context.wrap_socket(sock, server_hostname=address[0]) if context else sock
@@ -151,26 +161,28 @@ def check_greeting(reply: Any) -> None:
         raise ConnectionError(f"Redis refused the login or the database ({str(reply).split()[0]})")
 
 
-def _connect(address: tuple[str, int], timeout: float) -> socket.socket:
-    try:
-        ipaddress.ip_address(address[0])
-    except ValueError:
-        pass
-    else:
-        return socket.create_connection(address, timeout)
+class _Names:
+    """Looks up host names, which has no timeout of its own. When that is slow, the last answer will do."""
 
-    # Looking up a name has no timeout of its own.
-    result: Future[socket.socket] = Future()
+    def __init__(self) -> None:
+        self._known: dict[str, list[str]] = {}
+        self._asking: dict[str, threading.Event] = {}
 
-    def connect() -> None:
+    def addresses(self, host: str, timeout: float) -> list[str]:
+        with contextlib.suppress(ValueError):
+            return [str(ipaddress.ip_address(host))]
+        answered = threading.Event()
+        if (asking := self._asking.setdefault(host, answered)) is answered:
+            threading.Thread(target=self._look_up, args=[host], name="warmer-lookup", daemon=True).start()
+        asking.wait(timeout / 2 if host in self._known else timeout)
+        if host not in self._known:
+            raise ConnectionError(f"cannot find the host {host!r}")
+        return self._known[host]
+
+    def _look_up(self, host: str) -> None:
         try:
-            result.set_result(socket.create_connection(address, timeout))
-        except (OSError, UnicodeError) as error:
-            result.set_exception(ConnectionError(str(error)))
-
-    threading.Thread(target=connect, name="warmer-connect", daemon=True).start()
-    try:
-        return result.result(timeout)
-    except TimeoutError:
-        result.add_done_callback(lambda late: None if late.exception() else late.result().close())
-        raise TimeoutError("timed out") from None
+            with contextlib.suppress(OSError, UnicodeError):
+                found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+                self._known[host] = [str(address[0]) for *_, address in found]
+        finally:
+            self._asking.pop(host).set()

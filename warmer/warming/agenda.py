@@ -84,6 +84,8 @@ class Agenda:
         for event in self.events.values():
             if any(s.number(f"next:event:{event.name}") <= now for s in shards):
                 chores.events += self._unopened(event, states, now)
+        # One that is over as it opens is left until its keys are all in.
+        chores.expired -= {source_name(each) for each in chores.events}
         return chores
 
     def next_opening(self) -> float:

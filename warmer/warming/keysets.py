@@ -1,6 +1,6 @@
 """The keys that a key set stands for now."""
 
-import contextlib
+import itertools
 from collections.abc import Generator
 
 from warmer.config import KeySet
@@ -17,14 +17,14 @@ Pages = Generator[list[str], None, None]
 def declared(runtime: Runtime, cache: BoundCache, keyset: KeySet, at: float, priority: Priority) -> Pages:
     """The `keys`, `sql` and `python` parts. A query counts against the origin's budget like a load."""
     settings = cache.settings
-    asks = keyset.sql or keyset.python
-    with permitted(runtime.gate(settings.origin), priority) if asks else contextlib.nullcontext():
-        found = runtime.origins.keys(settings, keyset, at)
-        try:
-            for page in found:
-                yield list(page)
-        finally:
-            getattr(found, "close", lambda: None)()
+    yield from map(list, runtime.origins.keys(settings, KeySet(keys=keyset.keys), at))
+    for query in (KeySet(sql=keyset.sql), KeySet(python=keyset.python)):
+        if query.declared:
+            found = runtime.origins.keys(settings, query, at)
+            # The whole answer is spooled before its first page, so the slot is needed no longer than that.
+            with permitted(runtime.gate(settings.origin), priority):
+                first = list(itertools.islice(found, 1))
+            yield from map(list, itertools.chain(first, found))
 
 
 def hot(runtime: Runtime, cache: BoundCache) -> list[str]:

@@ -13,6 +13,7 @@ local s = packed and cmsgpack.unpack(packed) or {
   tokens = 1, at = now, holders = {}, lines = {}, owed = 0, owed_routine = 0,
   open_until = 0, throttled_until = 0, streak = 0, recent = '', probing = 0, passed = 0, probed_at = 0,
 }
+if now < s.at - 1 then s.lines, s.holders = {}, {} end  -- the clock was set back; the living say so again
 s.tokens, s.at = math.min(a.burst, s.tokens + math.max(0, now - s.at) * a.rate), now
 
 local function open(till) s.open_until, s.recent, s.probing, s.passed = till, '', 0, 0 end

@@ -1,6 +1,6 @@
 -- Drops keys, softens them, or sets one, and fences the loads in progress by deleting their leases.
 -- Uses: _cache.lua _entry.lua
--- Arguments: texts; soft; or value (a one-slot string), with tags, token, life and deadline.
+-- Arguments: texts; longest_load (seconds); soft; or value (a one-slot string), with tags, token, life and deadline.
 -- Result: whether the value was stored. If it was not, the key is dropped.
 local texts = a.texts
 local names = prefixed(CACHE .. 'v:', texts)

@@ -1,7 +1,7 @@
 -- Keeps a page of keys for one reason, and makes due those that have no valid value.
 -- Uses: _cache.lua _entry.lua
 -- Arguments: texts; slots (each key's next); tags; routine; began (the start of this round); half_life; never;
---   source, round, expires and cuts, unless this is only an audit; queues ({name, due time}) of an event.
+--   source, round, expires and cuts, unless this is only an audit; queues ({name, due time, perhaps an expiry}) of an event.
 -- Result: true.
 local texts, DUE = a.texts, CACHE .. 'due'
 if a.source then
