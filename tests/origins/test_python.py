@@ -6,6 +6,7 @@ import sys
 import threading
 import tracemalloc
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -90,6 +91,46 @@ def test_a_load_that_its_loop_never_began_moves_to_the_background(subject):
     thread.join()
     loop.close()
     assert results[0][0] is not loop
+
+
+@pytest.mark.parametrize("ending", ["cancels its tasks", "just stops"])
+def test_a_load_that_outlives_its_loop_starts_again_in_the_background(subject, ending):
+    began = asyncio.Event()
+
+    async def outlast(key):
+        if asyncio.get_running_loop() is loop:
+            began.set()
+            await asyncio.Event().wait()
+        return key
+
+    with ThreadPoolExecutor(1) as pool, asyncio.Runner() as runner:
+        things, loop = subject(PythonLoader(outlast), timeout=20), runner.get_loop()
+
+        async def begin():
+            load = pool.submit(things.load, 7, loop=loop, restart=True)
+            await asyncio.wait_for(began.wait(), 20)
+            return load
+
+        load = runner.run(begin())
+        if ending == "cancels its tasks":
+            runner.close()
+        assert load.result(20) == [7]
+
+
+def test_a_loader_that_raises_cancelled_by_itself_is_called_once(subject):
+    calls = []
+
+    async def give_up(key):
+        calls.append(key)
+        raise asyncio.CancelledError
+
+    async def main():
+        things = subject(PythonLoader(give_up))
+        await asyncio.to_thread(things.load, 1, loop=asyncio.get_running_loop(), restart=True)
+
+    with pytest.raises(WarmerError, match="cancelled"):
+        asyncio.run(main())
+    assert calls == [1]
 
 
 def test_an_async_loader_may_load_another_inline(subject):

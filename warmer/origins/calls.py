@@ -17,6 +17,7 @@ class Call:
     as_of: float
     etag: str | None = None  # of the value at hand
     loop: "AbstractEventLoop | None" = None  # the caller's, for async loaders
+    restart: bool = False  # if `loop` ends first, call the loader again on the background loop
 
 
 @dataclass(frozen=True)

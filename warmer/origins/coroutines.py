@@ -5,7 +5,7 @@ import concurrent.futures
 import inspect
 import threading
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,18 +18,39 @@ _POLL = 0.05  # a loop that stops tells nobody
 _blocked: ContextVar[tuple[object, ...]] = ContextVar("warmer_blocked_loops", default=())
 
 
+class LoopEnded(OriginError):
+    """The loop gave the loader up, which says nothing about the origin."""
+
+
 class BackgroundLoop:
     """One loop for the life of the process, so that loaders can keep clients that are bound to it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
+        self._closed = False
 
     def run(
-        self, awaitable: Awaitable[Any], origin: OriginSettings, loop: asyncio.AbstractEventLoop | None = None
+        self,
+        awaitable: Awaitable[Any],
+        origin: OriginSettings,
+        loop: asyncio.AbstractEventLoop | None = None,
+        again: Callable[[], Awaitable[Any]] | None = None,
     ) -> Any:
-        """Waits for `awaitable`, on `loop` if that runs, and cancels it at the origin's timeout."""
-        job = _Job(awaitable, origin)
+        """Waits for `awaitable`, on `loop` if that runs, and cancels it at the origin's timeout.
+
+        A loop that lives for one call, as `asyncio.run`'s does, ends with loads unfinished. As failures
+        they would open the breaker of a healthy origin, so `again` starts the work afresh on this loop.
+        """
+        deadline = time.monotonic() + origin.timeout
+        try:
+            return self._finish(_Job(awaitable, origin, deadline), loop)
+        except LoopEnded:
+            if loop is None or again is None or self._closed:
+                raise
+        return self._finish(_Job(again(), origin, deadline), None)
+
+    def _finish(self, job: "_Job", loop: asyncio.AbstractEventLoop | None) -> Any:
         blocked = (*_blocked.get(), asyncio._get_running_loop())
         token, runner = _blocked.set(blocked), self
         try:
@@ -45,7 +66,7 @@ class BackgroundLoop:
 
     def close(self) -> None:
         with self._lock:
-            running, self._running = self._running, None
+            running, self._running, self._closed = self._running, None, True
         if running:
             loop, thread = running
             loop.call_soon_threadsafe(loop.stop)
@@ -72,10 +93,10 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 class _Job:
     """An awaitable that starts on at most one of the loops that it is offered to."""
 
-    def __init__(self, awaitable: Awaitable[Any], origin: OriginSettings) -> None:
+    def __init__(self, awaitable: Awaitable[Any], origin: OriginSettings, deadline: float) -> None:
         self._awaitable = awaitable
         self._origin = origin
-        self._deadline = time.monotonic() + origin.timeout
+        self._deadline = deadline
         self._outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
     def run_on(self, loop: asyncio.AbstractEventLoop) -> bool:
@@ -88,12 +109,20 @@ class _Job:
                 try:
                     self._outcome.set_result(await self._awaitable)
                 except asyncio.CancelledError:
-                    self._outcome.set_exception(OriginError("the loader was cancelled on its event loop"))
+                    # If nobody cancelled the task, the loader raised this by itself.
+                    task = asyncio.current_task()
+                    kind = LoopEnded if task and task.cancelling() else OriginError
+                    self._outcome.set_exception(kind("the loader was cancelled on its event loop"))
                     raise
                 except BaseException as error:
                     self._outcome.set_exception(error)
 
-        if not _call_on(loop, lambda: tasks.append(loop.create_task(work()))):
+        def begin() -> None:
+            tasks.append(loop.create_task(work()))
+            # A loop that is shutting down takes the task and drops it. That is handled, so spare the log.
+            tasks[0]._log_destroy_pending = False  # type: ignore[attr-defined]
+
+        if not _call_on(loop, begin):
             return False
         while (left := self._deadline - time.monotonic()) > 0 and loop.is_running():
             if concurrent.futures.wait([self._outcome], min(left, _POLL)).done:
@@ -107,7 +136,7 @@ class _Job:
                 self._awaitable.close()
         _call_on(loop, lambda: tasks[0].cancel())
         if left > 0:
-            raise OriginError("the loader's event loop stopped")
+            raise LoopEnded("the loader's event loop stopped")
         raise OriginTimeout.after(self._origin.name, self._origin.timeout)
 
     def result(self) -> Any:

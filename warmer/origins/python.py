@@ -17,8 +17,6 @@ from warmer.origins.pages import PAGE, paged, spooled
 from warmer.origins.usercode import check_call, misconfigured, resolve
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
-
     from warmer.origins.coroutines import BackgroundLoop
 
 
@@ -33,13 +31,17 @@ class Host:
     def around(self) -> typing.Callable[[], AbstractContextManager[Any]]:
         return nullcontext if self._around_load is None else resolve(self._around_load)
 
-    def wait(self, result: Any, origin: OriginSettings, loop: "AbstractEventLoop | None" = None) -> Any:
+    def call(
+        self, function: typing.Callable[[], Any], origin: OriginSettings, call: Call | None = None
+    ) -> Any:
         """The result of a function, whether that is sync or async."""
+        result = function()
         if not inspect.isawaitable(result):
             return result
         from warmer.origins.coroutines import BackgroundLoop
 
-        return self._made.setdefault("loop", BackgroundLoop()).run(result, origin, loop)
+        loop, again = (call.loop, function if call.restart else None) if call else (None, None)
+        return self._made.setdefault("loop", BackgroundLoop()).run(result, origin, loop, again)
 
     def close(self) -> None:
         if background := self._made.pop("loop", None):
@@ -60,7 +62,7 @@ class PythonAdapter:
             (key,) = keys
             arguments = [key] if len(cache.key.names) == 1 else key
         with loading(cache.name, call.as_of), self._around():
-            result = self._host.wait(self._function(*arguments), cache.origin, call.loop)
+            result = self._host.call(lambda: self._function(*arguments), cache.origin, call)
             return self._align(keys, result) if cache.batch else [result]
         raise misconfigured("around_load swallowed the loader's exception")
 
@@ -92,12 +94,12 @@ def key_pages(cache: CacheSettings, ref: Ref, host: Host, at: float) -> Iterator
     @contextmanager
     def source() -> Iterator[Iterator[dict[str, Any]]]:
         with loading(cache.name, at), host.around():
-            keys = host.wait(resolve(ref)(), cache.origin)
+            keys = host.call(resolve(ref), cache.origin)
             if isinstance(keys, Iterable) and not isinstance(keys, str | bytes):
                 pages: Iterable[list[Any]] = paged(keys)
             elif isinstance(keys, AsyncIterable):
                 iterator = aiter(keys)
-                pages = iter(lambda: host.wait(_next_page(iterator), cache.origin), [])
+                pages = iter(lambda: host.call(lambda: _next_page(iterator), cache.origin), [])
             else:
                 raise misconfigured(
                     f"cache {cache.name!r}: a key set's function must return or yield keys, "
