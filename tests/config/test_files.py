@@ -27,6 +27,12 @@ def test_a_duplicate_across_files_names_both_places(tmp_path, text, line):
         load_schedule(tmp_path)
 
 
+def test_a_url_in_place_of_the_path_is_refused_without_its_password():
+    with pytest.raises(ScheduleError, match=r"got a URL.*redis=") as caught:
+        load_schedule("redis://:opensesame@127.0.0.1:6379/0")
+    assert "opensesame" not in repr(caught.value)
+
+
 def test_the_default_path_is_the_variable_and_then_schedules(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("WARMER_SCHEDULE", raising=False)

@@ -1,6 +1,7 @@
 """The ways to get a validated schedule: from files, from Python data, and with decorated functions added."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC
@@ -21,12 +22,20 @@ def default_path() -> str:
     return os.environ.get("WARMER_SCHEDULE") or "schedules"
 
 
+_URL = re.compile(r"[a-z][a-z0-9+]+:/", re.IGNORECASE)  # Path has made one slash of the two
+
+
 def load_schedule(path: str | os.PathLike[str] | None = None) -> Schedule:
     """Reads a file or a folder. Raises ScheduleError with every fault."""
     from warmer.config.files import read_files  # imports ruamel
 
     report = Report()
     source = Path(os.path.expanduser(path or default_path()))
+    if _URL.match(str(source)):
+        # Saying that no such file exists would print the URL's password.
+        remedy = "name a YAML file or a folder; a Redis URL belongs in `redis`, as in Reader(redis=URL)"
+        report.add("schedule", "expected a path, got a URL", remedy)
+        report.raise_faults()
     return _build(read_files(source, report), report, os.path.abspath(source))
 
 
