@@ -48,3 +48,4 @@ def test_connect_names_each_part_that_fails_and_no_secret(shop):
     failed = [line.split(":")[0] for line in err.splitlines()]
     assert failed == ["FAILED  broker", "FAILED  cache product", "FAILED  cache report"]
     assert status == 1 and "colour" in err and "ok      Redis" in out and "opensesame" not in out + err
+    assert out.endswith("not all of it works\n")

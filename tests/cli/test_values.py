@@ -47,6 +47,12 @@ def test_absence_a_null_a_default_and_a_failure_are_told_apart(shop):
     assert (status, out) == (1, "") and "500" in err
 
 
+def test_a_value_that_json_cannot_hold_is_printed_as_its_repr(shop):
+    shop.api.values = {"/word?is=cut": ["half an emoji \ud83d"]}
+    status, out, _ = shop.run("get", "word", "cut")
+    assert (status, json.loads(out)) == (0, r"['half an emoji \ud83d']")
+
+
 def test_negative_numbers_and_odd_text_are_keys_but_a_misspelt_option_is_not(shop):
     assert "refund" in shop.run("get", "product", "-5", "-s", "schedules")[1]
     assert (

@@ -31,7 +31,8 @@ def check(
     sound = _try_connections(settings) if connect else True
     _warn(settings, connect)
     sizes = {"cache": settings.caches, "origin": settings.origins, "event": settings.events}
-    say(f"{schedule} is valid: {', '.join(tools.counted(len(of), noun) for noun, of in sizes.items())}")
+    counts = ", ".join(tools.counted(len(of), noun) for noun, of in sizes.items())
+    say(f"{schedule} is valid: {counts}" if sound else f"{schedule} is well formed, but not all of it works")
     raise typer.Exit(0 if sound else 1)
 
 

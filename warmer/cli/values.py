@@ -60,7 +60,10 @@ def _jsonable(value: Any) -> Any:
         fields = getattr(part, "__struct_fields__", None)
         return repr(part) if fields is None else {name: getattr(part, name) for name in fields}
 
-    return json.loads(to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=other))
+    try:
+        return json.loads(to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=other))
+    except ValueError:  # such as half of a surrogate pair, or a set as a dict's key
+        return repr(value)
 
 
 def invalidate(

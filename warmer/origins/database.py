@@ -41,7 +41,7 @@ class Database:
                 **self._engine_options(url),
             )
         except ImportError as error:
-            remedy = self.install or f"install {error.name or 'it'}"
+            remedy = self.install or f"install the package that provides {error.name or 'it'}"
             raise misconfigured(f"origin {origin.name!r}: its driver is missing; {remedy}") from None
         except Exception as error:
             reason = redact(str(error), origin_secrets(origin))
