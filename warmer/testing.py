@@ -161,7 +161,7 @@ class _Origins(Origins):
         """Left to `load`: an overridden loader need not be importable."""
 
     def load(self, cache: CacheSettings, keys: Sequence[Key], call: Call) -> list[Any]:
-        box = self._box
+        box, call = self._box, replace(call, restart=False)  # a load must not outlive its test
         if any(not names or cache.name in names or cache.origin.name in names for names in box._outages):
             raise SimulatedOutage(f"origin {cache.origin.name!r} is down")
         box.loads += [(cache.name, key) for key in keys]

@@ -159,7 +159,8 @@ class Load(Job):
     def _call(self, permit: Permit) -> None:
         texts, lease = self._parts.pop(), self._lease
         old = lease.old.get(texts[0])
-        call = Call(lease.as_of or lease.taken_at, old.etag.decode() if old and old.etag else None, self.loop)
+        etag = old.etag.decode() if old and old.etag else None
+        call = Call(lease.as_of or lease.taken_at, etag, self.loop, restart=True)
         keys = [self._keys[text] for text in texts]
         self.gate.begin(permit)
         began = time.monotonic()

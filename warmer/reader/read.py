@@ -17,7 +17,7 @@ from warmer.reader.flights import Flight
 from warmer.reader.local import Item
 from warmer.reader.result import Result, Source
 from warmer.reader.tiers import Found, Tiers
-from warmer.store.entries import SHARE_FAILURE, Kind, Outcome
+from warmer.store.entries import SHARE_FAILURE, Kind, Outcome, SharedFailure
 from warmer.store.entry import ABSENT, HARD, SOFTENED, Entry
 
 if TYPE_CHECKING:
@@ -282,7 +282,8 @@ class Read:
         lead = f"cache {self._tiers.settings.name!r} has no value for this key"
         if isinstance(error, Unavailable):
             return Unavailable(f"{lead}: {error}", error.reason, error.retry_after)
-        message = f"{lead}: {describe(error, self._tiers.runtime.schedule)}"
+        cause = error if isinstance(error, SharedFailure) else describe(error, self._tiers.runtime.schedule)
+        message = f"{lead}: {cause}"
         if isinstance(error, RetryAfter):
             return Unavailable(message, "throttled", error.seconds)
         return Unavailable(message, "timeout" if isinstance(error, TimeoutError) else "error", SHARE_FAILURE)
