@@ -13,6 +13,7 @@ import pickle
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from drills.figures import Read, troubles
@@ -50,12 +51,20 @@ def seconds_until(condition, since, limit):
 
 
 def longest_stall(until):
-    """The worst oversleep of this idle process, in milliseconds: a delay that is the machine's."""
-    worst = 0.0
-    while (now := time.time()) < until:
-        time.sleep(0.005)
-        worst = max(worst, time.time() - now - 0.005)
-    return 1000 * worst
+    """The worst oversleep of an idle thread on any core, in milliseconds: a delay that is the machine's."""
+
+    def watch(core):
+        if core is not None:
+            os.sched_setaffinity(0, {core})  # a hypervisor may pause one core alone
+        worst = 0.0
+        while (now := time.time()) < until:
+            time.sleep(0.005)
+            worst = max(worst, time.time() - now - 0.005)
+        return 1000 * worst
+
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {None}
+    with ThreadPoolExecutor(len(cores)) as threads:
+        return max(threads.map(watch, cores))
 
 
 def parse(path):
