@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 import warmer
-from tests.support import Cluster, Fleet, HttpOrigin, Process, RedisServer, SentinelGroup, wait_until
+from tests.support import Cluster, Fleet, HttpOrigin, Process, Proxy, RedisServer, SentinelGroup, wait_until
 from tests.support.fleet import WARMER, environment
 from tests.warming.rig import Rig, busiest, gaps, moment, sleep_until
 from warmer.config import load_schedule
@@ -96,7 +96,11 @@ def test_two_beats_and_two_workers_keep_keys_warm_level_and_ready_for_an_event(s
     reader = site.reader()
     reader.cache("offer").get_many(sale)
     reader.cache("brief").get(1)
-    with site.fleet(beats=2, workers=2):
+    with Proxy(site.redis) as beats_way, site.fleet(beats=0, workers=2) as fleet:
+        by_proxy = site.path.with_name("beats.yaml")
+        by_proxy.write_text(site.path.read_text().replace(site.redis.url, beats_way.url))
+        for _ in range(2):
+            fleet.add_beat("--schedule", by_proxy)
         site.wait_warm("item", keys)
         warm_at = time.time()
         reader.trigger("sale")
@@ -106,7 +110,7 @@ def test_two_beats_and_two_workers_keep_keys_warm_level_and_ready_for_an_event(s
             assert now < start or site.stored("brief", [1])
             if now > dropped_at + 2.5:
                 dropped_at = now
-                site.redis.admin.client_kill_filter(_type="normal")
+                assert beats_way.cut()
             time.sleep(0.1)
 
         assert reader.cache("pair").lookup((7, "en")).source == "redis"

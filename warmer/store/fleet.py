@@ -17,7 +17,9 @@ from warmer.store.link import Link
 
 ROLES = ("reader", "worker", "beat")
 LANE = 3.0
-"""Seconds after which a nudge that no worker took up counts as lost."""
+"""Seconds for which a running task's mark outlives its worker."""
+
+_NUDGE = 1.5  # a nudge that no worker has taken up by then counts as lost
 
 
 class Upcoming(NamedTuple):
@@ -133,7 +135,7 @@ class Fleet:
     def take_lane(self, lane: str, renew: bool = False) -> bool | None:
         """Mark a task as on its way, or with `renew` as running. None if Redis cannot tell."""
         shard, key = self._layout.shared(f"lane:{lane}")
-        words = ("SET", key, 1, "PX", int(LANE * 1000), *(() if renew else ("NX",)))
+        words = ("SET", key, 1, "PX", int((LANE if renew else _NUDGE) * 1000), *(() if renew else ("NX",)))
         reply = self._link.run([scripts.command(shard, *words)])[0]
         return None if isinstance(reply, RedisUnavailable) else reply is not None
 
