@@ -117,13 +117,15 @@ class Node:
         for wire in idle:
             wire.close()
 
-    def _answers(self) -> bool:
+    def _answers(self, tries: int = 3) -> bool:
         try:
             sent = self._send_anew(_PING, self._timeout), False
             reply = self.receive(sent, _PING, 1, self._timeout)[0]
         except OSError as error:
             self._cause = str(error) or type(error).__name__
-            return False
+            # Whatever cut the caller's connection may cut the probe's too, and trying again takes no time.
+            cut = _was_dropped(error) and not isinstance(error, ConnectionRefusedError)
+            return cut and tries > 1 and self._answers(tries - 1)
         if isinstance(reply, Refusal):
             self._cause = str(reply)
         return not isinstance(reply, Refusal)
