@@ -31,8 +31,9 @@ def test_a_miss_that_is_answered_after_the_load_has_landed_causes_no_second_load
         assert first.result() == "v1"
         gate.release()
         assert second.result() == "v1"
-        assert cache.get(2) == "v1"  # queued behind any reload of the first key
-    assert rig.origin.loads(1) == 1
+        flights = cache._view.opened[1].flights
+        wait_until(lambda: not flights.texts(), what="any reload to end")
+        assert rig.origin.loads(1) == 1
 
 
 def test_keys_that_waited_for_another_process_load_in_their_own_callers_contexts(sync_rig):
