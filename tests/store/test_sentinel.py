@@ -145,3 +145,20 @@ def test_a_large_value_is_served_without_a_load_while_the_primary_is_away(group,
     group.primary().kill()
     assert [each.get(1) == value for each in (cache, direct) * 3] == [True] * 6
     assert rig.origin.loads() == 1
+
+
+def test_a_replay_that_reaches_the_old_primary_at_the_last_moment_is_sent_to_the_new_one_too(group, rig):
+    cache = rig.cache(local=False)
+    cache.get(1)
+    replicated(rig, 1)
+    stop_replication(group.primary())
+    assert cache.invalidate(1)
+    runtime = cache._view.opened[0].runtime
+
+    def doubt_and_replay(shards):
+        runtime.invalidations.doubt(shards)
+        runtime.invalidations.replay()
+
+    runtime.link.topology.on_doubt = doubt_and_replay
+    new = group.failover()
+    wait_until(lambda: not new.admin.exists(rig.name(1)), 10, "the invalidation to reach the new primary")

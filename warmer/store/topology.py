@@ -52,8 +52,11 @@ class Topology:
         for node in list(self._nodes.values()):
             node.close()
 
-    def doubt(self, *nodes: Node) -> None:
-        self.on_doubt({shard for shard, primary in enumerate(self.primaries) if primary in nodes})
+    def doubt(self, *nodes: Node) -> set[int]:
+        """Returns the shards of these nodes."""
+        shards = {shard for shard, primary in enumerate(self.primaries) if primary in nodes}
+        self.on_doubt(shards)
+        return shards
 
     def _health_changed(self, node: Node, health: Health) -> None:
         if health is Health.UP:
@@ -93,12 +96,14 @@ class Discovered(Topology):
             # A slot that moves between live servers loses no writes.
             replaced = [old for old, new in zip(self.primaries, nodes, strict=True) if old and old is not new]
             failed = [old for old in replaced if old not in nodes or old.health is not Health.UP]
+            shards = self.doubt(*failed)
+            self.primaries = nodes
             if failed:
-                self.doubt(*failed)
+                # Again: until this moment a write, or the replay just queued, could go to the old primary.
+                self.on_doubt(shards)
+                self.version += 1
                 names = ", ".join(sorted({show(address) for address in primaries if address}))
                 log.warning("Redis's primary changed: now %s", names, extra={"event": "redis_failover"})
-            self.primaries = nodes
-            self.version += bool(failed)
         self.replicas = [self.node(address) for address in replicas]
         for address in set(self._nodes) - {*primaries, *replicas}:
             self._nodes.pop(address).close()
