@@ -167,10 +167,9 @@ class Read:
         entry, source = theirs and tiers.current(theirs), Source.REDIS
         # The local copy stands in when Redis is away, or has lost a value that nobody invalidated.
         mine = tiers.local.items.get(text)
-        if mine and (not answered or from_replica or tiers.local.trusts(mine)):
+        if mine and (not answered or (from_replica and entry) or tiers.local.trusts(mine)):
             own = tiers.current(mine.entry)
-            usable = entry or not answered or tiers.local.trusts(mine)
-            if own and usable and (not entry or own.as_of > entry.as_of):
+            if own and (not entry or own.as_of > entry.as_of):
                 entry, source = own, Source.LOCAL
 
         newer = entry.loaded_at if entry else 0.0

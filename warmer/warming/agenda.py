@@ -66,7 +66,10 @@ class Agenda:
         sources = {name: source for state in shards for name, source in state.sources.items()}
         chores = Chores()
         chores.keep = self._keep.declared and any(s.number(self.keep_note) <= now for s in shards)
-        chores.hot = bool(self._keep.hot) and any(s.number(self.hot_note) <= now and s.reads for s in shards)
+        # With no reads and no hot keys to let go, the round would have nothing to do.
+        chores.hot = bool(self._keep.hot) and any(
+            s.number(self.hot_note) <= now and (s.reads or "hot" in sources) for s in shards
+        )
         for s in shards:
             if s.kept and s.number("next:audit") <= now:
                 audited = s.number("audited")
@@ -79,8 +82,6 @@ class Agenda:
             unwanted = (name == "keep" and not self._keep.declared) or (name == "hot" and not self._keep.hot)
             if unwanted or 0 < source.expires_at <= now:
                 chores.expired.add(name)
-        if "hot" in sources and self._keep.hot:
-            chores.hot = any(s.number(self.hot_note) <= now for s in shards)
         for event in self.events.values():
             if any(s.number(f"next:event:{event.name}") <= now for s in shards):
                 chores.events += self._unopened(event, states, now)
