@@ -185,6 +185,9 @@ class Read:
             return
 
         lost = answered and source is Source.LOCAL
+        if lost and mine and time.monotonic() < mine.until:
+            self._serve(item, source, False)  # a load landed during the fetch: Redis has lost nothing
+            return
         if source is Source.REDIS and not from_replica:
             tiers.keep(item, self._ticket)
         else:
