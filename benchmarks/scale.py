@@ -10,7 +10,7 @@ from benchmarks.report import Row, alone, amount, at_most, require, versus
 from benchmarks.shop import Cost, Shop, idle_cpu, warm_shop
 from benchmarks.timing import interleaved
 from tests.support import RedisServer
-from warmer.store import scripts
+from warmer.store.connection import scripts
 
 _SMALL, _LARGE = 100_000, 1_000_000
 _BESIDE = f"{_SMALL:,} keys"

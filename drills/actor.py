@@ -15,7 +15,7 @@ from drills.traffic import open_reader
 from warmer.config import load_schedule
 from warmer.errors import Unavailable
 from warmer.loading.runtime import Runtime
-from warmer.store import scripts
+from warmer.store.connection import scripts
 from warmer.store.entry import SOFTENED
 
 THREADS = 4

@@ -33,8 +33,8 @@ from warmer.reader.local import LocalCache
 from warmer.reader.session import Session
 from warmer.reader.tiers import Tiers
 from warmer.store.changes import Change
+from warmer.store.connection.topology import Topology
 from warmer.store.entries import Outcome
-from warmer.store.topology import Topology
 
 __all__ = ["Sandbox", "SimulatedOutage", "sandbox"]
 

@@ -5,7 +5,7 @@ import pytest
 from tests.cli.shop import shop as shop
 from tests.support import Fleet, wait_until
 from warmer.cli import chart
-from warmer.monitor import forecast_facts
+from warmer.monitor.forecast import facts
 
 EVENTS = """
 timezone: Asia/Shanghai
@@ -71,7 +71,7 @@ def test_keys_that_cannot_be_counted_are_unknown_and_never_fit(shop):
 
 
 def test_a_key_set_that_hangs_is_given_up(shop, monkeypatch):
-    monkeypatch.setattr(forecast_facts, "PATIENCE", 0.0)
+    monkeypatch.setattr(facts, "PATIENCE", 0.0)
     shop.module("import threading\ngate = threading.Event()\ndef keys():\n    gate.wait(30)\n    return []")
     shop.edit("rate: 200/s", "timeout: 200ms")
     shop.add(

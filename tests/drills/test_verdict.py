@@ -6,7 +6,7 @@ from drills.__main__ import main
 from drills.actor import remove_fencing
 from drills.figures import Read, busiest_second, count, latency
 from drills.verdict import NONE, Measure, Report, at_least, at_most, proof, under
-from warmer.store import scripts
+from warmer.store.connection import scripts
 
 MET, MISSED = Measure("Failed reads", 0, NONE), Measure("Failed reads", 3, NONE)
 PROVEN, UNPROVEN = proof("Kills", 20, 20), proof("Kills", 19, 20)

@@ -15,7 +15,7 @@ from warmer.loading.runtime import Runtime
 from warmer.monitor.observer import Observer
 from warmer.store.clock import Clock
 from warmer.warming import Dispatcher, Nudge, Warmer
-from warmer.warming.agenda import LANES
+from warmer.warming.agenda import RESOLVE_SLOTS
 
 LOADERS = "tests.monitor.loaders"
 
@@ -58,8 +58,8 @@ class Rig(contextlib.ExitStack):
 
     def run(self, job):
         for name in self.schedule.caches:
-            for lane in LANES if job == "resolve" else [0]:
-                self.worker.run(Nudge(job, name, lane))
+            for slot in RESOLVE_SLOTS if job == "resolve" else [0]:
+                self.worker.run(Nudge(job, name, slot))
 
     def warm(self):
         self.run("resolve")

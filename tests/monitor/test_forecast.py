@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from warmer.config import build_schedule, format_duration
-from warmer.monitor import forecast_advice as advice
-from warmer.monitor.forecast import Planner, TooLong
-from warmer.monitor.forecast_facts import Count, Facts
+from warmer.monitor.forecast import advice
+from warmer.monitor.forecast.facts import Count, Facts
+from warmer.monitor.forecast.planner import Planner, TooLong
 
 NOON = datetime(2040, 6, 1, 12, tzinfo=UTC).timestamp()
 HOUR = 3600
@@ -163,7 +163,7 @@ def test_a_schedule_that_cannot_do_its_job_gets_one_warning(case, told):
 
 
 def test_a_period_with_too_many_occurrences_is_refused(monkeypatch):
-    monkeypatch.setattr("warmer.monitor.forecast.MOST_OCCURRENCES", 200)
+    monkeypatch.setattr("warmer.monitor.MOST_OCCURRENCES", 200)
     with pytest.raises(TooLong):
         planner(events={"tick": {"cron": "* * * * *"}}).forecast(NOON, NOON + 365 * 24 * HOUR)
 

@@ -10,7 +10,7 @@ import warmer
 from tests.monitor.rig import at, cache, need
 from tests.support.fleet import ROOT
 from warmer.monitor.metrics import ReaderCollector, SnapshotCollector
-from warmer.monitor.snapshot import Kind
+from warmer.monitor.snapshot import ProblemKind
 
 RULES = ROOT / "deploy" / "alerts.yml"
 CASES = Path(__file__).with_name("alert_cases.yml")
@@ -42,7 +42,7 @@ def test_alerts_and_docs_name_only_metrics_that_exist(exposed):
     names = set(re.findall(r"^warmer_\w+", exposed, re.MULTILINE))
     assert set(re.findall(r"warmer_\w+", RULES.read_text())) <= names
     kinds = "|".join(re.findall(r'kind=~?"(.+?)"', RULES.read_text())).split("|")
-    assert set(kinds) <= set(Kind)
+    assert set(kinds) <= set(ProblemKind)
     documented = set(re.findall(r"warmer_(?!reader)\w+", (ROOT / "docs" / "monitoring.md").read_text()))
     assert documented == names
 

@@ -12,7 +12,8 @@ import warmer.store
 from tests.reader.rig import Rig
 from tests.support import RedisServer
 from warmer.config import build_schedule
-from warmer.store import entry, scripts
+from warmer.store import entry
+from warmer.store.connection import scripts
 from warmer.store.entry import Entry
 from warmer.store.layout import PAGE, SLOTS, Layout, hash_tags
 

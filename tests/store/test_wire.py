@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from warmer.config import RedisSettings
-from warmer.store.wire import Dialer, Wire, pack
+from warmer.store.connection.wire import Dialer, Wire, pack
 
 
 def test_a_reply_that_trickles_in_cannot_hold_a_read_for_ever():

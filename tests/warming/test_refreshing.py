@@ -279,7 +279,7 @@ def test_two_definitions_side_by_side_do_not_thrash_and_the_new_one_takes_over(r
     new.wait_for(KEYS, since=time.time())
 
 
-def test_a_new_beat_does_not_flood_old_workers_with_chores_that_they_cannot_do(rig, origin):
+def test_a_new_beat_does_not_flood_old_workers_with_index_jobs_that_they_cannot_do(rig, origin):
     new = rig.define(item=origin.cache(keep=[1], version="2"))
     rig.define(item=origin.cache(keep=[1], version="1"))
     staff = rig.start(beat_schedule=new)

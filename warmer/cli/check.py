@@ -58,16 +58,18 @@ def _discover(schedule: "Schedule") -> "Schedule":
 
 
 def _warn(schedule: "Schedule", connect: bool) -> None:
-    from warmer.monitor import forecast, forecast_advice, forecast_facts
+    from warmer.monitor.forecast import advice
+    from warmer.monitor.forecast.facts import gather
+    from warmer.monitor.forecast.planner import MOST_OCCURRENCES, Planner
 
     now = time.time()
     with tools.unlogged():
-        facts = forecast_facts.gather(schedule, now, redis=connect, origins=connect)
-    planner = forecast.Planner(schedule, facts)
+        facts = gather(schedule, now, redis=connect, origins=connect)
+    planner = Planner(schedule, facts)
     # A day, unless events come so often that the limit on occurrences allows less.
-    span = min(86400.0, 60.0 * forecast.MOST_OCCURRENCES / (len(schedule.events) + 1))
-    found, coming = planner.forecast(now, now + span), forecast_advice.next_runs(planner, now)
-    for warning in forecast_advice.warnings(planner, found, found.runs + coming):
+    span = min(86400.0, 60.0 * MOST_OCCURRENCES / (len(schedule.events) + 1))
+    found, coming = planner.forecast(now, now + span), advice.next_runs(planner, now)
+    for warning in advice.warnings(planner, found, found.runs + coming):
         complain(f"warning: {warning}")
     if undecided := [run.event.name for run in coming if run.fits is None]:
         how = "`warmer plan` says why" if connect else "--connect counts them"
@@ -100,7 +102,7 @@ def _try_connections(schedule: "Schedule") -> bool:
 
 
 def _try_redis(schedule: "Schedule") -> None:
-    from warmer.store import scripts
+    from warmer.store.connection import scripts
 
     with tools.connected(schedule) as runtime:
         runtime.link.require([scripts.command(shard, "PING") for shard in runtime.layout.shards])

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from celery import Celery
 
 
-class Pool(enum.StrEnum):
+class WorkerPool(enum.StrEnum):
     THREADS = "threads"
     PREFORK = "prefork"
 
@@ -36,7 +36,9 @@ AppOption = Annotated[
         help="Your own Celery app, given to warmer.worker.attach(). Its broker and schedule are used.",
     ),
 ]
-PoolOption = Annotated[Pool, typer.Option(help="prefork suits loaders that compute more than they wait.")]
+PoolOption = Annotated[
+    WorkerPool, typer.Option(help="prefork suits loaders that compute more than they wait.")
+]
 ConcurrencyOption = Annotated[
     int | None,
     typer.Option("-c", "--concurrency", min=1, help="Tasks at once.  [default: 32; for prefork, one a core]"),
@@ -91,7 +93,7 @@ def beat(
 
 def worker(
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
-    pool: PoolOption = Pool.THREADS,
+    pool: PoolOption = WorkerPool.THREADS,
     concurrency: ConcurrencyOption = None,
     log_format: LogFormatOption = LogFormat.TEXT,
     log_level: LogLevelOption = LogLevel.INFO,
@@ -114,7 +116,7 @@ def worker(
     running = celery.Worker(
         hostname=f"warmer-{os.getpid()}@{socket.gethostname()}",
         pool_cls=pool.value,
-        concurrency=concurrency or (os.cpu_count() if pool is Pool.PREFORK else None),
+        concurrency=concurrency or (os.cpu_count() if pool is WorkerPool.PREFORK else None),
         quiet=True,
         redirect_stdouts=False,
     )

@@ -30,7 +30,9 @@ def plan(
     from warmer.cli import plan_report
     from warmer.config import load_schedule
     from warmer.loading import discover
-    from warmer.monitor import forecast, forecast_advice, forecast_facts
+    from warmer.monitor.forecast import advice
+    from warmer.monitor.forecast.facts import gather
+    from warmer.monitor.forecast.planner import Planner, TooLong
 
     with tools.users_prints_aside(), tools.unlogged():
         settings = discover(load_schedule(schedule))
@@ -42,19 +44,19 @@ def plan(
             )
         socket = private_redis.private_socket_of(settings)
         stopped = socket is not None and not private_redis.is_listening(socket)
-        facts = forecast_facts.gather(settings, begin, redis=not stopped, origins=not offline)
+        facts = gather(settings, begin, redis=not stopped, origins=not offline)
     if stopped:
         facts = replace(facts, unmeasured="the private Redis is not running")
-    planner = forecast.Planner(settings, facts)
+    planner = Planner(settings, facts)
     try:
         found = planner.forecast(begin, end)
-    except forecast.TooLong as error:
+    except TooLong as error:
         raise typer.BadParameter(str(error), param_hint="--until") from None
-    coming = forecast_advice.next_runs(planner, begin)
-    triggered = [run for run in coming if not forecast_advice.is_timed(run.event)]
+    coming = advice.next_runs(planner, begin)
+    triggered = [run for run in coming if not advice.is_timed(run.event)]
     later = [run for run in coming if not until and run not in triggered and run.occurrence.starts_at >= end]
     timed = found.runs + sorted(later, key=lambda run: run.occurrence.starts_at)
-    report = plan_report.Report(planner, found, timed, triggered)
+    report = plan_report.PlanReport(planner, found, timed, triggered)
     say(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
 
 

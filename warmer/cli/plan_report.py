@@ -11,17 +11,17 @@ from typing import Any
 from warmer.cli import chart
 from warmer.cli.tools import counted
 from warmer.config import format_duration
-from warmer.monitor import forecast_advice as advice
-from warmer.monitor.forecast import Forecast, OriginLoad, Planner, Run
-from warmer.monitor.forecast_advice import format_rate
-from warmer.monitor.forecast_facts import Count
+from warmer.monitor.forecast import advice
+from warmer.monitor.forecast.advice import format_rate
+from warmer.monitor.forecast.facts import Count
+from warmer.monitor.forecast.planner import Forecast, OriginLoad, Planner, Run
 
 _SHOWN = 3
 """Occurrences of one event in the table, besides its worst."""
 _MARGIN = 12
 
 
-class Report:
+class PlanReport:
     def __init__(self, planner: Planner, forecast: Forecast, timed: list[Run], triggered: list[Run]) -> None:
         self._planner, self._forecast, self._timed, self._triggered = planner, forecast, timed, triggered
         self._schedule, self._facts = planner.schedule, planner.facts

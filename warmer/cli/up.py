@@ -17,7 +17,7 @@ import typer
 from warmer.cli import dashboard, logs, private_redis
 from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption, say
 from warmer.cli.logs import LogFormat, LogFormatOption, LogLevel, LogLevelOption
-from warmer.cli.parts import ConcurrencyOption, Pool, PoolOption
+from warmer.cli.parts import ConcurrencyOption, PoolOption, WorkerPool
 from warmer.cli.supervisor import Part, Supervisor
 from warmer.errors import ScheduleError, WarmerError
 
@@ -69,7 +69,7 @@ def _alone(schedule: Path) -> Iterator[None]:
 def up(
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
     workers: Annotated[int, typer.Option(min=1, max=64, help="How many worker processes.")] = 1,
-    pool: PoolOption = Pool.THREADS,
+    pool: PoolOption = WorkerPool.THREADS,
     concurrency: ConcurrencyOption = None,
     flower: Annotated[bool, typer.Option(help="Whether to run the dashboard.")] = True,
     flower_address: dashboard.AddressOption = dashboard.ADDRESS,

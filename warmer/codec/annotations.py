@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from warmer.codec.extensions import LEAVES
-from warmer.codec.forms import Backlink, Choice, Constant, Entries, FixedTuple, Form, Items, Leaf, Member
+from warmer.codec.forms import Backlink, Choice, Constant, FixedTuple, Form, Items, Leaf, MappingForm, Member
 from warmer.codec.limits import Misfit
 from warmer.codec.records import DataclassRecord, Record, StructRecord, TupleRecord
 
@@ -63,7 +63,7 @@ class _Scope:
         if origin is None or origin in LEAVES:
             return Leaf(origin or type(None))
         if origin in (dict, abc.Mapping, abc.MutableMapping):
-            return Entries(*map(self.form, arguments or (Any, Any)))
+            return MappingForm(*map(self.form, arguments or (Any, Any)))
         if origin is tuple and arguments and arguments[-1] is not ...:
             return FixedTuple([self.form(argument) for argument in arguments])
         if origin in _COLLECTIONS:

@@ -177,7 +177,7 @@ def _each_entry(
     return done
 
 
-class Entries(Form):
+class MappingForm(Form):
     """A dict. One whose keys are records is stored as a list of pairs."""
 
     cls = dict

@@ -12,11 +12,11 @@ from warmer.keys import Key
 from warmer.origins import Origins, resolve
 from warmer.policy import timing
 from warmer.store import entry as flags
+from warmer.store.connection.link import Link
 from warmer.store.entries import Entries
 from warmer.store.entry import Entry
 from warmer.store.index import Index
 from warmer.store.layout import Layout
-from warmer.store.link import Link
 from warmer.store.shards import Shards
 
 

@@ -14,14 +14,14 @@ from warmer.loading.gate import Gate
 from warmer.loading.pacer import Pacer
 from warmer.loading.pool import Pool
 from warmer.origins import Origins
-from warmer.store import topology
 from warmer.store.budget import Budget
 from warmer.store.clock import Clock
+from warmer.store.connection import topology
+from warmer.store.connection.link import Link
 from warmer.store.entries import Entries, Lease
 from warmer.store.fleet import Fleet
 from warmer.store.invalidations import Invalidations
 from warmer.store.layout import Layout
-from warmer.store.link import Link
 
 log = logging.getLogger("warmer")
 

@@ -8,7 +8,7 @@ from warmer.loading.runtime import Runtime
 from warmer.monitor.snapshot import SOURCES, CacheStatus
 from warmer.store.index import DUE, URGENT, WANTED
 from warmer.store.survey import SAMPLE, KeyState, Survey
-from warmer.warming.agenda import Agenda, Chores, States
+from warmer.warming.agenda import Agenda, IndexJobs, States
 
 
 def grace(cache: CacheSettings) -> float:
@@ -40,8 +40,8 @@ class CacheWatch:
         """A note from each shard; 0 where there is none."""
         return [state.number(note) for state in self.states.values()]
 
-    def error(self, chore: str) -> str | None:
-        return next(filter(None, (s.notes.get(f"error:{chore}") for s in self.states.values())), None)
+    def error(self, job: str) -> str | None:
+        return next(filter(None, (s.notes.get(f"error:{job}") for s in self.states.values())), None)
 
     def sources(self) -> set[str]:
         return {name for state in self.states.values() for name in state.sources}
@@ -73,10 +73,10 @@ class CacheWatch:
         )
         self._add_freshness(status, now)
         self._add_backlog(status, now)
-        self._add_chores(status, self._chores(now), now)
+        self._add_index_jobs(status, self._index_jobs(now), now)
         return status
 
-    def _chores(self, now: float) -> Chores:
+    def _index_jobs(self, now: float) -> IndexJobs:
         """With the events that failed to open, and only wait for their next attempt."""
         states = {
             shard: replace(s, notes={k: v for k, v in s.notes.items() if not k.startswith("next:event:")})
@@ -107,21 +107,21 @@ class CacheWatch:
         ]
         status.overdue_for = now - min(firsts, default=now)
 
-    def _add_chores(self, status: CacheStatus, chores: Chores, now: float) -> None:
+    def _add_index_jobs(self, status: CacheStatus, jobs: IndexJobs, now: float) -> None:
         keep, agenda = self.settings.keep, self._agenda
         wanted = {"keep": keep.declared, "hot": keep.hot}
-        wanted |= {f"event:{occurrence.event}": True for occurrence in chores.events}
+        wanted |= {f"event:{occurrence.event}": True for occurrence in jobs.events}
         status.unresolved = {name: error for name in wanted if wanted[name] and (error := self.error(name))}
 
-        due_since = {f"event:{occurrence.event}": occurrence.opens_at for occurrence in chores.events}
-        if chores.keep:
+        due_since = {f"event:{occurrence.event}": occurrence.opens_at for occurrence in jobs.events}
+        if jobs.keep:
             # A set that was never resolved has no due time. The set that it replaced has one.
             notes = {note for s in self.states.values() for note in s.notes if note.startswith("next:keep:")}
             earlier = [at for note in notes - {agenda.keep_note} for at in self.numbers(note)]
             due_since["keep"] = min(self.numbers(agenda.keep_note)) or max(earlier, default=0.0)
-        if chores.hot and (since := min(self.numbers(agenda.hot_note))):
+        if jobs.hot and (since := min(self.numbers(agenda.hot_note))):
             due_since["hot"] = since
-        # A chore stays due while it runs, which takes a query and time in proportion to its keys.
+        # An index job stays due while it runs, which takes a query and time in proportion to its keys.
         allowed = 5.0 + self.settings.origin.timeout + status.kept / 5000
         indexed_at = max(self.numbers("index"))
         status.overdue_chores = [

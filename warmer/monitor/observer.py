@@ -12,7 +12,7 @@ from warmer.loading.runtime import HEARTBEAT, Runtime
 from warmer.monitor.caches import CacheWatch
 from warmer.monitor.events import event_status
 from warmer.monitor.problems import diagnose
-from warmer.monitor.snapshot import PERIOD, Kind, OriginStatus, Problem, Snapshot
+from warmer.monitor.snapshot import PERIOD, OriginStatus, Problem, ProblemKind, Snapshot
 from warmer.policy.breaker import state_at
 from warmer.store.fleet import ROLES
 
@@ -40,7 +40,7 @@ class Observer:
         except RedisUnavailable as error:
             private = self.schedule.redis.kind == "private"
             hint = " (the schedule names no `redis`: start `warmer up`, or set one)" if private else ""
-            problem = Problem(Kind.REDIS_UNREACHABLE, "", f"{error}{hint}")
+            problem = Problem(ProblemKind.REDIS_UNREACHABLE, "", f"{error}{hint}")
             return Snapshot(self.schedule.namespace, self._runtime.clock.now(), False, [problem])
 
     def close(self) -> None:

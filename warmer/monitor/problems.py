@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from warmer.config import Schedule
-from warmer.monitor.snapshot import CacheStatus, EventStatus, Kind, OriginStatus, Problem, Snapshot
+from warmer.monitor.snapshot import CacheStatus, EventStatus, OriginStatus, Problem, ProblemKind, Snapshot
 from warmer.monitor.words import about, moment, plural, rate, readiness, relative, span
 
 _STREAK = 3
@@ -15,17 +15,17 @@ _AT_BUDGET = 0.8
 def diagnose(snapshot: Snapshot, schedule: Schedule) -> list[Problem]:
     problems = []
     if not snapshot.alive["worker"]:
-        problems.append(Problem(Kind.NO_WORKER, "", "No worker is alive: they are stopped or frozen."))
+        problems.append(Problem(ProblemKind.NO_WORKER, "", "No worker is alive: they are stopped or frozen."))
     if not snapshot.alive["beat"]:
         message = "No beat is alive: it is stopped or frozen, so workers are sent no work."
-        problems.append(Problem(Kind.NO_BEAT, "", message))
+        problems.append(Problem(ProblemKind.NO_BEAT, "", message))
     stopped = bool(problems)
     for origin in snapshot.origins:
         caches = [c for c in snapshot.caches if c.origin == origin.name and not c.paused_until]
         failure = None if origin.paused_until else _origin_failure(origin, caches, snapshot.at)
         if failure:
             message = f"Origin {origin.name} is failing: {failure}"
-            problems.append(Problem(Kind.ORIGIN_FAILING, origin.name, message))
+            problems.append(Problem(ProblemKind.ORIGIN_FAILING, origin.name, message))
         for cache in caches:
             problems += _of_cache(cache, origin, failing=bool(failure), stopped=stopped)
     for event in snapshot.events:
@@ -62,9 +62,9 @@ def _key_set(name: str) -> str:
 def _of_cache(cache: CacheStatus, origin: OriginStatus, *, failing: bool, stopped: bool) -> Iterator[Problem]:
     name = cache.name
     for keyset, error in cache.unresolved.items():
-        yield Problem(Kind.UNRESOLVED, name, f"Cannot resolve {_key_set(keyset)} of {name}: {error}")
+        yield Problem(ProblemKind.UNRESOLVED, name, f"Cannot resolve {_key_set(keyset)} of {name}: {error}")
     if not failing and cache.failing and cache.failing >= _FAILING_SHARE * cache.kept:
-        yield Problem(Kind.KEYS_FAILING, name, _failing_keys(cache))
+        yield Problem(ProblemKind.KEYS_FAILING, name, _failing_keys(cache))
 
     idle = "" if stopped else " Beat and workers are alive, so check that they reach the same broker."
     if cache.overdue:
@@ -73,25 +73,27 @@ def _of_cache(cache: CacheStatus, origin: OriginStatus, *, failing: bool, stoppe
             origin.calls_per_second >= _AT_BUDGET * origin.rate or origin.in_flight >= origin.concurrency
         )
         if failing:
-            yield Problem(Kind.BACKLOG, name, f"{late}, while origin {origin.name} fails.")
+            yield Problem(ProblemKind.BACKLOG, name, f"{late}, while origin {origin.name} fails.")
         elif stopped or not (cache.being_loaded or at_budget):
-            yield Problem(Kind.OVERDUE, name, f"{late}.{idle}")
+            yield Problem(ProblemKind.OVERDUE, name, f"{late}.{idle}")
         elif cache.overdue > cache.awaited:
             budget = f"{rate(origin.rate)}, {origin.concurrency} at once"
-            yield Problem(Kind.BACKLOG, name, f"{late}: workers are behind ({origin.name} allows {budget}).")
+            yield Problem(
+                ProblemKind.BACKLOG, name, f"{late}: workers are behind ({origin.name} allows {budget})."
+            )
     if cache.overdue_chores:
         keysets = " and ".join(map(_key_set, cache.overdue_chores))
-        yield Problem(Kind.OVERDUE, name, f"Resolving {keysets} of {name} is overdue.{idle}")
+        yield Problem(ProblemKind.OVERDUE, name, f"Resolving {keysets} of {name} is overdue.{idle}")
 
 
 def _of_event(event: EventStatus, schedule: Schedule, now: float) -> Iterator[Problem]:
     if event.missed_at:
         start = moment(event.missed_at, schedule.events[event.name].timezone)
         message = f"Event {event.name} was missed: its keys were not warmed for {start}."
-        yield Problem(Kind.EVENT_MISSED, event.name, message)
+        yield Problem(ProblemKind.EVENT_MISSED, event.name, message)
     if event.phase == "not ready" and event.starts_at:
         lack = (
             f"no keys of {', '.join(event.unopened)} are queued" if event.unopened else readiness(event, now)
         )
         message = f"Event {event.name} started {relative(event.starts_at, now)} and is not ready: {lack}."
-        yield Problem(Kind.EVENT_NOT_READY, event.name, message)
+        yield Problem(ProblemKind.EVENT_NOT_READY, event.name, message)

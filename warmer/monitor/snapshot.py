@@ -16,7 +16,7 @@ PERIOD = 10.0
 """An origin's calls are counted by periods of this length."""
 
 
-class Kind(enum.StrEnum):
+class ProblemKind(enum.StrEnum):
     REDIS_UNREACHABLE = "redis_unreachable"
     NO_WORKER = "no_worker"
     NO_BEAT = "no_beat"
@@ -29,7 +29,9 @@ class Kind(enum.StrEnum):
     EVENT_NOT_READY = "event_not_ready"
 
 
-STALLS = frozenset({Kind.REDIS_UNREACHABLE, Kind.NO_WORKER, Kind.NO_BEAT, Kind.OVERDUE})
+STALLS = frozenset(
+    {ProblemKind.REDIS_UNREACHABLE, ProblemKind.NO_WORKER, ProblemKind.NO_BEAT, ProblemKind.OVERDUE}
+)
 """The problems that mean warmer itself has stopped. Restarting it would cure none of the others."""
 
 Phase = Literal["on trigger", "scheduled", "warming", "ready", "running", "not ready", "missed", "over"]
@@ -37,7 +39,7 @@ Phase = Literal["on trigger", "scheduled", "warming", "ready", "running", "not r
 
 @dataclass(frozen=True)
 class Problem:
-    kind: Kind
+    kind: ProblemKind
     subject: str  # the cache, origin or event; empty for the whole fleet
     message: str
 
@@ -120,7 +122,7 @@ class Snapshot:
     origins: list[OriginStatus] = field(default_factory=list)
     events: list[EventStatus] = field(default_factory=list)
 
-    def kinds(self, subject: str) -> set[Kind]:
+    def kinds(self, subject: str) -> set[ProblemKind]:
         return {problem.kind for problem in self.problems if problem.subject == subject}
 
     def as_json(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from datetime import datetime, tzinfo
 from typing import Literal, NamedTuple
 
 from warmer.config import FOREVER, format_duration
-from warmer.monitor.snapshot import CacheStatus, EventStatus, Kind, OriginStatus, Snapshot
+from warmer.monitor.snapshot import CacheStatus, EventStatus, OriginStatus, ProblemKind, Snapshot
 
 Tone = Literal["good", "busy", "quiet", "warn", "bad"]
 
@@ -67,15 +67,15 @@ def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
     kinds = snapshot.kinds(cache.name)
     if cache.paused_until:
         return Label(pause(cache.paused_until, snapshot.at), "warn")
-    if Kind.ORIGIN_FAILING in snapshot.kinds(cache.origin):
+    if ProblemKind.ORIGIN_FAILING in snapshot.kinds(cache.origin):
         return Label("origin failing", "bad")
     if cache.unresolved:
         return Label("keys unresolved", "bad")
-    if kinds & {Kind.OVERDUE, Kind.BACKLOG}:
+    if kinds & {ProblemKind.OVERDUE, ProblemKind.BACKLOG}:
         return Label("overdue", "bad")
     if cache.failing:
         text = f"{about(cache.failing, cache.estimated)} failing"
-        return Label(text, "bad" if Kind.KEYS_FAILING in kinds else "warn")
+        return Label(text, "bad" if ProblemKind.KEYS_FAILING in kinds else "warn")
     if not cache.kept:
         return Label("no kept keys", "quiet")
     return Label("warm", "good") if cache.fresh >= 0.99 * cache.kept else Label("partly warm", "busy")
@@ -84,7 +84,7 @@ def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
 def origin_label(origin: OriginStatus, snapshot: Snapshot) -> Label:
     if origin.paused_until:
         return Label(pause(origin.paused_until, snapshot.at), "warn")
-    if Kind.ORIGIN_FAILING in snapshot.kinds(origin.name):
+    if ProblemKind.ORIGIN_FAILING in snapshot.kinds(origin.name):
         return Label("failing", "bad")
     if origin.throttled_until:
         return Label(f"throttled for {span(origin.throttled_until - snapshot.at)}", "warn")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from warmer.origins.coroutines import BackgroundLoop
 
 
-class Host:
+class CodeRunner:
     """What user code runs in: the `around_load` hook, and an event loop if it is async."""
 
     def __init__(self, around_load: Ref | None) -> None:
@@ -49,10 +49,10 @@ class Host:
 
 
 class PythonAdapter:
-    def __init__(self, cache: CacheSettings, loader: PythonLoader, host: Host) -> None:
-        self._cache, self._loader, self._host = cache, loader, host
+    def __init__(self, cache: CacheSettings, loader: PythonLoader, runner: CodeRunner) -> None:
+        self._cache, self._loader, self._runner = cache, loader, runner
         self._function = resolve(loader.function)
-        self._around = host.around
+        self._around = runner.around
 
     def load(self, keys: Sequence[Any], call: Call) -> list[Any]:
         cache = self._cache
@@ -62,7 +62,7 @@ class PythonAdapter:
             (key,) = keys
             arguments = [key] if len(cache.key.names) == 1 else key
         with loading(cache.name, call.as_of), self._around():
-            result = self._host.call(lambda: self._function(*arguments), cache.origin, call)
+            result = self._runner.call(lambda: self._function(*arguments), cache.origin, call)
             return self._align(keys, result) if cache.batch else [result]
         raise misconfigured("around_load swallowed the loader's exception")
 
@@ -88,18 +88,18 @@ class PythonAdapter:
         return [values.get(schema.text(key), missing) for key in keys]
 
 
-def key_pages(cache: CacheSettings, ref: Ref, host: Host, at: float) -> Iterator[dict[str, Any]]:
+def key_pages(cache: CacheSettings, ref: Ref, runner: CodeRunner, at: float) -> Iterator[dict[str, Any]]:
     """Runs the function to its end first, so that the hook and the context never wrap the consumer."""
 
     @contextmanager
     def source() -> Iterator[Iterator[dict[str, Any]]]:
-        with loading(cache.name, at), host.around():
-            keys = host.call(resolve(ref), cache.origin)
+        with loading(cache.name, at), runner.around():
+            keys = runner.call(resolve(ref), cache.origin)
             if isinstance(keys, Iterable) and not isinstance(keys, str | bytes):
                 pages: Iterable[list[Any]] = paged(keys)
             elif isinstance(keys, AsyncIterable):
                 iterator = aiter(keys)
-                pages = iter(lambda: host.call(lambda: _next_page(iterator), cache.origin), [])
+                pages = iter(lambda: runner.call(lambda: _next_page(iterator), cache.origin), [])
             else:
                 raise misconfigured(
                     f"cache {cache.name!r}: a key set's function must return or yield keys, "

@@ -27,7 +27,7 @@ class Origins:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
-        self._host = python.Host(schedule.around_load)
+        self._runner = python.CodeRunner(schedule.around_load)
         self._pools: dict[tuple[Any, ...], Any] = {}
         # By identity: settings are unhashable, and two definitions may share a name.
         self._adapters: dict[int, tuple[CacheSettings, Adapter]] = {}
@@ -59,7 +59,7 @@ class Origins:
             yield from sql.key_pages(cache, keyset.sql, self._database(cache.origin), at)
         if keyset.python is not None:
             self.setup()
-            yield from python.key_pages(cache, keyset.python, self._host, at)
+            yield from python.key_pages(cache, keyset.python, self._runner, at)
 
     def result_type(self, cache: CacheSettings) -> Any:
         """The type of a value, as a Python loader's annotation gives it; else None."""
@@ -99,7 +99,7 @@ class Origins:
         pools, self._pools = self._pools, {}
         for pool in list(pools.values()):
             pool.close()
-        self._host.close()
+        self._runner.close()
 
     def _adapter(self, cache: CacheSettings) -> Adapter:
         entry = self._adapters.get(id(cache))
@@ -109,7 +109,7 @@ class Origins:
         self.setup()
         loader = cache.loader
         if isinstance(loader, PythonLoader):
-            return python.PythonAdapter(cache, loader, self._host)
+            return python.PythonAdapter(cache, loader, self._runner)
         if isinstance(loader, HttpLoader):
             from warmer.origins.http import HttpAdapter
             from warmer.origins.transport import Api

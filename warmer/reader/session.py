@@ -21,7 +21,7 @@ from warmer.store.index import trigger
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from warmer.store.async_link import AsyncLink
+    from warmer.store.connection.async_link import AsyncLink
 
 log = logging.getLogger("warmer")
 
@@ -69,7 +69,7 @@ class Session:
 
     def async_link(self, loop: "AbstractEventLoop") -> "AsyncLink":
         if (link := self._async_links.get(loop)) is None:
-            from warmer.store.async_link import AsyncLink
+            from warmer.store.connection.async_link import AsyncLink
 
             for old in [old for old in list(self._async_links) if old.is_closed()]:
                 self.close_async_link(old)

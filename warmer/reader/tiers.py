@@ -55,7 +55,7 @@ class Tiers:
 
     def found(self, fetch: Fetch, replies: Replies) -> Found:
         found = self.cache.entries.fetched(fetch, replies[0])
-        if replies[1] and not self.runtime.link.reading_node(0, replica_ok=False):
+        if replies[1] and not self.runtime.link.reading_server(0, replica_ok=False):
             # With the primary away, a replica's miss is no reason to give up a local copy.
             return {text: entry for text, entry in found.items() if entry}
         return found

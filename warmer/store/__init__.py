@@ -1,1 +1,1 @@
-"""Everything that warmer keeps in Redis, and the ways to reach it."""
+"""What warmer keeps in Redis. `connection` has the ways to reach it."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from warmer.config.settings import OriginSettings
 from warmer.errors import RedisUnavailable
 from warmer.policy import breaker, budget
-from warmer.store import scripts
+from warmer.store.connection import scripts
+from warmer.store.connection.link import Link
 from warmer.store.layout import Layout
-from warmer.store.link import Link
 
 
 class Grant(NamedTuple):

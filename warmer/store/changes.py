@@ -6,12 +6,12 @@ import time
 from contextlib import closing
 from typing import NamedTuple, Protocol
 
-from warmer.store import scripts
 from warmer.store.clock import Clock
+from warmer.store.connection import scripts
+from warmer.store.connection.link import Link
+from warmer.store.connection.server import Health, Server
+from warmer.store.connection.wire import Refusal, Wire, pack
 from warmer.store.layout import Layout
-from warmer.store.link import Link
-from warmer.store.node import Health, Node
-from warmer.store.wire import Refusal, Wire, pack
 
 log = logging.getLogger("warmer")
 
@@ -57,22 +57,22 @@ class Subscription:
         topology.wait_known(self._link.timeout * 2)
         while not self._stop.is_set():
             version = topology.version
-            # A cluster passes every message to every node, so any one will do.
+            # A cluster passes every message to every server, so any one will do.
             start = hash(self._me) % len(topology.primaries)
-            nodes = topology.primaries[start:] + topology.primaries[:start]
-            if node := next((node for node in nodes if node and node.health is Health.UP), None):
+            servers = topology.primaries[start:] + topology.primaries[:start]
+            if server := next((server for server in servers if server and server.health is Health.UP), None):
                 try:
-                    self._session(node, version)
+                    self._session(server, version)
                 except Exception:
                     log.exception("The subscription failed", extra={"event": "internal_error"})
                     self._stop.wait(1.0)
             self.tried.set()
             self._stop.wait(1.0 if self._refused else 0.05)
 
-    def _session(self, node: Node, version: int) -> None:
+    def _session(self, server: Server, version: int) -> None:
         timeout = self._link.timeout
         try:
-            with closing(node.dialer.open(node.address, timeout)) as wire:
+            with closing(server.dialer.open(server.address, timeout)) as wire:
                 wire.send(pack(("SUBSCRIBE", self._layout.channel)), timeout)
                 if self._was_refused(wire.receive(1, timeout)[0]):
                     return
@@ -82,14 +82,14 @@ class Subscription:
                     self._listen(wire, version)
                 except ConnectionError:
                     # It may be a restart from a snapshot, too quick for any other call to notice.
-                    self._link.topology.doubt(node)
+                    self._link.topology.doubt(server)
                     raise
                 finally:
                     self._listener.unsubscribed()
         except OSError as error:
             # Later on, this connection alone may be at fault, and reads must go on checking with Redis.
             if not self.tried.is_set():
-                node.failed(error)
+                server.failed(error)
 
     def _was_refused(self, reply: object) -> bool:
         if isinstance(reply, Refusal) and not self._refused:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from warmer.errors import RedisUnavailable
 from warmer.store import entry as entry_format
-from warmer.store import large, scripts
+from warmer.store import large
 from warmer.store.clock import Clock
+from warmer.store.connection import scripts
+from warmer.store.connection.scripts import Command
+from warmer.store.connection.wire import pack
 from warmer.store.entry import ABSENT, APART, STAGED, Entry
-from warmer.store.scripts import Call
 from warmer.store.shards import Shards
-from warmer.store.wire import pack
 
 LEASE = 3.0
 """Seconds that a lease outlives its last renewal: short enough for a waiting read to take over."""
@@ -61,7 +62,7 @@ class Lease:
 
 
 class Fetch(NamedTuple):
-    calls: list[Call]
+    calls: list[Command]
     pages: list[list[str]]
     apart: list[str]  # keys whose payloads are still to be downloaded
 
@@ -86,7 +87,7 @@ class Entries:
             if self._cache.tags:
                 tags = self._shards.layout.prefixes[shard] + "@tag:"
                 words += [tags + tag for text in page for tag in self._shards.tags(text)]
-            fetch.calls.append(Call(shard, pack(tuple(words))))
+            fetch.calls.append(Command(shard, pack(tuple(words))))
             fetch.pages.append(page)
         return fetch
 
@@ -165,7 +166,7 @@ class Entries:
                     lease.old[text] = current
         return others
 
-    def renewals(self, lease: Lease) -> list[Call]:
+    def renewals(self, lease: Lease) -> list[Command]:
         return [
             scripts.command(
                 shard,
@@ -246,7 +247,7 @@ class Entries:
                 attempts.update(zip(page, reply, strict=True))
         return attempts
 
-    def invalidation(self, shard: int, texts: list[str], soft: bool) -> Call:
+    def invalidation(self, shard: int, texts: list[str], soft: bool) -> Command:
         longest = self._cache.origin.timeout
         return self._shards.call("invalidate", shard, texts=texts, soft=soft, longest_load=longest)
 

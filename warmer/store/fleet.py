@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from warmer.config import EventSettings
 from warmer.errors import RedisUnavailable
-from warmer.store import scripts
 from warmer.store.clock import Clock
+from warmer.store.connection import scripts
+from warmer.store.connection.link import Link
 from warmer.store.layout import Layout
-from warmer.store.link import Link
 
 ROLES = ("reader", "worker", "beat")
-LANE = 3.0
+TASK_SLOT_LIFE = 3.0
 """Seconds for which a running task's mark outlives its worker."""
 
 _NUDGE = 1.5  # a nudge that no worker has taken up by then counts as lost
@@ -132,15 +132,22 @@ class Fleet:
         pairs = zip(flat[::2], flat[1::2], strict=True)
         return {field.decode().partition("|")[0]: float(at) for field, at in pairs}
 
-    def take_lane(self, lane: str, renew: bool = False) -> bool | None:
+    def take_task_slot(self, slot: str, renew: bool = False) -> bool | None:
         """Mark a task as on its way, or with `renew` as running. None if Redis cannot tell."""
-        shard, key = self._layout.shared(f"lane:{lane}")
-        words = ("SET", key, 1, "PX", int((LANE if renew else _NUDGE) * 1000), *(() if renew else ("NX",)))
+        shard, key = self._layout.shared(f"lane:{slot}")
+        words = (
+            "SET",
+            key,
+            1,
+            "PX",
+            int((TASK_SLOT_LIFE if renew else _NUDGE) * 1000),
+            *(() if renew else ("NX",)),
+        )
         reply = self._link.run([scripts.command(shard, *words)])[0]
         return None if isinstance(reply, RedisUnavailable) else reply is not None
 
-    def free_lane(self, lane: str, after: float = 0.0) -> None:
-        shard, key = self._layout.shared(f"lane:{lane}")
+    def free_task_slot(self, slot: str, after: float = 0.0) -> None:
+        shard, key = self._layout.shared(f"lane:{slot}")
         self._link.run([scripts.command(shard, "PEXPIRE", key, int(after * 1000))])
 
     def _command(self, verb: str, suffix: str, *words: object) -> list[bytes]:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from warmer.config import EventSettings
 from warmer.errors import RedisUnavailable
 from warmer.policy import timing
-from warmer.store import scripts
+from warmer.store.connection import scripts
+from warmer.store.connection.link import Link
+from warmer.store.connection.scripts import Command
 from warmer.store.layout import PAGE, Layout
-from warmer.store.link import Link
-from warmer.store.scripts import Call
 from warmer.store.shards import Shards
 
 DUE, URGENT, WANTED = "due", "urgent", "wanted"
@@ -36,7 +36,7 @@ class Queue(NamedTuple):
     size: int
 
 
-class Source(NamedTuple):
+class KeySource(NamedTuple):
     """A reason to keep keys: `keep`, `hot`, or one occurrence of an event."""
 
     name: str
@@ -50,7 +50,7 @@ class ShardState:
     kept: int
     queues: dict[str, Queue]
     notes: dict[str, str]
-    sources: dict[str, Source]
+    sources: dict[str, KeySource]
     voided_at: float
     reads: int  # keys that were read more than once
 
@@ -73,9 +73,9 @@ class Index:
         self._link = shards.link
         self._cache = cache = shards.cache
         self.idle = cache.keep.idle or 5 * cache.ttl
-        self._polls: dict[bool, list[Call]] = {}
+        self._polls: dict[bool, list[Command]] = {}
 
-    def plan_poll(self, repair: bool) -> list[Call]:
+    def plan_poll(self, repair: bool) -> list[Command]:
         if repair not in self._polls:
             shards = self._shards
             self._polls[repair] = [
@@ -96,7 +96,7 @@ class Index:
                 kept,
                 {name.decode(): Queue(*queue) for name, queue in dict(queues).items()},
                 dict(zip(words[::2], words[1::2], strict=True)),
-                {n.decode(): Source(n.decode(), s[0], tuple(s[1])) for n, s in dict(sources).items()},
+                {n.decode(): KeySource(n.decode(), s[0], tuple(s[1])) for n, s in dict(sources).items()},
                 tags_voided_at if self._cache.tags else 0.0,
                 reads,
             )
@@ -120,7 +120,7 @@ class Index:
         texts: Iterable[str],
         began: float,
         routine: bool,
-        source: Source | None = None,
+        source: KeySource | None = None,
         round_id: int = 0,
         queues: Sequence[tuple[Any, ...]] = (),
     ) -> set[int]:

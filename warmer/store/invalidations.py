@@ -14,12 +14,12 @@ from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 from warmer.errors import RedisUnavailable
-from warmer.store import scripts
 from warmer.store.clock import Clock
+from warmer.store.connection import scripts
+from warmer.store.connection.link import Link
 from warmer.store.entries import Entries
 from warmer.store.entry import ANY_TAG, Entry
 from warmer.store.layout import Layout, pages
-from warmer.store.link import Link
 
 log = logging.getLogger("warmer")
 
@@ -101,13 +101,13 @@ class Invalidations:
             return
         try:
             for shard, sort in list(self.queued):
-                if self._link.reading_node(shard, replica_ok=False):
+                if self._link.reading_server(shard, replica_ok=False):
                     self._replay(shard, sort)
         finally:
             self._replaying.release()
 
     def forget_old(self) -> None:
-        """Call while Redis answers: by now its replicas have these."""
+        """Command while Redis answers: by now its replicas have these."""
         with self._lock:
             while self._recent and next(iter(self._recent.values())) < time.monotonic() - _REMEMBER:
                 self._recent.popitem(last=False)
@@ -151,7 +151,10 @@ class Invalidations:
             self._entries[sort.cache].invalidation(shard, page, soft=sort.of == "soft keys")
             if sort.cache
             else scripts.evaluate(
-                "void", shard, self._layout.prefixes[shard] + "@voided", {sort.of: page, **self._terms}
+                "drop_generations",
+                shard,
+                self._layout.prefixes[shard] + "@voided",
+                {sort.of: page, **self._terms},
             )
             for shard, page in split
         ]

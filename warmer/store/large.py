@@ -9,22 +9,22 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from warmer.store import scripts
+from warmer.store.connection import scripts
+from warmer.store.connection.scripts import Command
 from warmer.store.entry import APART, Entry
 from warmer.store.layout import pages
-from warmer.store.scripts import Call
 from warmer.store.shards import Shards
 
 LARGE = 32 * 1024  # so a page of entries is at most 16 MB
 _UPLOAD_LIFE = 600  # the commit then sets the real expiry
 
 
-def _on(shards: Shards, text: str, verb: object, *words: object) -> Call:
+def _on(shards: Shards, text: str, verb: object, *words: object) -> Command:
     shard = shards.layout.shard(shards.cache.name, text)
     return scripts.command(shard, verb, f"{shards.prefixes[shard]}large:{text}", *words)
 
 
-def _run(shards: Shards, calls: list[Call]) -> list[Any]:
+def _run(shards: Shards, calls: list[Command]) -> list[Any]:
     """A hundred at a time, so that Redis serves others in between."""
     return [reply for page in pages(calls, 100) for reply in shards.link.run(page)]
 
@@ -67,7 +67,7 @@ def download(shards: Shards, entries: Mapping[str, Entry | None]) -> dict[str, E
         for text, entry in entries.items()
         if (wanted := digests(entry))
     }
-    if link.topology.replicas and not link.reading_node(0, replica_ok=False):
+    if link.topology.replicas and not link.reading_server(0, replica_ok=False):
         # A replica's miss is no answer: it may only be behind.
         replies = [
             reply if isinstance(reply, list) and all(reply) else None

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from warmer.config.settings import CacheSettings
-from warmer.store import scripts
+from warmer.store.connection import scripts
+from warmer.store.connection.link import Link
+from warmer.store.connection.scripts import Command
 from warmer.store.layout import Layout
-from warmer.store.link import Link
-from warmer.store.scripts import Call
 
 
 class Shards:
@@ -45,7 +45,7 @@ class Shards:
     def split(self, texts: Iterable[str]) -> list[tuple[int, list[str]]]:
         return self.layout.split(self.cache.name, texts)
 
-    def call(self, script: str, shard: int, **arguments: Any) -> Call:
+    def call(self, script: str, shard: int, **arguments: Any) -> Command:
         given = {name: value for name, value in arguments.items() if value is not None}
         return scripts.evaluate(script, shard, self.prefixes[shard] + "meta", given, self._context)
 

@@ -1,6 +1,6 @@
-"""Which of a cache's chores are due, given what its shards have on record.
+"""Which of a cache's index jobs are due, given what its shards have on record.
 
-Nothing here remembers anything. A chore is due until every shard records it as done, so a flush, a new
+Nothing here remembers anything. An index job is due until every shard records it as done, so a flush, a new
 deployment or a late start all lead to the same catching up.
 """
 
@@ -17,7 +17,7 @@ from warmer.store.index import ShardState
 
 States = Mapping[int, ShardState]
 
-LANES = range(3)
+RESOLVE_SLOTS = range(3)
 _TRIGGER_LIFE = 86400.0
 
 
@@ -31,18 +31,18 @@ def held(states: States, now: float) -> bool:
 
 
 @dataclass
-class Chores:
+class IndexJobs:
     keep: bool = False
     hot: bool = False
     audit: set[str | None] = field(default_factory=set)  # sources; None for all kept keys
     events: list[Occurrence] = field(default_factory=list)
     expired: set[str] = field(default_factory=set)
 
-    def of_lane(self, lane: int) -> "Chores":
-        """Each of `LANES` is a task of its own, so that a slow key query holds up nothing else."""
-        if lane == 0:
-            return Chores(keep=self.keep)
-        return Chores(events=self.events) if lane == 1 else replace(self, keep=False, events=[])
+    def of_slot(self, slot: int) -> "IndexJobs":
+        """Each of `RESOLVE_SLOTS` is a task of its own, so that a slow key query holds up nothing else."""
+        if slot == 0:
+            return IndexJobs(keep=self.keep)
+        return IndexJobs(events=self.events) if slot == 1 else replace(self, keep=False, events=[])
 
     def __bool__(self) -> bool:
         return bool(self.keep or self.hot or self.audit or self.events or self.expired)
@@ -61,33 +61,33 @@ class Agenda:
         self.keep_note, self.hot_note = f"next:keep:{version}", f"next:hot:{version}"
         self._open: dict[str, tuple[float, list[Occurrence]]] = {}
 
-    def due(self, states: States, now: float) -> Chores:
+    def due(self, states: States, now: float) -> IndexJobs:
         shards = states.values()
         sources = {name: source for state in shards for name, source in state.sources.items()}
-        chores = Chores()
-        chores.keep = self._keep.declared and any(s.number(self.keep_note) <= now for s in shards)
+        jobs = IndexJobs()
+        jobs.keep = self._keep.declared and any(s.number(self.keep_note) <= now for s in shards)
         # With no reads and no hot keys to let go, the round would have nothing to do.
-        chores.hot = bool(self._keep.hot) and any(
+        jobs.hot = bool(self._keep.hot) and any(
             s.number(self.hot_note) <= now and (s.reads or "hot" in sources) for s in shards
         )
         for s in shards:
             if s.kept and s.number("next:audit") <= now:
                 audited = s.number("audited")
-                chores.audit |= {None} if audited < s.voided_at else set()
+                jobs.audit |= {None} if audited < s.voided_at else set()
                 # Not at the very instant, which belongs to the readers.
-                chores.audit |= {
+                jobs.audit |= {
                     n for n, each in s.sources.items() if any(audited < cut < now - 0.2 for cut in each.cuts)
                 }
         for name, source in sources.items():
             unwanted = (name == "keep" and not self._keep.declared) or (name == "hot" and not self._keep.hot)
             if unwanted or 0 < source.expires_at <= now:
-                chores.expired.add(name)
+                jobs.expired.add(name)
         for event in self.events.values():
             if any(s.number(f"next:event:{event.name}") <= now for s in shards):
-                chores.events += self._unopened(event, states, now)
+                jobs.events += self._unopened(event, states, now)
         # One that is over as it opens is left until its keys are all in.
-        chores.expired -= {source_name(each) for each in chores.events}
-        return chores
+        jobs.expired -= {source_name(each) for each in jobs.events}
+        return jobs
 
     def next_opening(self) -> float:
         return min((until for until, _ in self._open.values()), default=math.inf)

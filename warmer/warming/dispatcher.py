@@ -10,15 +10,15 @@ from typing import Literal, NamedTuple
 from warmer.config import CacheSettings, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.loading.runtime import Runtime
-from warmer.store.fleet import LANE
+from warmer.store.fleet import TASK_SLOT_LIFE
 from warmer.store.index import WANTED
-from warmer.warming.agenda import LANES, Agenda, States
+from warmer.warming.agenda import RESOLVE_SLOTS, Agenda, States
 
 log = logging.getLogger("warmer")
 
 _SOONEST = 0.02
 _WHILE_DUE = 0.1
-_MOST_LANES = 16
+_MOST_TASKS = 16
 
 
 class Nudge(NamedTuple):
@@ -26,11 +26,11 @@ class Nudge(NamedTuple):
 
     job: Literal["refresh", "resolve"]
     cache: str
-    lane: int = 0
+    slot: int = 0
 
     @property
     def name(self) -> str:
-        return f"{self.job}:{self.cache}:{self.lane}"
+        return f"{self.job}:{self.cache}:{self.slot}"
 
 
 class _Watch:
@@ -98,15 +98,17 @@ class Dispatcher:
             each for s in states.values() for name, each in s.queues.items() if name == WANTED or not paused
         ]
         first = min((each.first for each in queues), default=math.inf)
-        chores = None if paused else watch.agenda.due(states, now)
-        nudges = [Nudge("resolve", settings.name, lane) for lane in LANES if chores and chores.of_lane(lane)]
+        jobs = None if paused else watch.agenda.due(states, now)
+        nudges = [
+            Nudge("resolve", settings.name, slot) for slot in RESOLVE_SLOTS if jobs and jobs.of_slot(slot)
+        ]
         if first <= now and not self._is_blocked(settings, now):
             # Two for each worker: one task spends most of its time waiting for Redis.
-            per_lane = 4 * (settings.batch or settings.origin.concurrency)
-            lanes = min(
-                1 + sum(each.due for each in queues) // per_lane, 2 * fleet.alive["worker"], _MOST_LANES
+            per_task = 4 * (settings.batch or settings.origin.concurrency)
+            slots = min(
+                1 + sum(each.due for each in queues) // per_task, 2 * fleet.alive["worker"], _MOST_TASKS
             )
-            nudges += [Nudge("refresh", settings.name, lane) for lane in range(max(1, lanes))]
+            nudges += [Nudge("refresh", settings.name, slot) for slot in range(max(1, slots))]
         soon = [at for at in (first, watch.agenda.next_opening()) if at > now]
         watch.look_at = min([now + (min(_WHILE_DUE, watch.interval) if nudges else watch.interval), *soon])
         return nudges
@@ -127,7 +129,7 @@ class Dispatcher:
         fleet, room = self._runtime.fleet, None
         try:
             for nudge in nudges:
-                if not self._take_lane(nudge):
+                if not self._take_task_slot(nudge):
                     continue
                 # With no worker to take them, nudges must not pile up.
                 room = (
@@ -149,11 +151,11 @@ class Dispatcher:
                     "The broker takes no tasks: %s", type(error).__name__, extra={"event": "broker_down"}
                 )
 
-    def _take_lane(self, nudge: Nudge) -> bool:
-        taken = self._runtime.fleet.take_lane(nudge.name)
+    def _take_task_slot(self, nudge: Nudge) -> bool:
+        taken = self._runtime.fleet.take_task_slot(nudge.name)
         if taken is None:
             # The marker's shard is away or full; the cache's other shards still need their refreshes.
-            taken = time.monotonic() > self._sent_blind.get(nudge, 0.0) + LANE / 6
+            taken = time.monotonic() > self._sent_blind.get(nudge, 0.0) + TASK_SLOT_LIFE / 6
             if taken:
                 self._sent_blind[nudge] = time.monotonic()
         return taken

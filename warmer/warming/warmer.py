@@ -5,11 +5,11 @@ from typing import Any
 
 from warmer.config import Schedule
 from warmer.loading.runtime import HEARTBEAT, Runtime
-from warmer.store.fleet import LANE
+from warmer.store.fleet import TASK_SLOT_LIFE
 from warmer.warming.agenda import Agenda
-from warmer.warming.chores import Round
 from warmer.warming.dispatcher import Nudge
 from warmer.warming.drain import Drain
+from warmer.warming.index_jobs import Round
 
 
 class Warmer:
@@ -19,7 +19,7 @@ class Warmer:
         self._runtime = Runtime(schedule, "worker")
         self._agendas: dict[str, Agenda] = {}
         self._lock = threading.Lock()
-        self._lanes: set[Nudge] = set()
+        self._task_slots: set[Nudge] = set()
         self._started = False
 
     def start(self) -> None:
@@ -27,7 +27,7 @@ class Warmer:
             if not self._started:
                 self._started = True
                 self._runtime.start()
-                self._runtime.repeat("lanes", HEARTBEAT, self._renew_lanes)
+                self._runtime.repeat("slots", HEARTBEAT, self._renew_task_slots)
 
     def run(self, nudge: Nudge) -> dict[str, Any]:
         self.start()
@@ -36,9 +36,9 @@ class Warmer:
         if nudge.cache not in runtime.schedule.caches:
             return {"cache": nudge.cache, "error": "this worker's schedule has no such cache"}
         with self._lock:
-            if nudge in self._lanes:
+            if nudge in self._task_slots:
                 return {"cache": nudge.cache, "skipped": "already running"}
-            self._lanes.add(nudge)
+            self._task_slots.add(nudge)
         freed = False
 
         def free(rest: float = 0.0) -> None:
@@ -46,17 +46,17 @@ class Warmer:
             if not freed:
                 freed = True
                 with self._lock:
-                    self._lanes.discard(nudge)
-                runtime.fleet.free_lane(nudge.name, rest)
+                    self._task_slots.discard(nudge)
+                runtime.fleet.free_task_slot(nudge.name, rest)
 
         try:
-            runtime.fleet.take_lane(nudge.name, renew=True)
+            runtime.fleet.take_task_slot(nudge.name, renew=True)
             cache = runtime.bind(runtime.schedule.caches[nudge.cache])
             if nudge.job == "refresh":
                 return Drain(runtime, cache).run(free)
             if nudge.cache not in self._agendas:
                 self._agendas[nudge.cache] = Agenda(runtime.schedule, cache)
-            report = Round(runtime, cache, self._agendas[nudge.cache]).run(nudge.lane)
+            report = Round(runtime, cache, self._agendas[nudge.cache]).run(nudge.slot)
             if len(report) == 1:
                 free(
                     rest=1.0
@@ -68,8 +68,8 @@ class Warmer:
     def close(self) -> None:
         self._runtime.close()
 
-    def _renew_lanes(self) -> None:
+    def _renew_task_slots(self) -> None:
         with self._lock:
-            lanes = list(self._lanes)
-        for nudge in lanes:
-            self._runtime.fleet.free_lane(nudge.name, after=LANE)
+            slots = list(self._task_slots)
+        for nudge in slots:
+            self._runtime.fleet.free_task_slot(nudge.name, after=TASK_SLOT_LIFE)

@@ -32,7 +32,7 @@ class Publisher:
         with self._connected() as connection:
             self._app.send_task(
                 TASK,
-                (nudge.job, nudge.cache, nudge.lane),
+                (nudge.job, nudge.cache, nudge.slot),
                 shadow=f"{nudge.job}:{nudge.cache}",
                 queue=self._queue,
                 connection=connection,

@@ -124,8 +124,8 @@ def attach(app: Celery, schedule: ScheduleSource = None) -> None:
         raise WarmerError(f"the Celery app {app.main!r} already has a schedule (merge the two in a folder)")
     attachment = _attachments[app] = Attachment(as_schedule(schedule))
 
-    def nudge(job: Literal["refresh", "resolve"], cache: str, lane: int) -> dict[str, Any]:
-        return attachment.warmer().run(Nudge(job, cache, lane))
+    def nudge(job: Literal["refresh", "resolve"], cache: str, slot: int) -> dict[str, Any]:
+        return attachment.warmer().run(Nudge(job, cache, slot))
 
     # Acknowledged late, so that a worker whose threads are all busy leaves the queue to its peers.
     app.task(nudge, name=TASK, shared=False, ignore_result=True, acks_late=True)

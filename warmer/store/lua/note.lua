@@ -1,6 +1,6 @@
--- Records a finished chore, unless the index was reset while it ran.
+-- Records a finished index job, unless the index was reset while it ran.
 -- Uses: _cache.lua
--- Arguments: index (as the chore first saw it); fields (an empty value deletes).
+-- Arguments: index (as the job first saw it); fields (an empty value deletes).
 -- Result: whether it was recorded.
 if call('HGET', KEYS[1], 'index') ~= a.index then return cmsgpack.pack(false) end
 even_when_full()

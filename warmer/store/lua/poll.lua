@@ -11,7 +11,7 @@ for name in pairs(kept_for) do whole = whole and call('EXISTS', CACHE .. 'in:' .
 if not whole and a.repair then
   call('UNLINK', DUE, CACHE .. 'sources')
   for name in pairs(kept_for) do call('UNLINK', CACHE .. 'in:' .. name) end
-  -- With its records gone, every chore is due. Triggers are requests, not records.
+  -- With its records gone, every job is due. Triggers are requests, not records.
   for _, field in ipairs(call('HKEYS', KEYS[1])) do
     if string.sub(field, 1, 8) ~= 'trigger:' then call('HDEL', KEYS[1], field) end
   end

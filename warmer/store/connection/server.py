@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warmer.errors import RedisUnavailable
-from warmer.store.wire import Address, Dialer, Refusal, Wire, pack, show
+from warmer.store.connection.wire import Address, Dialer, Refusal, Wire, pack, show
 
 log = logging.getLogger("warmer")
 
@@ -26,9 +26,9 @@ class Health(enum.Enum):
     DOWN = "down"
 
 
-class Node:
+class Server:
     def __init__(
-        self, address: Address, dialer: Dialer, timeout: float, on_change: Callable[["Node", Health], None]
+        self, address: Address, dialer: Dialer, timeout: float, on_change: Callable[["Server", Health], None]
     ) -> None:
         self.address = address
         self.dialer = dialer

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from warmer.errors import RedisUnavailable
-from warmer.store import scripts
-from warmer.store.node import Health, Node
-from warmer.store.scripts import Call
-from warmer.store.topology import Topology
-from warmer.store.wire import Refusal, pack
+from warmer.store.connection import scripts
+from warmer.store.connection.scripts import Command
+from warmer.store.connection.server import Health, Server
+from warmer.store.connection.topology import Topology
+from warmer.store.connection.wire import Refusal, pack
 
 log = logging.getLogger("warmer")
 
@@ -32,7 +32,7 @@ class Link:
         self._prefer_replica = prefer_replica
         self._complained: dict[str, float] = {}
 
-    def run(self, calls: Sequence[Call]) -> list[Any]:
+    def run(self, calls: Sequence[Command]) -> list[Any]:
         """Replies in order. A script's reply is decoded."""
         if not calls:
             return []
@@ -45,7 +45,7 @@ class Link:
             for call, reply in zip(calls, replies, strict=True)
         ]
 
-    def require(self, calls: Sequence[Call]) -> list[Any]:
+    def require(self, calls: Sequence[Command]) -> list[Any]:
         """Like `run`, but raises if any call failed."""
         replies = self.run(calls)
         for reply in replies:
@@ -53,10 +53,10 @@ class Link:
                 raise reply
         return replies
 
-    def one(self, call: Call) -> Any:
+    def one(self, call: Command) -> Any:
         return self.require([call])[0]
 
-    def reading_node(self, shard: int, replica_ok: bool) -> Node | None:
+    def reading_server(self, shard: int, replica_ok: bool) -> Server | None:
         primary = self.topology.primaries[shard]
         primary_up = primary is not None and primary.health is _UP
         if replica_ok and (self._prefer_replica or not primary_up):
@@ -65,93 +65,95 @@ class Link:
                     return replica
         return primary if primary_up else None
 
-    def read(self, calls: Sequence[Call], replica_ok: bool) -> tuple[list[Any], bool]:
+    def read(self, calls: Sequence[Command], replica_ok: bool) -> tuple[list[Any], bool]:
         """Replies to read-only calls, and whether a replica gave them."""
         if len(calls) == 1 and not self.topology.replicas:
             return [self._read_one(calls[0])], False
         if not calls:
             return [], False
-        nodes = [self.reading_node(call.shard, replica_ok) for call in calls]
-        replies = self._exchange(calls, nodes, patient=False)
+        servers = [self.reading_server(call.shard, replica_ok) for call in calls]
+        replies = self._exchange(calls, servers, patient=False)
         if not self.topology.replicas:
             return replies, False
         # Only Sentinel has replicas, and it has one shard.
-        node = nodes[0]
-        if node and isinstance(replies[0], RedisUnavailable):
-            other = self.reading_node(0, replica_ok and node is self.topology.primaries[0])
-            if other and other is not node:
-                node = other
-                replies = self._exchange(calls, [node] * len(calls), patient=False)
-        return replies, node is not self.topology.primaries[0]
+        server = servers[0]
+        if server and isinstance(replies[0], RedisUnavailable):
+            other = self.reading_server(0, replica_ok and server is self.topology.primaries[0])
+            if other and other is not server:
+                server = other
+                replies = self._exchange(calls, [server] * len(calls), patient=False)
+        return replies, server is not self.topology.primaries[0]
 
-    def _read_one(self, call: Call) -> Any:
+    def _read_one(self, call: Command) -> Any:
         """The usual read, with as little as possible around the socket."""
-        node, packed, timeout = self.topology.primaries[call.shard], call.packed, self.timeout
-        if node is None or node.health is not _UP:
+        server, packed, timeout = self.topology.primaries[call.shard], call.packed, self.timeout
+        if server is None or server.health is not _UP:
             return None
         try:
-            (reply,) = node.receive(node.send(packed, timeout), packed, 1, timeout)
+            (reply,) = server.receive(server.send(packed, timeout), packed, 1, timeout)
         except OSError as error:
-            return self._failed(node, error, patient=False)
-        return reply if reply.__class__ is list else self._mend(call, node, reply, patient=False)
+            return self._failed(server, error, patient=False)
+        return reply if reply.__class__ is list else self._mend(call, server, reply, patient=False)
 
-    def _exchange(self, calls: Sequence[Call], nodes: list[Node | None], patient: bool) -> list[Any]:
+    def _exchange(self, calls: Sequence[Command], servers: list[Server | None], patient: bool) -> list[Any]:
         if len(calls) == 1:
             return [
-                self._mend(calls[0], nodes[0], self._ask(nodes[0], calls[0].packed, 1, patient)[0], patient)
+                self._mend(
+                    calls[0], servers[0], self._ask(servers[0], calls[0].packed, 1, patient)[0], patient
+                )
             ]
-        groups: dict[Node | None, list[int]] = {}
-        for index, node in enumerate(nodes):
-            groups.setdefault(node, []).append(index)
+        groups: dict[Server | None, list[int]] = {}
+        for index, server in enumerate(servers):
+            groups.setdefault(server, []).append(index)
         # Everything is sent before anything is awaited, so that servers work, and time out, side by side.
         started = time.monotonic()
-        packs = {node: b"".join([calls[i].packed for i in group]) for node, group in groups.items()}
-        sent = {node: self._send(node, packed, patient) for node, packed in packs.items()}
+        packs = {server: b"".join([calls[i].packed for i in group]) for server, group in groups.items()}
+        sent = {server: self._send(server, packed, patient) for server, packed in packs.items()}
         replies: list[Any] = [None] * len(calls)
-        for node, group in groups.items():
+        for server, group in groups.items():
             waited = time.monotonic() - started if len(groups) > 1 else 0.0
-            answers = self._receive(node, sent[node], packs[node], len(group), patient, waited)
+            answers = self._receive(server, sent[server], packs[server], len(group), patient, waited)
             for index, answer in zip(group, answers, strict=True):
                 replies[index] = answer
-        return [self._mend(*each, patient) for each in zip(calls, nodes, replies, strict=True)]
+        return [self._mend(*each, patient) for each in zip(calls, servers, replies, strict=True)]
 
     def _limit(self, packed: bytes, patient: bool) -> float:
         if not patient:
             return self.timeout
         return self.timeout * 2 + (len(packed) / _SLOWEST_UPLOAD if len(packed) > 16384 else 0.0)
 
-    def _send(self, node: Node | None, packed: bytes, patient: bool) -> Any:
-        if node is None:
+    def _send(self, server: Server | None, packed: bytes, patient: bool) -> Any:
+        if server is None:
             primary = next(filter(None, self.topology.primaries), None)
             if primary and primary.health is not _UP:
                 return primary.error()
             return RedisUnavailable(f"Redis is unreachable: {self.topology.cause}")
-        if node.health is not _UP and not node.usable(patient):
-            return node.error()
+        if server.health is not _UP and not server.usable(patient):
+            return server.error()
         try:
-            return node.send(packed, self._limit(packed, patient))
+            return server.send(packed, self._limit(packed, patient))
         except OSError as error:
-            return self._failed(node, error, patient)
+            return self._failed(server, error, patient)
 
     def _receive(
-        self, node: Node | None, sent: Any, packed: bytes, count: int, patient: bool, waited: float = 0.0
+        self, server: Server | None, sent: Any, packed: bytes, count: int, patient: bool, waited: float = 0.0
     ) -> list[Any]:
-        if node is None or isinstance(sent, RedisUnavailable):
+        if server is None or isinstance(sent, RedisUnavailable):
             return [sent] * count
         limit = self._limit(packed, patient)
         try:
-            return node.receive(sent, packed, count, max(limit - waited, limit / 4))
+            return server.receive(sent, packed, count, max(limit - waited, limit / 4))
         except OSError as error:
-            return [self._failed(node, error, patient)] * count
+            return [self._failed(server, error, patient)] * count
 
-    def _ask(self, node: Node | None, packed: bytes, count: int, patient: bool) -> list[Any]:
-        return self._receive(node, self._send(node, packed, patient), packed, count, patient)
+    def _ask(self, server: Server | None, packed: bytes, count: int, patient: bool) -> list[Any]:
+        return self._receive(server, self._send(server, packed, patient), packed, count, patient)
 
-    def _failed(self, node: Node, error: OSError, patient: bool) -> RedisUnavailable:
-        node.failed(error, confirmed=patient and isinstance(error, TimeoutError))
-        return node.error()
+    def _failed(self, server: Server, error: OSError, patient: bool) -> RedisUnavailable:
+        server.failed(error, confirmed=patient and isinstance(error, TimeoutError))
+        return server.error()
 
-    def _mend(self, call: Call, node: Node | None, reply: Any, patient: bool) -> Any:
+    def _mend(self, call: Command, server: Server | None, reply: Any, patient: bool) -> Any:
         """Deal with an error reply: load the script, follow the slot, or give up."""
         for _ in range(3):
             if not isinstance(reply, Refusal):
@@ -159,15 +161,15 @@ class Link:
             code, _, rest = str(reply).partition(" ")
             if code == "NOSCRIPT" and call.script:
                 load = pack(("SCRIPT", "LOAD", call.script.source))
-                reply = self._ask(node, load + call.packed, 2, patient)[1]
-            elif code == "MOVED" and node and len(self.topology.primaries) > 1:
+                reply = self._ask(server, load + call.packed, 2, patient)[1]
+            elif code == "MOVED" and server and len(self.topology.primaries) > 1:
                 self.topology.look_again()
-                node = self._redirected(node, rest)
-                reply = self._ask(node, call.packed, 1, patient)[0]
-            elif code == "ASK" and node and not patient:
+                server = self._redirected(server, rest)
+                reply = self._ask(server, call.packed, 1, patient)[0]
+            elif code == "ASK" and server and not patient:
                 # Writes do not follow: on a half-moved slot, a script would take the keys that have
                 # not arrived yet for absent, and an invalidation would miss them.
-                reply = self._ask(self._redirected(node, rest), _ASKING + call.packed, 2, patient)[1]
+                reply = self._ask(self._redirected(server, rest), _ASKING + call.packed, 2, patient)[1]
             else:
                 break
         if not isinstance(reply, Refusal):
@@ -176,9 +178,9 @@ class Link:
         self._complain(str(reply))
         return RedisUnavailable(f"Redis refused a command: {reply}")
 
-    def _redirected(self, node: Node, redirect: str) -> Node:
+    def _redirected(self, server: Server, redirect: str) -> Server:
         host, _, port = redirect.split()[1].rpartition(":")
-        return self.topology.node((host or node.address[0], int(port)))
+        return self.topology.server((host or server.address[0], int(port)))
 
     def _complain(self, refusal: str) -> None:
         code = refusal.partition(" ")[0]

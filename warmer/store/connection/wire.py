@@ -29,7 +29,7 @@ def show(address: Address) -> str:
     return address if isinstance(address, str) else f"{address[0]}:{address[1]}"
 
 
-class Flow:
+class ReplyDeadline:
     """The deadline of a reply that comes in pieces. Each piece earns time, so size alone never breaks it."""
 
     def __init__(self, timeout: float) -> None:
@@ -55,18 +55,18 @@ class Wire:
         self._sock.sendall(packed)
 
     def receive(self, count: int, timeout: float) -> list[Any]:
-        """The next replies. `timeout` bounds each silence, and `Flow` a reply that trickles."""
+        """The next replies. `timeout` bounds each silence, and `ReplyDeadline` a reply that trickles."""
         if timeout != self._timeout:
             self._limit(timeout)
         parser = self._parser
         replies: list[Any] = []
         try:
             while len(replies) < count:
-                data, flow = b"", None
+                data, deadline = b"", None
                 while (reply := parser.gets()) is False:
                     if data:
-                        flow = flow or Flow(timeout)
-                        flow.check(len(data))
+                        deadline = deadline or ReplyDeadline(timeout)
+                        deadline.check(len(data))
                     if not (data := self._sock.recv(65536)):
                         raise ConnectionError("Redis closed the connection")
                     parser.feed(data)

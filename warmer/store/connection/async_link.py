@@ -7,10 +7,10 @@ from typing import Any
 
 import hiredis
 
-from warmer.store.link import Link
-from warmer.store.node import Node
-from warmer.store.scripts import Call
-from warmer.store.wire import Flow, Refusal, check_greeting
+from warmer.store.connection.link import Link
+from warmer.store.connection.scripts import Command
+from warmer.store.connection.server import Server
+from warmer.store.connection.wire import Refusal, ReplyDeadline, check_greeting
 
 _MOST_CONNECTIONS = 32
 
@@ -24,11 +24,11 @@ class _Wire:
         self._writer.write(packed)
         replies: list[Any] = []
         while len(replies) < count:
-            data, flow = b"", None
+            data, deadline = b"", None
             while (reply := self._parser.gets()) is False:
                 if data:
-                    flow = flow or Flow(timeout)
-                    flow.check(len(data))
+                    deadline = deadline or ReplyDeadline(timeout)
+                    deadline.check(len(data))
                 async with asyncio.timeout(timeout):
                     data = await self._reader.read(1 << 20)
                 if not data:
@@ -47,16 +47,16 @@ class AsyncLink:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._idle: dict[Node, list[_Wire]] = {}
-        self._turns: dict[Node, asyncio.Semaphore] = {}
+        self._idle: dict[Server, list[_Wire]] = {}
+        self._turns: dict[Server, asyncio.Semaphore] = {}
         self._janitor: AsyncIterator[None] | None = None
 
-    async def read(self, calls: Sequence[Call], replica_ok: bool) -> tuple[list[Any], bool] | None:
+    async def read(self, calls: Sequence[Command], replica_ok: bool) -> tuple[list[Any], bool] | None:
         """Like `Link.read`, or None for anything unusual, which `Link.read` then sorts out on a thread."""
-        groups: dict[Node | None, list[int]] = {}
+        groups: dict[Server | None, list[int]] = {}
         for index, call in enumerate(calls):
-            groups.setdefault(self._link.reading_node(call.shard, replica_ok), []).append(index)
-        asks = [self._ask(node, [calls[index] for index in group]) for node, group in groups.items()]
+            groups.setdefault(self._link.reading_server(call.shard, replica_ok), []).append(index)
+        asks = [self._ask(server, [calls[index] for index in group]) for server, group in groups.items()]
         answers = [await asks[0]] if len(asks) == 1 else await asyncio.gather(*asks)
         replies: list[Any] = [None] * len(calls)
         for group, answer in zip(groups.values(), answers, strict=True):
@@ -64,31 +64,31 @@ class AsyncLink:
                 return None
             for index, reply in zip(group, answer, strict=True):
                 replies[index] = reply
-        return replies, any(node in groups for node in self._link.topology.replicas)
+        return replies, any(server in groups for server in self._link.topology.replicas)
 
     def close(self) -> None:
         for wires in self._idle.values():
             while wires:
                 wires.pop().close()
 
-    async def _ask(self, node: Node | None, calls: list[Call]) -> list[Any] | None:
-        if node is None:
+    async def _ask(self, server: Server | None, calls: list[Command]) -> list[Any] | None:
+        if server is None:
             return [None] * len(calls)
-        if node not in self._idle:
-            self._idle[node], self._turns[node] = [], asyncio.Semaphore(_MOST_CONNECTIONS)
-        idle = self._idle[node]
-        async with self._turns[node]:
-            if not node.usable(patient=False):
+        if server not in self._idle:
+            self._idle[server], self._turns[server] = [], asyncio.Semaphore(_MOST_CONNECTIONS)
+        idle = self._idle[server]
+        async with self._turns[server]:
+            if not server.usable(patient=False):
                 return [None] * len(calls)
             wire = idle.pop() if idle else None
             try:
-                wire = wire or await self._open(node)
+                wire = wire or await self._open(server)
                 replies = await wire.call(b"".join([c.packed for c in calls]), len(calls), self._link.timeout)
             except BaseException as error:
                 if wire:
                     wire.close()
                 if isinstance(error, TimeoutError):
-                    node.failed(error)
+                    server.failed(error)
                 if isinstance(error, OSError | hiredis.ProtocolError):
                     return None
                 raise
@@ -103,21 +103,21 @@ class AsyncLink:
             self.close()
             await asyncio.sleep(0)
 
-    async def _open(self, node: Node) -> _Wire:
+    async def _open(self, server: Server) -> _Wire:
         if self._janitor is None:
             self._janitor = self._close_with_loop()
             await anext(self._janitor)
         async with asyncio.timeout(self._link.timeout):
-            if isinstance(node.address, str):
-                node.dialer.check_owner(node.address)
-                wire = _Wire(await asyncio.open_unix_connection(node.address))
+            if isinstance(server.address, str):
+                server.dialer.check_owner(server.address)
+                wire = _Wire(await asyncio.open_unix_connection(server.address))
             else:
                 # Names are looked up by the blocking link, to which any failure here falls back.
-                (host, port), context = node.address, node.dialer.context()
-                at, name = node.dialer.reached.get(host, host), host if context else None
+                (host, port), context = server.address, server.dialer.context()
+                at, name = server.dialer.reached.get(host, host), host if context else None
                 wire = _Wire(await asyncio.open_connection(at, port, ssl=context, server_hostname=name))
         try:
-            for command in node.dialer.greeting:
+            for command in server.dialer.greeting:
                 check_greeting((await wire.call(command, 1, self._link.timeout))[0])
         except BaseException:
             wire.close()

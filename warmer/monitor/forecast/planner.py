@@ -7,8 +7,8 @@ from itertools import islice, pairwise
 
 from warmer.config import CacheSettings, EventSettings, OriginSettings, Schedule
 from warmer.errors import WarmerError
-from warmer.monitor.forecast_facts import Facts
-from warmer.monitor.forecast_flow import Costs, Flow, Job, Step, Stream
+from warmer.monitor.forecast.facts import Facts
+from warmer.monitor.forecast.flow import Costs, OriginModel, Step, Stream, Task
 from warmer.policy import budget, calendar
 from warmer.policy.calendar import Occurrence
 
@@ -93,7 +93,7 @@ class Planner:
         events, occurrences = self.schedule.events, list(self._occurrences(since, until))
         if trigger:
             occurrences.append(calendar.occurrence(trigger, since + trigger.lead))
-        jobs: dict[str, list[Job]] = {name: [] for name in self.schedule.origins}
+        jobs: dict[str, list[Task]] = {name: [] for name in self.schedule.origins}
         streams: dict[str, list[Stream]] = {name: [] for name in self.schedule.origins}
         for name, cache in self.schedule.caches.items():
             if cache.refresh == "routine":
@@ -101,7 +101,7 @@ class Planner:
                     Stream((name,), self.costs[name], self.facts.kept[name].keys)
                 )
         periods = {name: period(event, since) for name, event in events.items()}
-        needed: dict[Occurrence, list[Job]] = {each: [] for each in occurrences}
+        needed: dict[Occurrence, list[Task]] = {each: [] for each in occurrences}
         for each, own in needed.items():
             for name in events[each.event].warm:
                 origin = self.schedule.caches[name].origin.name
@@ -153,31 +153,35 @@ class Planner:
             starts += islice(calendar.starts(event, until, until + event.lead), calendar.MAX_OPEN)
             yield from (calendar.occurrence(event, start) for start in starts)
 
-    def _work(self, each: Occurrence, name: str, gap: float) -> tuple[list[Job], list[Stream]]:
+    def _work(self, each: Occurrence, name: str, gap: float) -> tuple[list[Task], list[Stream]]:
         event, costs = self.schedule.events[each.event], self.costs[name]
         keyset, keep, count = event.warm[name], costs.cache.keep, self.facts.warmed[each.event, name]
         queries = bool(keyset.sql or keyset.python) + bool(keyset.kept and (keep.sql or keep.python))
         begin = each.opens_at + _REACTION
-        jobs = [Job((each.event, name), costs, begin, costs.calls(count.keys) + queries)]
+        jobs = [Task((each.event, name), costs, begin, costs.calls(count.keys) + queries)]
         held = count.extra if costs.cache.refresh == "routine" else count.keys
-        streams = [Stream(jobs[0].lane, costs, held, each.ends_at, jobs[0])]
-        # Each instant has a queue of its own, so occurrences whose leads overlap need a lane each.
+        streams = [Stream(jobs[0].queue, costs, held, each.ends_at, jobs[0])]
+        # Each instant has a queue of its own, so occurrences whose leads overlap need a queue each.
         turn = int(each.starts_at // gap) % min(calendar.MAX_OPEN, math.ceil(event.lead / gap) or 1)
         for order, cut in enumerate(sorted({each.starts_at, each.ends_at}) if keyset.cutover else ()):
-            lane = (each.event, name, f"{order}:{turn}")
-            jobs.append(Job(lane, costs, max(begin, cut - event.lead), costs.calls(count.keys), staging=True))
-            streams.append(Stream(lane, costs, count.keys, cut, jobs[-1], staged_for=cut))
+            queue = (each.event, name, f"{order}:{turn}")
+            jobs.append(
+                Task(queue, costs, max(begin, cut - event.lead), costs.calls(count.keys), staging=True)
+            )
+            streams.append(Stream(queue, costs, count.keys, cut, jobs[-1], staged_for=cut))
         return jobs, streams
 
     def _load(
-        self, origin: OriginSettings, jobs: list[Job], streams: list[Stream], since: float, until: float
+        self, origin: OriginSettings, jobs: list[Task], streams: list[Stream], since: float, until: float
     ) -> OriginLoad:
         facts = self.facts
         caches = [cache for cache in self.schedule.caches.values() if cache.origin.name == origin.name]
         queries = sum(1 / cache.keep.every for cache in caches if cache.keep.sql or cache.keep.python)
         standing = [stream for stream in streams if stream.after is None]
         unknown = [cache.name for cache in caches if facts.kept[cache.name].basis == "unknown"]
-        steps = Flow(origin, facts.workers, queries, reserve=bool(unknown)).run(jobs, streams, since, until)
+        steps = OriginModel(origin, facts.workers, queries, reserve=bool(unknown)).run(
+            jobs, streams, since, until
+        )
         least = [(stream.costs.least_rate(stream.keys), stream.costs.load_time) for stream in standing]
         needed = sum(rate for rate, _ in least)
         used = {work.costs.cache.name for work in jobs} | {s.costs.cache.name for s in standing if s.keys}
@@ -188,7 +192,10 @@ class Planner:
             queries + needed,
             budget.capacity(origin, needed and sum(rate * took for rate, took in least) / needed),
             sorted(
-                {*unknown, *(job.lane[1] for job in jobs if facts.warmed[job.lane[0], job.lane[1]].problem)}
+                {
+                    *unknown,
+                    *(job.queue[1] for job in jobs if facts.warmed[job.queue[0], job.queue[1]].problem),
+                }
             ),
             sorted(used - facts.load_times.keys()),
         )
@@ -203,7 +210,7 @@ class Planner:
         }
 
     def _run(
-        self, each: Occurrence, jobs: list[Job], gap: float, blind: dict[Occurrence, dict[str, str]]
+        self, each: Occurrence, jobs: list[Task], gap: float, blind: dict[Occurrence, dict[str, str]]
     ) -> Run:
         event, takes = self.schedule.events[each.event], dict[str, float]()
         for job in jobs:

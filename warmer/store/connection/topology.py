@@ -12,18 +12,18 @@ from contextlib import closing
 from typing import Any
 
 from warmer.config.settings import RedisSettings
-from warmer.store.node import Health, Node
-from warmer.store.wire import Address, Dialer, Refusal, pack, show
+from warmer.store.connection.server import Health, Server
+from warmer.store.connection.wire import Address, Dialer, Refusal, pack, show
 
 log = logging.getLogger("warmer")
 
 
 class Topology:
-    """Knows no server. Subclasses fill `primaries`, which has a node for each shard."""
+    """Knows no server. Subclasses fill `primaries`, which has a server for each shard."""
 
     def __init__(self, settings: RedisSettings, timeout: float) -> None:
-        self.primaries: list[Node | None] = [None] * settings.shards
-        self.replicas: list[Node] = []
+        self.primaries: list[Server | None] = [None] * settings.shards
+        self.replicas: list[Server] = []
         self.cause = "no server is known"
         self.version = 0
         # Called with some shards, before reads go to a server that may lack their recent writes.
@@ -31,7 +31,7 @@ class Topology:
         self._settings = settings
         self._timeout = timeout
         self._dialer = Dialer(settings)
-        self._nodes: dict[Address, Node] = {}
+        self._servers: dict[Address, Server] = {}
         self._wake = threading.Event()
         self._closed = False
 
@@ -41,33 +41,33 @@ class Topology:
     def look_again(self) -> None:
         self._wake.set()
 
-    def node(self, address: Address) -> Node:
-        return self._nodes.get(address) or self._nodes.setdefault(
-            address, Node(address, self._dialer, self._timeout, self._health_changed)
+    def server(self, address: Address) -> Server:
+        return self._servers.get(address) or self._servers.setdefault(
+            address, Server(address, self._dialer, self._timeout, self._health_changed)
         )
 
     def close(self) -> None:
         self._closed = True
         self._wake.set()
-        for node in list(self._nodes.values()):
-            node.close()
+        for server in list(self._servers.values()):
+            server.close()
 
-    def doubt(self, *nodes: Node) -> set[int]:
-        """Returns the shards of these nodes."""
-        shards = {shard for shard, primary in enumerate(self.primaries) if primary in nodes}
+    def doubt(self, *servers: Server) -> set[int]:
+        """Returns the shards of these servers."""
+        shards = {shard for shard, primary in enumerate(self.primaries) if primary in servers}
         self.on_doubt(shards)
         return shards
 
-    def _health_changed(self, node: Node, health: Health) -> None:
+    def _health_changed(self, server: Server, health: Health) -> None:
         if health is Health.UP:
-            self.doubt(node)
+            self.doubt(server)
         self._wake.set()
 
 
 class Single(Topology):
     def __init__(self, settings: RedisSettings, timeout: float) -> None:
         super().__init__(settings, timeout)
-        self.primaries = [self.node(settings.socket or settings.nodes[0])]
+        self.primaries = [self.server(settings.socket or settings.nodes[0])]
 
 
 class Discovered(Topology):
@@ -91,22 +91,24 @@ class Discovered(Topology):
         raise NotImplementedError
 
     def _adopt(self, primaries: Sequence[Address | None], replicas: Sequence[Address] = ()) -> None:
-        nodes = [self.node(address) if address else None for address in primaries]
-        if nodes != self.primaries:
+        servers = [self.server(address) if address else None for address in primaries]
+        if servers != self.primaries:
             # A slot that moves between live servers loses no writes.
-            replaced = [old for old, new in zip(self.primaries, nodes, strict=True) if old and old is not new]
-            failed = [old for old in replaced if old not in nodes or old.health is not Health.UP]
+            replaced = [
+                old for old, new in zip(self.primaries, servers, strict=True) if old and old is not new
+            ]
+            failed = [old for old in replaced if old not in servers or old.health is not Health.UP]
             shards = self.doubt(*failed)
-            self.primaries = nodes
+            self.primaries = servers
             if failed:
                 # Again: until this moment a write, or the replay just queued, could go to the old primary.
                 self.on_doubt(shards)
                 self.version += 1
                 names = ", ".join(sorted({show(address) for address in primaries if address}))
                 log.warning("Redis's primary changed: now %s", names, extra={"event": "redis_failover"})
-        self.replicas = [self.node(address) for address in replicas]
-        for address in set(self._nodes) - {*primaries, *replicas}:
-            self._nodes.pop(address).close()
+        self.replicas = [self.server(address) for address in replicas]
+        for address in set(self._servers) - {*primaries, *replicas}:
+            self._servers.pop(address).close()
 
     def _watch(self) -> None:
         lost = False
@@ -119,7 +121,7 @@ class Discovered(Topology):
             elif was_lost and not lost:
                 log.warning("Found Redis's primary", extra={"event": "redis_up"})
             self._known.set()
-            settled = all(node and node.health is Health.UP for node in self.primaries)
+            settled = all(server and server.health is Health.UP for server in self.primaries)
             if self._wake.wait(1.0 if settled else 0.2) and not self._closed:
                 time.sleep(0.05)  # every refusal wakes us, and a full Redis refuses without end
         self.close()
@@ -166,7 +168,7 @@ class Sentinel(Discovered):
                 if b"s_down" not in replica[b"flags"]  # one that is being promoted still serves
             ]
             # Each process keeps to one replica while it can.
-            known = [node.address for node in self.replicas]
+            known = [server.address for server in self.replicas]
             healthy.sort(
                 key=lambda address: known.index(address) if address in known else 99 + random.random()
             )
@@ -185,7 +187,7 @@ class Cluster(Discovered):
     def _learn(self, informant: Address, answers: list[Any]) -> None:
         if not answers[0]:
             raise ConnectionError("it serves no slots")
-        # A node that does not know its own address leaves the host empty.
+        # A server that does not know its own address leaves the host empty.
         ranges = [
             (first, last, ((owner[0] or b"").decode() or informant[0], int(owner[1])))
             for first, last, owner, *_ in answers[0]

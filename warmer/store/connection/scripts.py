@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from warmer.store.wire import pack
+from warmer.store.connection.wire import pack
 
-_FOLDER = Path(__file__).parent / "lua"
+_FOLDER = Path(__file__).parents[1] / "lua"
 
 
 class Script(NamedTuple):
@@ -18,7 +18,7 @@ class Script(NamedTuple):
     sha: str
 
 
-class Call(NamedTuple):
+class Command(NamedTuple):
     shard: int
     packed: bytes
     script: Script | None = None
@@ -45,10 +45,10 @@ def decode(reply: bytes) -> Any:
     return msgpack.unpackb(reply, raw=True, strict_map_key=False)
 
 
-def evaluate(name: str, shard: int, key: str, arguments: dict[str, Any], context: bytes = b"") -> Call:
+def evaluate(name: str, shard: int, key: str, arguments: dict[str, Any], context: bytes = b"") -> Command:
     found = script(name)
-    return Call(shard, pack(("EVALSHA", found.sha, 1, key, encode(arguments), context)), found)
+    return Command(shard, pack(("EVALSHA", found.sha, 1, key, encode(arguments), context)), found)
 
 
-def command(shard: int, *words: Any) -> Call:
-    return Call(shard, pack(words))
+def command(shard: int, *words: Any) -> Command:
+    return Command(shard, pack(words))

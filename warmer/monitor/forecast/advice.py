@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from warmer.config import EventSettings, OriginSettings, format_duration
 from warmer.errors import Fault
-from warmer.monitor.forecast import AIM, Forecast, OriginLoad, Planner, Run, period
+from warmer.monitor.forecast.planner import AIM, Forecast, OriginLoad, Planner, Run, period
 from warmer.policy import calendar, timing
 
 _AMPLE = 1_000_000

@@ -50,10 +50,10 @@ class Costs:
 
 
 @dataclass(eq=False)
-class Job:
-    """A later job of the same `lane` requeues the same keys, so an unfinished one never finishes."""
+class Task:
+    """A later job of the same `queue` requeues the same keys, so an unfinished one never finishes."""
 
-    lane: tuple[str, ...]
+    queue: tuple[str, ...]
     costs: Costs
     begins_at: float
     calls: float
@@ -71,11 +71,11 @@ class Job:
 class Stream:
     """Keys that are refreshed until `ends_at`, from when the job that they come `after` has loaded them."""
 
-    lane: tuple[str, ...]
+    queue: tuple[str, ...]
     costs: Costs
     keys: int
     ends_at: float = math.inf
-    after: Job | None = None
+    after: Task | None = None
     staged_for: float | None = None
 
 
@@ -96,7 +96,7 @@ class _Demand(NamedTuple):
 
 
 @dataclass
-class Flow:
+class OriginModel:
     """`run` sets each job's `finished_at`. With `reserve`, routine work is taken to use all of its fifth."""
 
     origin: OriginSettings
@@ -104,26 +104,26 @@ class Flow:
     queries: float = 0.0  # calls a second that resolve `keep`
     reserve: bool = False
 
-    def run(self, jobs: list[Job], streams: list[Stream], since: float, until: float) -> list[Step]:
+    def run(self, jobs: list[Task], streams: list[Stream], since: float, until: float) -> list[Step]:
         coming = sorted(jobs, key=lambda job: -job.begins_at)
-        waiting: dict[Job | None, list[Stream]] = {}
+        waiting: dict[Task | None, list[Stream]] = {}
         for stream in streams:
             waiting.setdefault(stream.after, []).append(stream)
-        flowing = {stream.lane: stream for stream in waiting.pop(None, ())}
-        active: dict[tuple[str, ...], Job] = {}
+        flowing = {stream.queue: stream for stream in waiting.pop(None, ())}
+        active: dict[tuple[str, ...], Task] = {}
         now, backlog, steps = min([since, *(job.begins_at for job in jobs)]), 0.0, []
         while now < until or coming or active:
             while coming and coming[-1].begins_at <= now:
                 job = coming.pop()
-                if earlier := active.get(job.lane):
-                    flowing |= {stream.lane: stream for stream in waiting.pop(earlier, ())}
-                active[job.lane] = job
+                if earlier := active.get(job.queue):
+                    flowing |= {stream.queue: stream for stream in waiting.pop(earlier, ())}
+                active[job.queue] = job
             for job in list(active.values()):
                 if job.done >= job.handover - _TINY:
-                    flowing |= {stream.lane: stream for stream in waiting.pop(job, ())}
+                    flowing |= {stream.queue: stream for stream in waiting.pop(job, ())}
                 if job.done >= job.calls - _TINY:
-                    self._finish(active.pop(job.lane), now)
-            flowing = {lane: stream for lane, stream in flowing.items() if stream.ends_at > now}
+                    self._finish(active.pop(job.queue), now)
+            flowing = {queue: stream for queue, stream in flowing.items() if stream.ends_at > now}
 
             routine = _demand([stream for stream in flowing.values() if stream.staged_for is None])
             staged = _demand([stream for stream in flowing.values() if stream.staged_for is not None])
@@ -147,8 +147,8 @@ class Flow:
         return steps
 
     def _share(
-        self, jobs: list[Job], routine: _Demand, staged: _Demand, backlog: float
-    ) -> tuple[dict[Job, float], float, float, float]:
+        self, jobs: list[Task], routine: _Demand, staged: _Demand, backlog: float
+    ) -> tuple[dict[Task, float], float, float, float]:
         """Calls a second for each job and for routine work; then the rate and concurrency of all."""
         wanted = routine.usual + self.queries
         if backlog:
@@ -182,7 +182,7 @@ class Flow:
         in_hand = budget.window(replace(costs.cache, origin=self.origin), costs.load_time)
         return self.workers * min(1 / own / queues, in_hand / (costs.load_time + own))
 
-    def _finish(self, job: Job, now: float) -> None:
+    def _finish(self, job: Task, now: float) -> None:
         """Calls are not really a fluid: the last one still has most of its time to run."""
         load_time = job.costs.load_time if job.calls else 0.0
         tail = load_time * (1 - 1 / min(self.origin.concurrency, max(1.0, self.origin.rate * load_time)))

@@ -1,4 +1,4 @@
-"""A cache's chores. All of them come down to keeping some keys and letting others go."""
+"""A cache's index jobs. All of them come down to keeping some keys and letting others go."""
 
 import contextlib
 import itertools
@@ -15,7 +15,7 @@ from warmer.origins import describe
 from warmer.policy.budget import Priority
 from warmer.policy.calendar import Occurrence
 from warmer.store.fleet import Upcoming
-from warmer.store.index import URGENT, Source, stage_queue
+from warmer.store.index import URGENT, KeySource, stage_queue
 from warmer.store.layout import pages
 from warmer.warming import keysets
 from warmer.warming.agenda import Agenda, Triggered, held, source_name
@@ -24,11 +24,11 @@ log = logging.getLogger("warmer")
 
 _RETRY = 3.0
 _REST = 10
-"""A chore rests this many times as long as it took, so that a large set does not hog its origin."""
+"""An index job rests this many times as long as it took, so that a large set does not hog its origin."""
 
 
 class Round:
-    """One pass over one lane's chores that are due. `report` says what it did."""
+    """One pass over one slot's index jobs that are due. `report` says what it did."""
 
     def __init__(self, runtime: Runtime, cache: BoundCache, agenda: Agenda) -> None:
         self._runtime = runtime
@@ -39,31 +39,31 @@ class Round:
         self._states = cache.index.poll()
         self.report: dict[str, Any] = {"cache": cache.name}
 
-    def run(self, lane: int) -> dict[str, Any]:
+    def run(self, slot: int) -> dict[str, Any]:
         agenda = self._agenda
-        chores = agenda.due(self._states, self._clock.now()).of_lane(lane)
-        for occurrence in chores.events:
+        jobs = agenda.due(self._states, self._clock.now()).of_slot(slot)
+        for occurrence in jobs.events:
             self._attempt(
                 f"event:{occurrence.event}", f"next:event:{occurrence.event}", partial(self._open, occurrence)
             )
-        if chores.hot:
+        if jobs.hot:
             self._attempt("hot", agenda.hot_note, self._keep_hot)
-        if chores.keep:
+        if jobs.keep:
             self._attempt("keep", agenda.keep_note, self._keep_declared)
-        if chores.audit:
-            self._attempt("audit", "next:audit", partial(self._audit, chores.audit))
-        for name in chores.expired:
+        if jobs.audit:
+            self._attempt("audit", "next:audit", partial(self._audit, jobs.audit))
+        for name in jobs.expired:
             with contextlib.suppress(RedisUnavailable):
                 self.report["released"] = [*self.report.get("released", []), name]
                 self._sweep(name, None)
                 self._index.note(self._states, {f"count:{name}": ""})
         return self.report
 
-    def _attempt(self, name: str, timer: str, chore: Callable[[], tuple[float, dict[str, object]]]) -> None:
-        """Do a chore, which returns the least time until its next turn, and its notes."""
+    def _attempt(self, name: str, timer: str, job: Callable[[], tuple[float, dict[str, object]]]) -> None:
+        """Do a job, which returns the least time until its next turn, and its notes."""
         began = time.monotonic()
         try:
-            pause, notes = chore()
+            pause, notes = job()
             notes[f"error:{name}"] = ""
             pause = pause and max(pause, _REST * (time.monotonic() - began))
         except Exception as error:
@@ -81,13 +81,13 @@ class Round:
         keep = self._cache.settings.keep
         found = keysets.declared(self._runtime, self._cache, keep, self._clock.now(), Priority.EVENT)
         with contextlib.closing(found):
-            self.report["kept"] = count = self._replace(Source("keep"), found)
+            self.report["kept"] = count = self._replace(KeySource("keep"), found)
         return keep.every, {"count:keep": count}
 
     def _keep_hot(self) -> tuple[float, dict[str, object]]:
         settings = self._cache.settings
         self.report["hot"] = count = self._replace(
-            Source("hot"), pages(keysets.hot(self._runtime, self._cache))
+            KeySource("hot"), pages(keysets.hot(self._runtime, self._cache))
         )
         # A key must be taken on before the value that made it hot expires.
         return min(settings.keep.every, settings.ttl / 4), {"count:hot": count}
@@ -111,7 +111,9 @@ class Round:
         cuts = tuple(instants) if keyset.cutover else ()
         # Kept a little past the end, so that a load that spans the last cutover still finds it.
         linger = cache.settings.origin.timeout + 1 if cuts else 0.0
-        source = Source(source_name(occurrence), max(occurrence.ends_at, now if cuts else 0.0) + linger, cuts)
+        source = KeySource(
+            source_name(occurrence), max(occurrence.ends_at, now if cuts else 0.0) + linger, cuts
+        )
         queues: list[tuple[Any, ...]] = [(URGENT, occurrence.opens_at)]
         for cut in cuts:
             if cut > now:
@@ -133,7 +135,7 @@ class Round:
         return 0.0, {f"opened:{event.name}": repr(occurrence.starts_at), f"count:{source.name}": count or ""}
 
     def _replace(
-        self, source: Source, found: Iterable[list[str]], queues: Sequence[tuple[Any, ...]] = ()
+        self, source: KeySource, found: Iterable[list[str]], queues: Sequence[tuple[Any, ...]] = ()
     ) -> int:
         """Make these the keys of a source. Returns how many they are."""
         began = self._clock.now()
@@ -162,7 +164,7 @@ class Round:
         return self._cache.settings.refresh == "routine" or held(self._states, self._clock.now())
 
     def _lose(self, shards: set[int]) -> None:
-        """A shard that missed a page must not be swept, nor note the chore as done."""
+        """A shard that missed a page must not be swept, nor note the job as done."""
         self._states = {shard: state for shard, state in self._states.items() if shard not in shards}
         if not self._states:
             raise RedisUnavailable("Redis did not take the keys")

@@ -1,0 +1,1 @@
+"""Reaching Redis: sockets, the health of each server, topologies, and how commands and scripts travel."""
