@@ -1,0 +1,1 @@
+"""Hooks for Django. Each module imports it only once the app has."""

@@ -1,0 +1,1 @@
+"""Hooks for SQLAlchemy. Each module imports it only once the app has."""

@@ -1,0 +1,56 @@
+"""What is known of one transaction."""
+
+import itertools
+import time
+from typing import Self
+
+from warmer.transactions.statements import Effect
+
+# Orders the starts of loads and of transactions, which a coarse clock could give one time.
+next_serial = itertools.count(1).__next__
+
+# Reading an enum's member costs as much as the rest of `record`.
+_READ = Effect.READ
+
+
+class Transaction:
+    __slots__ = ("began", "committed", "ended", "locked", "serial", "undone", "wrote")
+
+    def __init__(self) -> None:
+        self.serial = next_serial()
+        self.began: float | None = None  # its first statement, before which it has no snapshot
+        self.locked = False
+        self.wrote = False
+        self.undone = False  # some writes may be gone, even if it commits
+        self.ended = False
+        self.committed = False
+
+    @classmethod
+    def unseen(cls) -> Self:
+        """One that began before the hooks were in place, and so may have done anything."""
+        transaction = cls()
+        transaction.serial, transaction.began, transaction.wrote = 0, 0.0, True
+        return transaction
+
+    @property
+    def has_uncommitted_writes(self) -> bool:
+        return self.wrote and (self.undone or not self.committed)
+
+    def record(self, effect: Effect) -> None:
+        if effect is not _READ:
+            if effect is Effect.WRITE:
+                self.wrote = True
+            elif effect is Effect.LOCK:
+                self.locked = True
+            else:
+                if effect is Effect.ROLLBACK_TO_SAVEPOINT:
+                    self.undo()
+                return
+        if self.began is None:
+            self.began = time.monotonic()
+
+    def undo(self) -> None:
+        self.undone = self.wrote
+
+    def end(self, *, committed: bool) -> None:
+        self.ended, self.committed = True, committed
