@@ -1,6 +1,5 @@
 import enum
 import sys
-from collections import OrderedDict
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -128,7 +127,7 @@ def test_a_tag_shows_the_value_of_an_enum():
     assert ANYTHING.render("unit:{x}", Unit.METRIC) == "unit:si"
 
 
-@pytest.mark.parametrize("value", [object(), [{1}], OrderedDict(a=1)])
+@pytest.mark.parametrize("value", [object(), [{object()}], iter([]), len])
 def test_other_objects_are_refused_with_the_remedy(value):
     with pytest.raises(InvalidKey, match=r"'x'.*ignore="):
         ANYTHING.from_arguments((value,))
@@ -139,7 +138,7 @@ def test_cycles_huge_arguments_and_lone_surrogates_are_refused():
     cycle.append(cycle)
     for _ in range(20):
         wide = [wide] * 10
-    for value, cause in [(cycle, "nested"), (wide, "4096 bytes"), ("\ud800", "surrogate")]:
+    for value, cause in [(cycle, "nested"), (wide, "1 MB"), ("\ud800", "surrogate")]:
         with pytest.raises(InvalidKey, match=cause):
             ANYTHING.normalize(value)
 
@@ -147,7 +146,9 @@ def test_cycles_huge_arguments_and_lone_surrogates_are_refused():
 @pytest.mark.parametrize(
     "text",
     [
-        '["enum","this.Zen","A"]',
+        '["text","this.Zen","A"]',
+        '["numpy","|O","00"]',
+        "%#12",
         "[]",
         '["dict",1]',
         '["Decimal","x"]',

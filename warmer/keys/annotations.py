@@ -10,8 +10,9 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from warmer.keys.arguments import qualified_name
-from warmer.keys.fields import FIELDS, Coerce, brief
+from warmer.keys.arguments import MAX_ITEMS, TOO_LARGE
+from warmer.keys.classes import qualified_name
+from warmer.keys.fields import FIELDS, MAX_KEY_BYTES, Coerce, brief
 
 FIELD_CLASSES: dict[str, type] = {"int": int, "str": str, "uuid": UUID, "date": date, "bool": bool}
 
@@ -69,9 +70,7 @@ def _optional(kind: str, coerce: Coerce) -> Rule:
 
 def _scalar(cls: type, call: bool) -> Rule:
     if cls is str:
-        return _converting(
-            "str", (str,) if call else (str, int), lambda raw: FIELDS["str"].coerce(raw, None, UTC)
-        )
+        return _converting("str", (str,) if call else (str, int), _text)
     for kind, field_class in FIELD_CLASSES.items():
         if cls is field_class:
             return _optional(kind, FIELDS[kind].coerce)
@@ -82,6 +81,13 @@ def _scalar(cls: type, call: bool) -> Rule:
     if cls is datetime:
         return _converting("datetime", () if call else (str,), datetime.fromisoformat)
     return _ANY._replace(kind="other")
+
+
+def _text(raw: str | int) -> Any:
+    """Unlike a schedule's field, an argument may be longer than a key's text."""
+    if isinstance(raw, str) and len(raw) > MAX_KEY_BYTES:
+        return str.__str__(raw)
+    return FIELDS["str"].coerce(raw, None, UTC)
 
 
 def _converting(kind: str, sources: tuple[type, ...], convert: Callable[[Any], Any]) -> Rule:
@@ -108,12 +114,19 @@ def _member(cls: type[enum.Enum], raw: Any) -> enum.Enum:
 def _collection(cls: type, arguments: tuple[Any, ...], call: bool) -> Rule:
     rules = [rule_for(argument, call=call) for argument in arguments if argument is not ...] or [_ANY]
     fixed = cls is tuple and bool(arguments) and ... not in arguments
+    accepted = (list, tuple, set, frozenset) if cls is frozenset else (list, tuple)
 
     def coerce(raw: Any, at: float | None, zone: tzinfo) -> Any:
-        if type(raw) not in (cls, list, tuple):
+        if type(raw) not in accepted:
             return raw
+        if len(raw) > MAX_ITEMS:
+            raise ValueError(TOO_LARGE)
         if fixed and len(raw) != len(rules):
             raise ValueError(f"expected {len(rules)} values, got {len(raw)}")
-        return cls([rules[index if fixed else 0].coerce(item, at, zone) for index, item in enumerate(raw)])
+        items = [rules[index if fixed else 0].coerce(item, at, zone) for index, item in enumerate(raw)]
+        try:
+            return cls(items)
+        except TypeError:
+            raise ValueError("expected items that a frozenset can hold") from None
 
     return Rule(f"{cls.__name__}[{','.join(rule.kind for rule in rules)}]", coerce)

@@ -23,7 +23,7 @@ from warmer.keys.fields import (
 Key = Any
 """A canonical key: a scalar for one field, a tuple in field order for several, `()` for none."""
 
-_NO_FIELDS = "-"
+NO_FIELDS = "-"
 _SURELY_SHORT = MAX_KEY_BYTES // 9  # a character takes at most nine bytes, escaped
 
 
@@ -79,14 +79,20 @@ class KeySchema:
                 parts = [
                     escape_part(field.write(part)) for field, part in zip(self._fields, key, strict=True)
                 ]
-                text = ":".join(parts) or _NO_FIELDS
+                text = ":".join(parts) or NO_FIELDS
             if len(text.encode()) > MAX_KEY_BYTES:
                 raise ValueError(TOO_LONG)
-        except UnicodeEncodeError:
-            raise InvalidKey(f"key ({', '.join(self.names)}): it holds a lone surrogate") from None
         except ValueError as error:
-            raise InvalidKey(f"key ({', '.join(self.names)}): {error}") from None
+            raise self._unwritable(error) from None
         return text
+
+    def _unwritable(self, error: ValueError) -> InvalidKey:
+        cause = "it holds a lone surrogate" if isinstance(error, UnicodeEncodeError) else error
+        return InvalidKey(f"key ({', '.join(self.names)}): {cause}")
+
+    def loadable(self, key: Key) -> bool:
+        """Whether a loader can be called with a key that `parse` gave."""
+        return True
 
     def parse(self, text: str) -> Key:
         """The inverse of `text`. Anything that `text` would not write is refused."""
@@ -127,7 +133,7 @@ class KeySchema:
     def from_cli(self, text: str) -> Key:
         """The key for one command-line word: `42`, `eu,today`, `region=eu,day=today`, or JSON."""
         if not self.names:
-            return self.normalize(() if text in ("", _NO_FIELDS, "[]", "{}") else text)
+            return self.normalize(() if text in ("", NO_FIELDS, "[]", "{}") else text)
         if self._single:
             name = self.names[0]
             word = text if self.types == ("str",) else text.removeprefix(f"{name}=")

@@ -27,9 +27,9 @@ def template_fields(template: str) -> list[str]:
     return list(dict.fromkeys(name for _, name in _pieces(template) if name))
 
 
-def _plain(value: Any) -> str:
+def plain_text(value: Any) -> str:
     if isinstance(value, enum.Enum):
-        return _plain(value.value)
+        return plain_text(value.value)
     if isinstance(value, bool):
         return "true" if value else "false"
     return value.isoformat() if isinstance(value, date) else str(value)
@@ -37,6 +37,8 @@ def _plain(value: Any) -> str:
 
 def render(template: str, fields: Mapping[str, Any]) -> str:
     try:
-        return "".join([text + _plain(fields[name]) if name else text for text, name in _pieces(template)])
+        return "".join(
+            [text + plain_text(fields[name]) if name else text for text, name in _pieces(template)]
+        )
     except KeyError as error:
         raise InvalidKey(f"{template!r} names {error}, which is not a field of the key") from None
