@@ -2,7 +2,7 @@ import enum
 import random
 import tracemalloc
 import zlib
-from collections import OrderedDict, namedtuple
+from collections import UserDict, namedtuple
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -110,7 +110,7 @@ class Text(str):
 @pytest.mark.parametrize(
     "part",
     [
-        OrderedDict(a=1),
+        UserDict(a=1),
         namedtuple("Pair", "a")(1),
         enum.IntEnum("Size", "S").S,
         Text("secret"),

@@ -6,15 +6,32 @@ import inspect
 import sys
 import types
 import typing
-from collections import abc
+from collections import Counter, OrderedDict, abc, defaultdict, deque
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
+from warmer.codec import objects
 from warmer.codec.extensions import LEAVES
-from warmer.codec.forms import Backlink, Choice, Constant, FixedTuple, Form, Items, Leaf, MappingForm, Member
+from warmer.codec.forms import (
+    Backlink,
+    Choice,
+    Constant,
+    FixedTuple,
+    Form,
+    Instance,
+    Items,
+    Kept,
+    Leaf,
+    MappingForm,
+    Member,
+)
 from warmer.codec.limits import Misfit
+from warmer.codec.orm import orm_of
 from warmer.codec.records import DataclassRecord, Record, StructRecord, TupleRecord
+from warmer.codec.refusals import refuse_annotation
+from warmer.keys.classes import qualified_name
 
 _WRAPPERS = (typing.Annotated, typing.Required, typing.NotRequired, typing.Final)
 _COLLECTIONS: dict[Any, type | None] = {
@@ -29,24 +46,29 @@ _COLLECTIONS: dict[Any, type | None] = {
     abc.Collection: None,
     abc.Iterable: None,
 }
+_KEPT_BASES = frozenset({"numpy.generic", "django.utils.functional.Promise"})
 
 
 def form_of(annotation: Any) -> Form:
     """Raises Misfit if values of this type cannot be stored."""
-    return _Scope({}, {}).form(annotation)
+    return _Scope({}, {}, libraries=True).form(annotation)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Scope:
-    """The definitions that are being read, and what their type variables stand for."""
+    """The definitions that are being read, and what their type variables stand for.
+
+    Without `libraries`, a Counter or an ORM's model has no form.
+    """
 
     enclosing: dict[Any, Backlink]
     variables: dict[Any, Form]
+    libraries: bool
 
     def form(self, annotation: Any) -> Form:
         origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
         if origin is abc.Callable or not isinstance(origin, abc.Hashable):
-            raise _unsupported(str(annotation))
+            raise refuse_annotation(str(annotation))
         if origin in (Any, object, inspect.Signature.empty) or isinstance(origin, str | typing.ForwardRef):
             return Form()
         if isinstance(origin, typing.TypeVar):
@@ -63,14 +85,27 @@ class _Scope:
         if origin is None or origin in LEAVES:
             return Leaf(origin or type(None))
         if origin in (dict, abc.Mapping, abc.MutableMapping):
-            return MappingForm(*map(self.form, arguments or (Any, Any)))
+            key, item = map(self.form, arguments or (Any, Any))
+            return MappingForm(key, item)
         if origin is tuple and arguments and arguments[-1] is not ...:
             return FixedTuple([self.form(argument) for argument in arguments])
         if origin in _COLLECTIONS:
             return Items(_COLLECTIONS[origin], self.form(arguments[0] if arguments else Any))
         if isinstance(origin, enum.EnumType):
             return Member(typing.cast(type[enum.Enum], origin))
+        if self.libraries and isinstance(origin, type) and (form := self._library_type(origin, arguments)):
+            return form
         return self._definition(origin, arguments)
+
+    def _library_type(self, cls: type, arguments: tuple[Any, ...]) -> Form | None:
+        if cls is deque:
+            return Items(deque, self.form(arguments[0] if arguments else Any))
+        if cls in (Counter, OrderedDict, defaultdict):
+            key, item, *_ = *arguments, Any, Any
+            return MappingForm(self.form(key), self.form(item), cls)
+        if objects.is_kept(cls) or not _KEPT_BASES.isdisjoint(map(qualified_name, cls.__mro__)):
+            return Kept(cls)
+        return None
 
     def _definition(self, origin: Any, arguments: tuple[Any, ...]) -> Form:
         """A class or a type alias: either may mention itself."""
@@ -81,11 +116,11 @@ class _Scope:
         name = getattr(origin, "__qualname__", None) or getattr(origin, "__name__", type(origin).__name__)
         link = Backlink(name, origin if isinstance(origin, type) else None)
         variables = dict(zip(getattr(origin, "__parameters__", ()), forms, strict=False))
-        inner = _Scope({**self.enclosing, identity: link}, variables)
+        inner = _Scope({**self.enclosing, identity: link}, variables, self.libraries)
         is_alias = type(origin).__name__ == "TypeAliasType"
         form = inner.form(origin.__value__) if is_alias else inner._record(origin)
         if form is None:
-            raise _unsupported(name)
+            raise refuse_annotation(name, origin)
         link.target = form
         return form
 
@@ -95,8 +130,17 @@ class _Scope:
         if "pydantic" in sys.modules and hasattr(cls, "__pydantic_root_model__"):
             from warmer.codec.models import ModelRecord
 
-            return ModelRecord(cls, self.form)
-        return self._standard_record(cls)
+            return ModelRecord(cls, self._field_form)
+        orm = orm_of(cls) if self.libraries else None
+        if orm is None:
+            return self._standard_record(cls)
+        with suppress(Misfit):  # a dataclass that is mapped apart from its definition is still a record
+            if record := self._standard_record(cls):
+                return record
+        return Instance(cls, orm.layout(cls))
+
+    def _field_form(self, annotation: Any, libraries: bool) -> Form:
+        return dataclasses.replace(self, libraries=self.libraries and libraries).form(annotation)
 
     def _standard_record(self, cls: Any) -> Form | None:
         if dataclasses.is_dataclass(cls) and isinstance(cls, type):
@@ -124,7 +168,7 @@ class _Scope:
 
     def _inheriting(self, cls: type) -> "_Scope":
         """Binds the variables of generic bases, as in `class Products(Page[Product])`."""
-        scope = _Scope(self.enclosing, dict(self.variables))
+        scope = _Scope(self.enclosing, dict(self.variables), self.libraries)
         for ancestor in cls.__mro__:
             for base in vars(ancestor).get("__orig_bases__", ()):
                 parameters = getattr(typing.get_origin(base), "__parameters__", ())
@@ -134,10 +178,6 @@ class _Scope:
                 ]
                 scope.variables.update(bound)
         return scope
-
-
-def _unsupported(name: str) -> Misfit:
-    return Misfit(f"type {name} cannot be stored (return plain data, or give the cache a codec)")
 
 
 def _hints(cls: type) -> dict[str, Any]:

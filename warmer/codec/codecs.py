@@ -11,12 +11,14 @@ from msgspec.msgpack import Decoder
 from warmer.codec import copying
 from warmer.codec.annotations import form_of
 from warmer.codec.compression import MARK, expand, shrink
+from warmer.codec.conversions import drained
 from warmer.codec.extensions import LEAVES, unpack
 from warmer.codec.forms import Form
-from warmer.codec.limits import TOO_DEEP, Misfit
-from warmer.codec.packing import pack
+from warmer.codec.limits import TOO_DEEP, Misfit, NotPlain
+from warmer.codec.object_packing import pack, pack_objects
+from warmer.codec.packing import pack_plain
 from warmer.errors import InvalidValue
-from warmer.keys.arguments import qualified_name
+from warmer.keys.classes import qualified_name
 
 _body = Decoder(bytes | None).decode
 
@@ -28,21 +30,30 @@ def _unreadable(error: Exception) -> InvalidValue:
 
 
 class Codec:
-    """Stores plain values. Safe to share between threads.
+    """Stores the values that need no declared type. Safe to share between threads.
 
     `shape` describes what a codec expects, and changes when stored values would no longer suit it.
     """
 
     shape = ""
 
-    def __init__(self) -> None:
-        self._pack: Callable[[Any], bytes] = pack
+    def __init__(self, form: Form) -> None:
+        self._form = form
+        self._pack: Callable[[Any], bytes] = pack_plain
         self._unpack: Callable[[bytes], Any] = unpack
 
-    def encode(self, value: Any) -> bytes:
-        """The payload for a value. Raises InvalidValue unless it can be decoded again."""
+    def encode(self, value: Any, plain_only: bool = False) -> bytes:
+        """The payload for a value. Raises InvalidValue unless it can be decoded again.
+
+        With `plain_only`, a codec that has no shape also refuses what a reader needs a library for.
+        """
         try:
-            return shrink(self._pack(value))
+            try:
+                return shrink(self._pack(value))
+            except NotPlain:
+                if plain_only or self.shape:
+                    raise
+            return shrink(self._pack_objects(value))
         except Misfit as misfit:
             raise InvalidValue(f"cannot store {misfit}") from misfit.__cause__
         except RecursionError:
@@ -50,6 +61,18 @@ class Codec:
         except Exception as error:
             problem = f"type {type(value).__qualname__} failed to convert with {type(error).__name__}"
             raise InvalidValue(f"cannot store value: {problem}") from error
+
+    def _pack_objects(self, value: Any) -> bytes:
+        """Keeps each part in its type. Failing that, converts to the annotation's collections."""
+        try:
+            return pack_objects(value)
+        except Misfit:
+            if not self._form.converts:
+                raise
+        return pack(self._form.convert(self._whole(value)))
+
+    def _whole(self, value: Any) -> Any:
+        return drained(value) if self._form.takes_items else value
 
     def decode(self, payload: bytes) -> Any:
         """The value in a payload. Raises InvalidValue if there is none."""
@@ -79,7 +102,7 @@ class _TypedCodec(Codec):
         self._pack, self._unpack = self._dump, self._load
 
     def _dump(self, value: Any) -> bytes:
-        packed = pack(self._form.dump(value))
+        packed = pack(self._form.dump(self._whole(value)))
         self._load(packed)
         return packed
 
@@ -136,4 +159,4 @@ def make_codec(type: Any = None, custom: Any = None) -> Codec:
         form = form_of(type)
     except Misfit as misfit:
         raise InvalidValue(f"cannot cache {misfit}") from None
-    return Codec() if form.plain else _TypedCodec(form)
+    return Codec(form) if form.plain else _TypedCodec(form)

@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from warmer.codec.extensions import LEAVES
+from warmer.codec.objects import is_immutable
 
 Copy = Callable[[], Any]
 Plan = tuple[Copy | None, int]
@@ -64,6 +65,8 @@ def _plan(value: Any) -> Plan:
         return _plan_object(value, kind.__dataclass_params__.frozen)  # type: ignore[attr-defined]
     if hasattr(kind, "__pydantic_fields__"):
         return _plan_object(value, frozen=False)  # even a frozen model has assignable private attributes
+    if is_immutable(value):
+        return None, getsizeof(value)
     raise Opaque
 
 

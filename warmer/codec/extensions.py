@@ -10,9 +10,11 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from msgspec.msgpack import Decoder, Ext
 
+from warmer.codec import instances, objects
 from warmer.codec.limits import Misfit
 
 TUPLE, SET, FROZENSET, BIG_INT, RAW_STR, DECIMAL, UUID_, DATE, TIME, DATETIME, TIMEDELTA = range(1, 12)
+OBJECT, INSTANCES, REFERENCE = range(12, 15)
 
 _SPAN = Struct(">iII")
 
@@ -79,6 +81,9 @@ _READERS: dict[int, Callable[[memoryview], Any]] = {
     TIME: _clock_reader(time.fromisoformat),
     DATETIME: _clock_reader(datetime.fromisoformat),
     TIMEDELTA: lambda body: timedelta(*_SPAN.unpack(body)),
+    OBJECT: lambda body: objects.put_together(_unpack_items(body)),
+    INSTANCES: lambda body: instances.read_table(body, unpack),
+    REFERENCE: instances.read_reference,
 }
 
 

@@ -1,6 +1,7 @@
 """Forms: how a value of a declared type becomes plain data, and how plain data becomes that type."""
 
 import enum
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, time
@@ -10,7 +11,12 @@ from typing import Any
 
 import msgspec
 
+from warmer.codec import objects
+from warmer.codec.conversions import has_entries, has_items
+from warmer.codec.extensions import LEAVES
 from warmer.codec.limits import Misfit, entry_step
+from warmer.codec.orm import orm_of
+from warmer.keys import standins
 
 _OPTION, _VALUE = "$type", "$value"
 _NULL_MEMBER = {_VALUE: None}
@@ -22,12 +28,22 @@ class Form:
 
     `dump` turns instances into plain data and leaves the rest alone; `load` does the checking.
     `plain` says that the annotation holds nothing but types that need no declaration.
+    A plain form has nothing to dump, but if it `converts`, `convert` makes its collections of others,
+    such as a list of a queryset. That never changes plain data.
     """
 
     cls: type | None = None
     shape = "any"
     plain = True
     is_leaf = False
+    converts = False
+    takes_items = False
+
+    def is_for(self, value: Any) -> bool:
+        return self.cls is type(value)
+
+    def convert(self, value: Any) -> Any:
+        return value
 
     def dump(self, value: Any) -> Any:
         return value
@@ -61,6 +77,40 @@ class Leaf(Form):
             with suppress(msgspec.ValidationError):
                 source = str(data) if type(data) is Decimal and self.cls in (int, float) else data
                 return msgspec.convert(source, self.cls, strict=False)
+        if (plain := standins.plain(data)) is not data:
+            return self.load(plain)
+        raise self.mismatch(data)
+
+
+class Kept(Form):
+    """A library's type that is stored as it is. Nothing is made into it: a str must not become safe."""
+
+    cls: type
+
+    def __init__(self, cls: type) -> None:
+        self.cls, self.shape = cls, cls.__name__
+
+    def load(self, data: Any) -> Any:
+        if isinstance(data, self.cls) or type(data) in (*LEAVES, *self.cls.__mro__):
+            return data
+        raise self.mismatch(data)
+
+
+class Instance(Form):
+    """An ORM's model. Instances of its subclasses and proxies come back as what they are."""
+
+    cls: type
+    plain = False
+
+    def __init__(self, cls: type, layout: str) -> None:
+        self.cls, self.shape = cls, f"{cls.__qualname__}<{layout}>"
+
+    def is_for(self, value: Any) -> bool:
+        return isinstance(value, self.cls)
+
+    def load(self, data: Any) -> Any:
+        if isinstance(data, self.cls):
+            return data
         raise self.mismatch(data)
 
 
@@ -120,17 +170,42 @@ def _each(converters: Iterable[Callable[[Any], Any]], items: Iterable[Any]) -> l
     return done
 
 
+def _suits(form: Form, items: Iterable[Any]) -> bool:
+    """Under `list[Card] | list[Product]`, products must not be read into cards."""
+    first = next(iter(items), None)
+    return orm_of(type(first)) is None or form.is_for(first)
+
+
 class Items(Form):
     """A collection of one type. With no `cls` (a `Sequence`, say), it keeps the class that it has."""
+
+    converts = takes_items = True
 
     def __init__(self, cls: type | None, item: Form) -> None:
         self.cls, self.item, self.plain = cls, item, item.plain
         self.shape = f"{cls.__name__ if cls else 'collection'}[{item.shape},...]"
 
+    def is_for(self, value: Any) -> bool:
+        return self.cls is type(value) and _suits(self.item, value)
+
+    def _is_deque(self, value: Any) -> bool:
+        return type(value) is deque and self.cls in (None, deque)
+
+    def convert(self, value: Any) -> Any:
+        if type(value) not in _COLLECTIONS and not self._is_deque(value) and has_items(value):
+            value = (self.cls or list)(value)
+        if self.item.converts and type(value) in (list, tuple):
+            return type(value)(map(self.item.convert, value))
+        return value
+
     def dump(self, value: Any) -> Any:
-        if self.plain or type(value) not in _COLLECTIONS:
+        if self.plain:
+            return self.convert(value)
+        if type(value) not in _COLLECTIONS and not has_items(value):
             return value
         items = _each(repeat(self.item.dump), value)
+        if type(value) not in _COLLECTIONS:
+            return deque(items, value.maxlen) if self._is_deque(value) else items
         try:
             return type(value)(items)
         except TypeError:  # a set cannot hold the dicts that its records become
@@ -139,11 +214,14 @@ class Items(Form):
             return sorted(items, key=repr)
 
     def load(self, data: Any) -> Any:
+        if type(data) in _COLLECTIONS:
+            return (self.cls or type(data))(_each(repeat(self.item.load), data))
         if self.cls is None and self.plain and type(data) in (str, bytes):
             return data
-        if type(data) not in _COLLECTIONS:
+        if not has_items(data):
             raise self.mismatch(data)
-        return (self.cls or type(data))(_each(repeat(self.item.load), data))
+        items = _each(repeat(self.item.load), data)
+        return deque(items, data.maxlen) if self._is_deque(data) else (self.cls or list)(items)
 
 
 class FixedTuple(Form):
@@ -152,9 +230,15 @@ class FixedTuple(Form):
     def __init__(self, items: Sequence[Form]) -> None:
         self.items, self.plain = items, all(item.plain for item in items)
         self.shape = f"tuple[{','.join(item.shape for item in items)}]"
+        self.converts = any(item.converts for item in items)
 
     def _fits(self, value: Any) -> bool:
-        return type(value) in (list, tuple) and len(value) == len(self.items)
+        return (type(value) in (list, tuple) or objects.is_row(value)) and len(value) == len(self.items)
+
+    def convert(self, value: Any) -> Any:
+        if type(value) in (list, tuple) and self._fits(value):
+            return type(value)(_each([item.convert for item in self.items], value))
+        return value
 
     def dump(self, value: Any) -> Any:
         return tuple(_each([item.dump for item in self.items], value)) if self._fits(value) else value
@@ -177,33 +261,62 @@ def _each_entry(
     return done
 
 
+def _like(mapping: Any, entries: dict[Any, Any]) -> Any:
+    """The entries in the mapping's class if that is one that is kept, or else in a dict."""
+    if type(mapping) is dict or not objects.is_kept_dict(mapping):
+        return entries
+    result = mapping.copy()
+    result.clear()
+    result.update(entries)
+    return result
+
+
 class MappingForm(Form):
-    """A dict. One whose keys are records is stored as a list of pairs."""
+    """A dict, or a subclass such as Counter. One whose keys are records is stored as a list of pairs."""
 
-    cls = dict
+    cls: type
+    converts = True
 
-    def __init__(self, key: Form, item: Form) -> None:
-        self.key, self.item, self.plain = key, item, key.plain and item.plain
-        self.shape = f"dict[{key.shape},{item.shape}]"
+    def __init__(self, key: Form, item: Form, cls: type = dict) -> None:
+        self.cls, self.key, self.item, self.plain = cls, key, item, key.plain and item.plain
+        self.shape = f"{cls.__name__}[{key.shape},{item.shape}]"
+
+    def is_for(self, value: Any) -> bool:
+        return self.cls is type(value) and _suits(self.item, value.values())
+
+    def _fits(self, value: Any) -> bool:
+        """Other mappings may become a dict only if that is what was declared."""
+        return type(value) is dict or objects.is_kept_dict(value) or (self.cls is dict and has_entries(value))
+
+    def convert(self, value: Any) -> Any:
+        if (type(value) is dict and not self.item.converts) or not self._fits(value):
+            return value
+        return _like(value, {key: self.item.convert(item) for key, item in value.items()})
 
     def dump(self, value: Any) -> Any:
-        if self.plain or type(value) is not dict:
+        if self.plain:
+            return self.convert(value)
+        if not self._fits(value):
             return value
         pairs = _each_entry(self.key.dump, self.item.dump, value.items())
         try:
-            return dict(pairs)
+            return _like(value, dict(pairs))
         except TypeError:
+            if self.cls is defaultdict:
+                raise Misfit("a defaultdict cannot have records as keys (declare a dict)") from None
             return pairs
 
     def load(self, data: Any) -> Any:
-        if type(data) is dict:
-            data = data.items()
+        if self._fits(data):
+            pairs = data.items()
         elif self.key.plain or type(data) is not list or any(type(pair) is not tuple for pair in data):
             raise self.mismatch(data)
-        entries = dict(_each_entry(self.key.load, self.item.load, data))
-        if len(entries) != len(data):
+        else:
+            pairs, data = data, self.cls()
+        entries = dict(_each_entry(self.key.load, self.item.load, pairs))
+        if len(entries) != len(pairs):
             raise Misfit("two of its keys are equal once they are of the declared type")
-        return entries
+        return _like(data, entries)
 
 
 class Choice(Form):
@@ -213,9 +326,16 @@ class Choice(Form):
         self.options, self.optional = options, optional
         self.plain = all(option.plain for option in options)
         self.shape = "|".join([option.shape for option in options] + ["None"] * optional)
+        self.converts = any(option.converts for option in options)
+        self.takes_items = any(option.takes_items for option in options)
 
     def _likeliest_first(self, value: Any) -> list[Form]:
-        return sorted(self.options, key=lambda option: option.cls is not type(value))
+        return sorted(self.options, key=lambda option: not option.is_for(value))
+
+    def convert(self, value: Any) -> Any:
+        for option in self._likeliest_first(value):
+            value = option.convert(value)
+        return value
 
     def _read(self, data: Any) -> tuple[Form, Any]:
         for option in self._likeliest_first(data):
@@ -224,8 +344,10 @@ class Choice(Form):
         raise self.mismatch(data)
 
     def dump(self, value: Any) -> Any:
-        if self.plain or value is None:
+        if value is None:
             return value
+        if self.plain:
+            return self.convert(value)
         if len(self.options) == 1:
             return self.options[0].dump(value)
         for option in self._likeliest_first(value):

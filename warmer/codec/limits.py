@@ -28,6 +28,10 @@ class Misfit(Exception):
         return f"value{path}: {self.problem}"
 
 
+class NotPlain(Misfit):
+    """A part of a type that the walk which met it does not write."""
+
+
 def entry_step(key: object, position: int) -> str:
     """Keys that look like column names are shown. Others may be data, such as e-mail addresses."""
     if type(key) is str and len(key) <= 30 and key.isidentifier():

@@ -4,53 +4,39 @@ msgspec writes a Decimal as text and a tuple as a list, and accepts subclasses. 
 exact types that come back unchanged, and everything else is first made an extension or refused.
 """
 
-import dataclasses
-import enum
 from collections.abc import Collection
 from operator import attrgetter, length_hint
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 from msgspec.msgpack import Encoder, Ext
 
 from warmer.codec.extensions import COLLECTIONS, WRITERS
 from warmer.codec.limits import MAX_DEPTH, MAX_VALUE_BYTES, TOO_DEEP, TOO_LARGE, Misfit, entry_step
+from warmer.codec.refusals import refuse_value
 
-_encode = Encoder(enc_hook=attrgetter("raw")).encode  # the hook sees only _Key
+encode = Encoder(enc_hook=attrgetter("raw")).encode  # the hook sees only _Key
 _ALWAYS_NATIVE = frozenset({type(None), bool, float, bytes})
 _USUALLY_NATIVE = _ALWAYS_NATIVE | {int, str}
 _all_native = _USUALLY_NATIVE.issuperset
 _ROW_FIELDS = 32
 
 
-def pack(value: Any) -> bytes:
-    try:
-        if (
-            type(value) is dict
-            and len(value) <= _ROW_FIELDS
-            and _all_native(map(type, [*value, *value.values()]))
-        ):
-            return _encode(value)
-        return _encode(_Walk(_USUALLY_NATIVE).prepare(value, 0))
-    except (OverflowError, UnicodeEncodeError):
-        # An int past 64 bits or a lone surrogate: too rare to look for on the first pass.
-        return _encode(_Walk(_ALWAYS_NATIVE).prepare(value, 0))
+def pack_plain(value: Any) -> bytes:
+    """Raises NotPlain for a part of any other type."""
+    if (
+        type(value) is dict
+        and len(value) <= _ROW_FIELDS
+        and _all_native(map(type, [*value, *value.values()]))
+    ):
+        try:
+            return encode(value)
+        except (OverflowError, UnicodeEncodeError):
+            pass
+    return Walk.pack(value)
 
 
-def _refusal(value: Any) -> Misfit:
-    cls = type(value)
-    if dataclasses.is_dataclass(cls) or isinstance(value, Struct | enum.Enum) or hasattr(cls, "model_fields"):
-        remedy = "declare it in the cache's type or the function's return annotation"
-    elif bases := [
-        base for base in (dict, list, *COLLECTIONS, float, bytes, *WRITERS) if base in cls.__mro__
-    ]:
-        remedy = f"convert it to a plain {bases[-1].__name__}, or declare a type or a codec"
-    else:
-        remedy = "convert it to plain data, or give the cache a codec"
-    return Misfit(f"type {cls.__qualname__} would not come back as it went in ({remedy})")
-
-
-class _Walk:
+class Walk:
     """One pass over a value. It counts bytes as it goes, to refuse a huge value before writing it."""
 
     __slots__ = ("native", "room", "seen")
@@ -60,6 +46,17 @@ class _Walk:
         self.room = MAX_VALUE_BYTES
         self.seen: dict[int, tuple[Any, int, int]] = {}
 
+    @classmethod
+    def pack(cls, value: Any) -> bytes:
+        try:
+            return encode(cls(_USUALLY_NATIVE).whole(value, 0))
+        except (OverflowError, UnicodeEncodeError):
+            # An int past 64 bits or a lone surrogate: too rare to look for on the first pass.
+            return encode(cls(_ALWAYS_NATIVE).whole(value, 0))
+
+    def other(self, value: Any, depth: int) -> Any:
+        raise refuse_value(value)
+
     def prepare(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind in self.native:
@@ -67,32 +64,34 @@ class _Walk:
         if kind in WRITERS:
             return WRITERS[kind](value)
         if kind is not dict and kind is not list and kind not in COLLECTIONS:
-            raise _refusal(value)
+            return self.other(value, depth)
         if depth >= MAX_DEPTH:
             raise Misfit(TOO_DEEP)
         # A few lists that share their items can stand for billions: walk each once, and count it each time.
         if (seen := self.seen.get(id(value))) and depth <= seen[2]:
-            self._spend(seen[1])
+            self.spend(seen[1])
             return seen[0]
         before = self.room
         parts = [*value, *value.values()] if kind is dict else value
-        self._spend(len(parts) + 1)
+        self.spend(len(parts) + 1)
         prepared = value
         if self.native.issuperset(map(type, parts)):
-            self._spend(sum(map(length_hint, parts)))
+            self.spend(sum(map(length_hint, parts)))
         elif kind is dict:
             prepared = self._entries(value, depth + 1)
         else:
             prepared = self._items(value, depth + 1)
         if kind is tuple:
-            prepared = Ext(COLLECTIONS[kind], _encode(prepared))
+            prepared = Ext(COLLECTIONS[kind], encode(prepared))
         elif kind in COLLECTIONS:
             # Sorted, so that an unchanged set gives unchanged bytes in every process.
-            prepared = Ext(COLLECTIONS[kind], _encode(list(map(Raw, sorted(map(_encode, prepared))))))
+            prepared = Ext(COLLECTIONS[kind], encode(list(map(Raw, sorted(map(encode, prepared))))))
         self.seen[id(value)] = prepared, before - self.room, depth
         return prepared
 
-    def _spend(self, size: int) -> None:
+    whole = prepare
+
+    def spend(self, size: int) -> None:
         self.room -= size
         if self.room < 0:
             raise Misfit(TOO_LARGE)
@@ -102,7 +101,7 @@ class _Walk:
         try:
             for item in items:
                 if type(item) in (str, bytes):
-                    self._spend(len(item))
+                    self.spend(len(item))
                 prepared.append(self.prepare(item, depth))
         except Misfit as misfit:
             raise misfit.under(f"[{len(prepared)}]") from None
@@ -113,9 +112,9 @@ class _Walk:
         native = self.native
         for key, item in entries.items():
             try:
-                name = key if type(key) in native else _Key(_encode(self.prepare(key, depth)))
+                name = key if type(key) in native else _Key(encode(self.prepare(key, depth)))
                 if type(item) in (str, bytes):
-                    self._spend(len(item))
+                    self.spend(len(item))
                 prepared[name] = item if type(item) in native else self.prepare(item, depth)
             except Misfit as misfit:
                 raise misfit.under(entry_step(key, len(prepared))) from None

@@ -13,10 +13,12 @@ from typing import Any, Final
 
 from msgspec import Struct, structs
 
+from warmer.codec.conversions import as_dict
 from warmer.codec.extensions import unpack
 from warmer.codec.forms import Form
 from warmer.codec.limits import Misfit
-from warmer.codec.packing import pack
+from warmer.codec.object_packing import pack
+from warmer.codec.objects import is_row
 
 EXACT: Final = "$exact"
 
@@ -36,7 +38,11 @@ class Record(Form):
         self._loaders = [
             (name, form.cls if form.is_leaf else None, form.load) for name, form in fields.items()
         ]
-        self._dumpers = [(name, form.dump) for name, form in fields.items() if not form.plain]
+        self._dumpers = [
+            (name, form.convert if form.plain else form.dump)
+            for name, form in fields.items()
+            if form.converts or not form.plain
+        ]
 
     def values(self, instance: Any) -> dict[str, Any]:
         return {name: getattr(instance, name) for name in self.fields}
@@ -48,7 +54,13 @@ class Record(Form):
         """An instance that has exactly these values."""
         return self.build(values)
 
+    def adopt(self, value: Any) -> Any:
+        """Something of another class as a dict or an instance, if it can stand for one."""
+        return as_dict(value)
+
     def dump(self, value: Any) -> Any:
+        if type(value) is not dict and type(value) is not self.cls:
+            value = self.adopt(value)
         if type(value) is dict:
             return self._dump_fields(dict(value))
         if type(value) is not self.cls:
@@ -76,7 +88,7 @@ class Record(Form):
         return values
 
     def load(self, data: Any) -> Any:
-        if type(data) is not dict:
+        if type(data) is not dict and type(data := as_dict(data)) is not dict:
             raise self.mismatch(data)
         values = {}
         try:
@@ -99,6 +111,11 @@ class Record(Form):
 
 
 class TupleRecord(Record):
+    def adopt(self, value: Any) -> Any:
+        if is_row(value) and len(value) == len(self.fields) and not self.required <= set(value._fields):
+            return dict(zip(self.fields, value, strict=True))  # such as count(*), which has no name
+        return super().adopt(value)
+
     def load(self, data: Any) -> Any:
         if type(data) in (list, tuple) and len(data) <= len(self.fields):
             data = dict(zip(self.fields, data, strict=False))
