@@ -160,7 +160,7 @@ loadable = [ANYTHING.loadable(ANYTHING.parse(text)) for text in json.load(sys.st
 print(json.dumps([all(loadable), list(map(text_of, DISTINCT))]))
 """
     texts = list(map(text_of, DISTINCT))
-    env = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": f"{ROOT}{os.pathsep}{Path(__file__).parent}"}
+    env = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": str(ROOT)}
     output = subprocess.check_output(
         [sys.executable, "-c", script], input=json.dumps(texts), text=True, env=env
     )

@@ -135,7 +135,7 @@ def test_a_postponed_return_annotation_is_the_type(connect, cls):
         return {day: [cls(**FIELDS), None]}
 
     expected = {date(2027, 1, 2): [cls(**FIELDS), None]}
-    assert from_every_tier(reader, lambda: items.lookup("2027-01-02")) == [expected] * 3
+    assert from_every_tier(reader, lambda: items.lookup(date(2027, 1, 2))) == [expected] * 3
 
 
 def test_annotations_may_name_local_and_nested_classes(connect):
@@ -157,8 +157,10 @@ def test_annotations_may_name_local_and_nested_classes(connect):
         def both(self, day: date) -> tuple[Local, Nested]:
             return Local(day.year), Shop.Nested(day.month)
 
-    values = from_every_tier(reader, lambda: Shop().both.lookup("2027-01-02"))
+    values = from_every_tier(reader, lambda: Shop().both.lookup(date(2027, 1, 2)))
     assert values == [(Local(2027), Shop.Nested(1))] * 3
+    Shop().both.invalidate("2027-01-02")  # the same key only if `date` was taken for the class
+    assert Shop().both.lookup(date(2027, 1, 2)).source == "origin"
 
 
 def test_an_annotation_may_name_a_class_that_is_defined_later(connect, monkeypatch):
