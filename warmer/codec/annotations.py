@@ -13,20 +13,9 @@ from typing import Any
 from msgspec import Struct
 
 from warmer.codec import objects
+from warmer.codec.containers import FixedTuple, Items, MappingForm
 from warmer.codec.extensions import LEAVES
-from warmer.codec.forms import (
-    Backlink,
-    Choice,
-    Constant,
-    FixedTuple,
-    Form,
-    Instance,
-    Items,
-    Kept,
-    Leaf,
-    MappingForm,
-    Member,
-)
+from warmer.codec.forms import Backlink, Choice, Constant, Form, Instance, Kept, Leaf, Member
 from warmer.codec.limits import Misfit
 from warmer.codec.orm import orm_of
 from warmer.codec.records import DataclassRecord, Record, StructRecord, TupleRecord
