@@ -39,7 +39,7 @@ groups:
           summary: "{{ $labels.fleet }}: origin {{ $labels.name }} is failing."
 
       - alert: WarmerKeysFailing
-        expr: max by (fleet, name) (warmer_problem{kind=~"keys_failing|unresolved"})
+        expr: max by (fleet, name) (warmer_problem{kind=~"cache_failing|keys_failing|unresolved"})
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -72,7 +72,7 @@ class Actor:
             )
         else:
             schedule = load_schedule(orders["direct"])
-            runtime = Runtime(schedule, "drill")
+            runtime = Runtime.connect(schedule, "drill")
             self._bound = {name: runtime.bind(schedule.caches[name]) for name in KEYS}
 
     def run(self, operations):
@@ -105,7 +105,7 @@ class Actor:
 
     def _stored(self, name, key):
         bound = self._bound[name]
-        entry = bound.entries.fetch([str(key)])[str(key)]
+        entry = bound.entries.reads.fetch([str(key)])[str(key)]
         return (bound.codec.decode(entry.payload), bool(entry.flags & SOFTENED)) if entry else (None, False)
 
     def _write(self, kind, name, key):

@@ -114,7 +114,7 @@ class Stage(Service):
         self.fleet = self.use(Fleet(self.schedule, workers=workers, env=self._env))
         schedule = load_schedule(self.schedule)
         # Under this role it is no member of the fleet, and takes no share of a budget.
-        runtime = self.use(contextlib.closing(Runtime(schedule, "drill")))
+        runtime = self.use(contextlib.closing(Runtime.connect(schedule, "drill")))
         self._caches = {name: runtime.bind(settings) for name, settings in schedule.caches.items()}
         for name, settings in schedule.caches.items() if warm else ():
             keys = len(settings.keep.keys)
@@ -165,7 +165,7 @@ class Stage(Service):
 
     def fresh(self, name, keys, loaded_since=0.0):
         """How many of the keys `range(keys)` are fresh in Redis. Looking loads nothing."""
-        entries, now = self._caches[name].entries.fetch(map(str, range(keys))), time.time()
+        entries, now = self._caches[name].entries.reads.fetch(map(str, range(keys))), time.time()
         current = (entry and entry.at(now) for entry in entries.values())
         return sum(bool(e and e.expires_at > now and e.loaded_at > loaded_since) for e in current)
 

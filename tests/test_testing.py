@@ -2,7 +2,6 @@ import asyncio
 import inspect
 import subprocess
 import sys
-import threading
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -51,7 +50,7 @@ def label(id: int) -> str:
     return f"{reader.cache('price').get(id)} EUR"
 
 
-@async_reader.cached(ttl="1h", jitter=0)
+@async_reader.cached(ttl="1h", jitter=0, background=True)
 async def quote(id: int) -> int:
     await asyncio.sleep(0)
     return prices[id]
@@ -120,7 +119,6 @@ def test_a_real_redis_is_untouched_and_serves_again_afterwards(redis_server):
     with warmer.Reader(
         **SETTINGS | {"origins": {"db": {}, "api": SETTINGS["origins"]["api"]}},
         redis=redis_server.url,
-        redis_timeout="2s",
     ) as real:
         handle = real.cache("price")
         assert [handle.get(1), handle.get(1)] == [10, 10]
@@ -245,46 +243,36 @@ def test_triggers_are_recorded(caches):
     assert caches.triggered == ["sale", "sale"]
 
 
-@pytest.mark.parametrize(
-    "age", ["55m", "63m", "90m", "3h"], ids=["ahead", "revalidate", "if-error", "default"]
-)
-def test_a_loaders_exception_is_raised_whatever_could_hide_it(cache, caches, age):
+@pytest.mark.parametrize(("age", "value"), [("55m", 10), ("63m", 10), ("90m", 10), ("3h", 0)])
+def test_a_loaders_exception_is_hidden_as_in_production_and_listed(cache, caches, age, value):
     assert cache("safe").get(1) == 10
     prices.clear()
     caches.advance(age)
-    with pytest.raises(KeyError):
-        cache("safe").get(1)
+    assert cache("safe").get(1) == value
+    assert list(map(type, caches.failures)) == [KeyError]
     prices[1] = 11
     cache("safe").get(1)
     assert cache("safe").get(1) == 11
 
 
-def test_exceptions_come_through_batches_fallbacks_and_codecs(cache, caches):
-    with pytest.raises(ZeroDivisionError):
-        cache("name").get_many([1, 0, 2])
-    with pytest.raises(KeyError):
-        cache("price").get_many([3, 4, 1])
-    with pytest.raises(KeyError):
-        label(3)
+def test_a_schedules_cache_raises_unavailable_from_its_loaders_exception(cache, caches):
     prices[5] = object()
-    with pytest.raises(warmer.InvalidValue):
-        cache("safe").get(5)
-    assert cache("price").get(1) == 10
+    for name, keys, cause in ("name", [1, 0, 2], ZeroDivisionError), ("price", [5], warmer.InvalidValue):
+        with pytest.raises(warmer.Unavailable) as caught:
+            cache(name).get_many(keys)
+        assert isinstance(caught.value.__cause__, cause)
 
 
-def test_the_failure_of_an_async_refresh_is_raised_when_the_sandbox_ends():
-    async def main(caches):
+def test_the_failure_of_a_reload_behind_an_async_read_is_listed(caches):
+    async def main():
         await quote(1)
         prices.clear()
         caches.advance("55m")
-        before = set(threading.enumerate())
         assert await quote(1) == 10
-        for thread in set(threading.enumerate()) - before:
-            if not thread.name.startswith("warmer"):
-                await asyncio.to_thread(thread.join)
+        await caches.settle()
 
-    with pytest.raises(KeyError), warmer.testing.sandbox() as caches:
-        asyncio.run(main(caches))
+    asyncio.run(main())
+    assert list(map(type, caches.failures)) == [KeyError]
 
 
 def test_a_refresh_that_outlives_its_loop_is_no_failure():
@@ -328,6 +316,7 @@ def test_handles_and_readers_share_values_as_they_would_through_redis(caches):
     assert [plain.get(2), asyncio.run(awaited.get(2)), caches.loads] == [20, 20, [("price", 2)]]
 
 
-def test_a_sync_read_loads_on_the_calling_thread(caches):
-    caches.override("price", lambda id: threading.get_ident())
-    assert reader.cache("price").get(1) == threading.get_ident()
+def test_the_open_sandbox_can_be_asked_for(caches):
+    with warmer.testing.sandbox() as inner:
+        assert warmer.testing.current() is inner
+    assert warmer.testing.current() is caches

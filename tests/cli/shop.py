@@ -13,7 +13,6 @@ from warmer import cli
 
 SCHEDULE = """
 redis: {redis}
-redis_timeout: 2s
 namespace: {name}
 origins:
   db: {{url: "sqlite:///{folder}/shop.db"}}

@@ -29,7 +29,6 @@ def product(found):
 @pytest.mark.parametrize("redis", ["private", "dead", "frozen"])
 def test_plan_needs_no_redis(shop, redis):
     shop.add(EVENTS)
-    shop.edit("redis_timeout: 2s", "")
     if redis == "private":
         shop.edit(f"redis: {shop.redis.url}", "")
     else:

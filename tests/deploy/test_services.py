@@ -111,7 +111,6 @@ def test_the_services_warm_the_shop_and_their_health_checks_tell_the_truth(deplo
 
     for name, value in deployment.variables.items():
         monkeypatch.setenv(name, value)
-    (deployment.folder / "schedules/patience.yaml").write_text("redis_timeout: 2s")
     with warmer.Reader(deployment.folder / "schedules") as reader:
         product = reader.cache("product").lookup(7)
         assert (product.source, product.value["name"]) == ("redis", "Product 7")

@@ -92,13 +92,6 @@ for source in ("origin", "redis"):
     ),
 }
 
-# A busy machine must not pass for an outage, and the pages should not have to say so.
-PATIENCE = """
-import dataclasses, warmer.reader.host
-_start = warmer.reader.host.Host.make_session
-warmer.reader.host.Host.make_session = lambda schedule: _start(dataclasses.replace(schedule, redis_timeout=2))
-"""
-
 
 def lay_out(path, page, folder):
     """Writes the page's files, and returns its program."""
@@ -112,7 +105,7 @@ def lay_out(path, page, folder):
     assert (
         [language for language, *_ in blocks].count("python") == (ROOT / path).read_text().count("```py") > 0
     )
-    program = [PATIENCE, page.before]
+    program = [page.before]
     for language, name, code in blocks:
         if name:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

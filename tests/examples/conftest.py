@@ -16,7 +16,6 @@ class Example:
 
     def __init__(self, name, folder, stack, env):
         self.folder = shutil.copytree(ROOT / "examples" / name, folder / name)
-        (self.folder / "schedules" / "patient.yaml").write_text("redis_timeout: 2s")
         self.port = free_port()
         self.http = stack.enter_context(
             httpx.Client(

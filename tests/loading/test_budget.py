@@ -11,7 +11,7 @@ import pytest
 import warmer
 from tests.support import wait_until
 from tests.warming.rig import Origin, busiest
-from warmer.loading.gate import Job
+from warmer.loading.jobs import CallResult, Job
 from warmer.policy.budget import Priority, burst
 
 READER, EVENT, ROUTINE = Priority.READER, Priority.EVENT, Priority.ROUTINE
@@ -20,14 +20,14 @@ READER, EVENT, ROUTINE = Priority.READER, Priority.EVENT, Priority.ROUTINE
 class Work(Job):
     """Notes its turn in `turns`, and takes `delay`."""
 
-    def __init__(self, gate, priority, turns, name, delay):
+    def __init__(self, queue, priority, turns, name, delay):
         self.priority, self.deadline = priority, time.monotonic() + 600
-        self._gate, self._turns, self._name, self._delay = gate, turns, name, delay
+        self._queue, self._turns, self._name, self._delay = queue, turns, name, delay
 
     def run(self, permit):
         self._turns.append(self._name)
         time.sleep(self._delay)
-        self._gate.finish(permit, "ok")
+        self._queue.finish(permit, CallResult.OK)
 
     def refuse(self, error):
         """The test is over."""
@@ -38,11 +38,11 @@ def contest(rig, db, processes, calls, delay=0.0):
     rig.define(db=db)
     turns, names = [], set()
     for index, priorities in enumerate(processes):
-        gate = rig.runtime("worker").gate(rig.schedule.origins["db"])
+        queue = rig.runtime("worker").executor.queue(rig.schedule.origins["db"])
         for priority in priorities:
             names.add((index, priority))
             for _ in range(600):
-                gate.submit(Work(gate, priority, turns, (index, priority), delay))
+                queue.submit(Work(queue, priority, turns, (index, priority), delay))
     start = len(turns) + 10
     wait_until(lambda: len(turns) >= start + calls)
     counts = Counter(turns[start : start + calls])
@@ -95,7 +95,7 @@ def test_with_redis_down_each_process_keeps_to_its_share_of_the_fleet_that_it_la
     readers = [rig.reader() for _ in range(3)]
     for reader in readers:
         reader.cache("item").get(-1)
-    wait_until(lambda: all(reader._host.running.runtime.fleet.size == 3 for reader in readers))
+    wait_until(lambda: all(reader._runtime().fleet.size == 3 for reader in readers))
     rig.redis.kill()
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda n: readers[n].cache("item").get_many(range(n * 25, n * 25 + 25)), range(3)))

@@ -11,6 +11,8 @@ import warmer
 from tests.support import wait_until
 from tests.warming.rig import fail, sleep_until
 from warmer.policy.breaker import WINDOW, Breaker
+from warmer.store.budget import Request
+from warmer.store.budget import grant as read_grant
 
 DOWN = ConnectionError("refused")
 
@@ -24,8 +26,8 @@ def reason(cache, key):
     return None
 
 
-def trip(rig, origin, cache, error=DOWN):
-    origin.answer = fail(error)
+def trip(rig, origin, cache):
+    origin.answer = fail(DOWN)
     assert [reason(cache, key) for key in range(5)] == ["error"] * 5
     return wait_until(lambda: rig.breaker().open_until)
 
@@ -80,11 +82,10 @@ def test_half_open_it_lets_only_the_probes_through_and_then_closes(rig, origin):
     wait_until(lambda: not rig.breaker().open_until)
 
 
-@pytest.mark.parametrize("error", [DOWN, RuntimeError("500")], ids=["outage", "unknown"])
-def test_a_failed_probe_opens_it_again(rig, origin, error):
+def test_a_failed_probe_opens_it_again(rig, origin):
     rig.define(db={"breaker": {"recovery": "1100ms"}}, item=origin.cache())
     cache = rig.reader().cache("item")
-    sleep_until((until := trip(rig, origin, cache, error)) + 0.01)
+    sleep_until((until := trip(rig, origin, cache)) + 0.01)
     assert reason(cache, 0) == "error"
     wait_until(lambda: rig.breaker().open_until > until, 5)
     assert len(origin.calls) == 6
@@ -128,19 +129,12 @@ def test_the_breakers_in_lua_and_in_python_agree(rig, seed):
     chance = random.Random(seed)
     terms = {"failures": 3 + 2 * seed, "failure_rate": 0.3 + seed / 10, "probes": 1 + seed, "recovery": "1ms"}
     settings = rig.define(db={"breaker": terms}).origins["db"]
-    budget, mirror, states = rig.observer.budget(settings), Breaker(settings.breaker), set()
+    budget, mirror, states = rig.observer.store.budget(settings), Breaker(settings.breaker), set()
     for step in range(300):
         ok = chance.random() < 0.55
         mirror.record(ok, now=step + 1)
-        grant = budget.exchange(
-            wanted=[0] * 4,
-            holding=0,
-            results=["ok" if ok else "failed"],
-            error=None,
-            open_until=0,
-            throttled_until=0,
-            waited=[0] * 4,
-        )
+        request = Request([0] * 4, [0] * 4, results=["ok" if ok else "failed"])
+        grant = read_grant(rig.observer.store.link.one(budget.command(request)))
         assert (bool(grant.open_until), grant.streak) == (bool(mirror.open_until), mirror.streak)
         states.add(bool(grant.open_until))
         sleep_until(grant.open_until + 0.001)
@@ -205,12 +199,11 @@ def test_a_batch_is_not_split_when_the_origin_is_down_slow_or_throttling(rig, or
     assert len(origin.calls) == 1
 
 
-def test_a_batch_in_which_every_key_fails_is_soon_given_up_and_counts_once(rig, origin):
+def test_a_batch_in_which_every_key_fails_is_soon_given_up(rig, origin):
     rig.define(item=origin.cache(batch=256, default="default"))
     origin.answer = fail(RuntimeError("500"))
     assert set(rig.reader().cache("item").get_many(range(256)).values()) == {"default"}
     assert len(origin.calls) <= 2 * 8
-    assert wait_until(lambda: rig.breaker().streak) == 1
 
 
 def test_a_failure_is_shared_with_other_processes_for_a_moment(rig, origin):

@@ -32,7 +32,7 @@ def at(seconds_from_now):
 
 def write_schedule(folder, redis, **settings):
     path = folder / "schedule.yaml"
-    defaults = {"redis": redis.setting, "redis_timeout": "2s", "origins": {"db": {"rate": "1000/s"}}}
+    defaults = {"redis": redis.setting, "origins": {"db": {"rate": "1000/s"}}}
     path.write_text(json.dumps(defaults | settings))
     return path
 
@@ -47,10 +47,10 @@ class Rig(contextlib.ExitStack):
         super().__init__()
         self.path, self.schedule = path, load_schedule(path)
         self.observer = self.enter_context(Observer(self.schedule))
-        self.tool = self._own(Runtime(self.schedule, "tool"))
+        self.tool = self._own(Runtime.connect(self.schedule, "tool"))
         self.worker = self._own(Warmer(self.schedule))
         self._beat = self._own(Dispatcher(self.schedule))
-        self._pulses = [self._own(Runtime(self.schedule, role)) for role in ("beat", "worker")]
+        self._pulses = [self._own(Runtime.connect(self.schedule, role)) for role in ("beat", "worker")]
         self._beat.tick(lambda nudge: None, lambda: 0)
 
     def _own(self, part):

@@ -163,7 +163,7 @@ def test_a_schedule_that_cannot_do_its_job_gets_one_warning(case, told):
 
 
 def test_a_period_with_too_many_occurrences_is_refused(monkeypatch):
-    monkeypatch.setattr("warmer.monitor.MOST_OCCURRENCES", 200)
+    monkeypatch.setattr("warmer.monitor.forecast.planner.MOST_OCCURRENCES", 200)
     with pytest.raises(TooLong):
         planner(events={"tick": {"cron": "* * * * *"}}).forecast(NOON, NOON + 365 * 24 * HOUR)
 

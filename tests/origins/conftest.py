@@ -7,7 +7,7 @@ import pytest
 
 from warmer.config.settings import CacheSettings, OriginSettings, RedisSettings, Schedule, SqlLoader
 from warmer.keys import KeySchema
-from warmer.origins import Call, Origins
+from warmer.origins import Call, Origins, Scope
 
 NOON = 1_825_934_400.0  # 2027-11-11 12:00 UTC
 
@@ -21,7 +21,8 @@ class Subject:
         self.origins = Origins(Schedule(RedisSettings("private"), **schedule))
 
     def load(self, *keys, as_of=NOON, **call):
-        return self.origins.load(self.cache, keys, Call(as_of, **call))
+        with Scope(self.cache.name, as_of, None):
+            return self.origins.load(self.cache, keys, Call(as_of, **call))
 
     def pages(self, keyset, at=NOON):
         return self.origins.keys(self.cache, keyset, at)

@@ -93,8 +93,8 @@ def test_one_connection_serves_values_and_absences(server, answering):
     [
         (reply(400), "400", Blame.KEY),
         (reply(401), "401", Blame.OUTAGE),
-        (reply(403), "403", Blame.UNKNOWN),
-        (reply(500), "500", Blame.UNKNOWN),
+        (reply(403), "403", Blame.SERVER_ERROR),
+        (reply(500), "500", Blame.SERVER_ERROR),
         (reply(502), "502", Blame.OUTAGE),
         (reply(304, b""), "304", Blame.UNKNOWN),
         (reply(body=b"<html>", content_type="text/html"), "text/html", Blame.UNKNOWN),
@@ -196,7 +196,7 @@ def test_check_connects_and_sends_no_request(server, subject):
     assert server.seen == []
     with pytest.raises(WarmerError, match="refused") as caught:
         subject(HttpLoader("/{id}"), url=f"http://127.0.0.1:{free_port()}").check()
-    assert blame(caught.value) is Blame.OUTAGE
+    assert blame(caught.value) is Blame.UNREACHABLE
 
 
 def test_the_proxy_of_the_environment_is_used(server, subject, monkeypatch):

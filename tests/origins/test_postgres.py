@@ -71,7 +71,7 @@ def test_a_refused_connection_is_an_outage_that_names_no_password(postgres):
     things.origins.prepare(things.cache)
     with pytest.raises(WarmerError, match="refused") as caught:
         things.load(1)
-    assert blame(caught.value) is Blame.OUTAGE
+    assert blame(caught.value) is Blame.UNREACHABLE
     assert "hunter22" not in str(caught.value)
 
 

@@ -72,7 +72,7 @@ def test_a_broken_query_names_its_fault_and_is_no_fault_of_the_key(db, query, ca
     things = db.cache(query)
     with pytest.raises(WarmerError, match=cause) as caught:
         things.load(1)
-    assert blame(caught.value) is Blame.OUTAGE
+    assert blame(caught.value) is Blame.BROKEN
     with pytest.raises(WarmerError, match=cause):
         things.check()
 

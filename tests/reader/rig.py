@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import warmer
-from tests.support import free_port, wait_until
+from tests.support import apart, free_port, wait_until
 from warmer.store import entry
 
 PATIENCE = 20.0
@@ -95,12 +95,11 @@ class Rig(contextlib.ExitStack):
     def settings(self, *, redis=None, top=None, limits=None, **cache):
         """A schedule with the cache "item". `top` adds top-level settings, and `limits` the origin's."""
         loader = self.origin.load_many if cache.get("batch") else self.origin.load
-        item = {"origin": "db", "key": {"id": "int"}, "ttl": "1h", "wait": PATIENCE, "soft_timeout": PATIENCE}
+        item = {"origin": "db", "key": {"id": "int"}, "ttl": "1h"}
         return {
             "redis": redis or self.server.setting,
             "namespace": self.namespace,
-            "redis_timeout": "2s",
-            "origins": {"db": {"timeout": PATIENCE * 2} | (limits or {})},
+            "origins": {"db": limits or {}},
             "caches": {"item": item | ({} if "http" in cache else {"python": loader}) | cache},
         } | (top or {})
 
@@ -109,9 +108,9 @@ class Rig(contextlib.ExitStack):
 
     def open(self, settings):
         if self._loop:
-            reader = Blocking(warmer.AsyncReader(**settings), self._loop)
+            reader = Blocking(apart(warmer.AsyncReader(**settings)), self._loop)
         else:
-            reader = warmer.Reader(**settings)
+            reader = apart(warmer.Reader(**settings))
         self.callback(reader.close)
         return reader
 

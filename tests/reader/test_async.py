@@ -38,11 +38,11 @@ def test_the_loop_runs_while_a_call_waits_for_redis(proxy, sync_rig, call, first
     assert run(sync_rig, scenario, redis=proxy.url, top={"redis_timeout": "10s"})
 
 
-def test_a_sync_loader_runs_off_the_loop_and_an_async_one_on_it_with_the_callers_context(sync_rig):
+def test_a_sync_loader_runs_off_the_loop_and_an_async_one_on_it_without_the_callers_context(sync_rig):
     tenant = contextvars.ContextVar("tenant")
 
     def blocking(id):
-        return [tenant.get(), threading.current_thread() is threading.main_thread()]
+        return [tenant.get(None), threading.current_thread() is threading.main_thread()]
 
     async def awaiting(id):
         return blocking(id)
@@ -51,8 +51,8 @@ def test_a_sync_loader_runs_off_the_loop_and_an_async_one_on_it_with_the_callers
         tenant.set("acme")
         return await cache.get(1)
 
-    assert run(sync_rig, scenario, python=blocking, version="a") == ["acme", False]
-    assert run(sync_rig, scenario, python=awaiting, version="b") == ["acme", True]
+    assert run(sync_rig, scenario, python=blocking, version="a") == [None, False]
+    assert run(sync_rig, scenario, python=awaiting, version="b") == [None, True]
 
 
 def test_cancelling_the_caller_that_began_a_load_harms_no_other(sync_rig):

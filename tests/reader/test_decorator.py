@@ -1,5 +1,4 @@
 import asyncio
-import contextvars
 import enum
 import inspect
 import itertools
@@ -10,7 +9,7 @@ from datetime import date, timedelta
 import pytest
 
 import warmer
-from tests.support import RedisServer, wait_until
+from tests.support import RedisServer, apart, wait_until
 
 _namespaces = itertools.count()
 
@@ -23,7 +22,7 @@ def server():
 
 @pytest.fixture
 def options(server):
-    return {"redis": server.url, "redis_timeout": "2s", "namespace": f"decorator-{next(_namespaces)}"}
+    return {"redis": server.url, "namespace": f"decorator-{next(_namespaces)}"}
 
 
 @pytest.fixture
@@ -85,8 +84,8 @@ def test_the_order_of_a_dict_or_of_keywords_does_not_matter(reader, serial):
     assert search({}, "x", "y") == (4, {}, ("x", "y"), {})
 
 
-def test_annotations_convert_arguments(reader, serial):
-    @reader.cached(ttl="1h")
+def test_in_the_background_annotations_convert_arguments(reader, serial):
+    @reader.cached(ttl="1h", background=True)
     def stock(id: int, size: Size):
         return serial(), id, size.name
 
@@ -96,7 +95,7 @@ def test_annotations_convert_arguments(reader, serial):
 
 
 def test_today_moves_on_even_after_local_hits(reader, monkeypatch):
-    @reader.cached(ttl="1w")
+    @reader.cached(ttl="1w", background=True)
     def report(day: date):
         return day
 
@@ -265,17 +264,6 @@ def test_an_async_function_takes_a_sync_or_an_async_fallback(reader):
     assert asyncio.run(main()) == (-3, -4, 5)
 
 
-def test_without_a_fallback_the_functions_exception_is_the_cause(reader):
-    @reader.cached(ttl="1h")
-    def share(people):
-        return 1 / people
-
-    with pytest.raises(warmer.Unavailable) as caught:
-        share(0)
-    assert isinstance(caught.value.__cause__, ZeroDivisionError)
-    assert share(2) == 0.5
-
-
 def test_nested_calls_do_not_wait_for_their_own_slot(reader, serial):
     @reader.cached(ttl="1h", origin="narrow", ignore="depth")
     def fibonacci(n, depth=0):
@@ -292,21 +280,6 @@ def test_nested_calls_do_not_wait_for_their_own_slot(reader, serial):
 
     assert (fibonacci(10), serial()) == (55, 12)
     assert asyncio.run(outer(1)) == 5
-
-
-def test_context_variables_reach_the_function_and_its_changes_stay_there(reader):
-    trace = contextvars.ContextVar("trace")
-
-    def swap(id):
-        return trace.set("changed").old_value
-
-    async def swap_async(id):
-        return swap(id)
-
-    trace.set("request-1")
-    assert reader.cached(ttl="1h")(swap)(1) == "request-1"
-    assert asyncio.run(reader.cached(ttl="1h")(swap_async)(1)) == "request-1"
-    assert trace.get() == "request-1"
 
 
 def test_an_async_function_runs_on_its_callers_loop(options):
@@ -368,7 +341,7 @@ def test_readers_made_from_code_alone_share_values_and_invalidations(options, se
     def rate(currency):
         return serial()
 
-    with warmer.Reader(**options) as one, warmer.Reader(**options) as other:
+    with warmer.Reader(**options) as one, apart(warmer.Reader(**options)) as other:
         here, there = (each.cached(ttl=timedelta(hours=1))(rate) for each in (one, other))
         assert [here("EUR"), there("EUR"), there("EUR")] == [1, 1, 1]
         here.invalidate("EUR")

@@ -14,7 +14,6 @@ from tests.support.fleet import WARMER, environment
 
 SCHEDULE = """
 redis: {url}
-redis_timeout: 2s
 namespace: found
 imports: [weather]
 events:

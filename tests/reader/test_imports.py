@@ -17,7 +17,6 @@ HEAVY = {
 
 SCHEDULE = """
 redis: {redis}
-redis_timeout: 2s
 timezone: Asia/Shanghai
 origins:
   db: {{url: "sqlite:///{folder}/shop.db"}}

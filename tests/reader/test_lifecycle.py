@@ -85,7 +85,7 @@ def test_a_handle_keeps_its_reader_alive_and_the_collector_closes_it_after_that(
 
 _PRELUDE = """
 import asyncio, os, sys, threading, time, warmer
-from tests.support import wait_until
+from tests.support import apart, wait_until
 parent, loading, finish = os.getpid(), threading.Event(), threading.Event()
 
 def load(id):
@@ -95,8 +95,8 @@ def load(id):
     return "loaded"
 
 item = {"key": {"id": "int"}, "python": load, "ttl": "1h", "wait": "20s"}
-settings = {"redis": sys.argv[1], "redis_timeout": "2s", "caches": {"item": item}}
-cache, writer = (warmer.Reader(**settings).cache("item") for _ in range(2))
+settings = {"redis": sys.argv[1], "caches": {"item": item}}
+cache, writer = (apart(warmer.Reader(**settings)).cache("item") for _ in range(2))
 """
 
 _FORK = """

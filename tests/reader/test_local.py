@@ -78,7 +78,7 @@ def test_against_a_model_nothing_dropped_is_served_and_the_bounds_hold(seed):
     local.subscription_changed(True)
     version = dict.fromkeys(map(str, range(40)), 0)  # what Redis holds
     tags = {text: [f"t{int(text) % 5}", f"t{int(text) % 3}"] for text in version}
-    fetches, hits, served = [], 0, 0
+    fetches, fast, hits, served = [], {}, 0, 0
 
     def changed(texts):
         version.update({text: version[text] + 1 for text in texts})
@@ -87,16 +87,16 @@ def test_against_a_model_nothing_dropped_is_served_and_the_bounds_hold(seed):
     for _ in range(1500):
         text, step = chance.choice(list(version)), chance.random()
         if step < 0.35:
-            fetches.append((text, version[text], local.ticket))
+            fetches.append((text, version[text], time.monotonic()))
         elif step < 0.75 and fetches:
             text, fetched, ticket = fetches.pop(chance.randrange(len(fetches)))
             flags, size = chance.choice([0, 0, 0, ABSENT]), chance.choice([0, 100, 3000, 30_000])
             entry = Entry(b"", flags, fetched, fetched, math.inf, 0.0)
             local.put(Item(text, entry, lambda v=fetched: v, size, tags[text]), ticket, 0.0, math.inf, True)
-            local.alias(text, int(text))
+            local.alias(text, fast, int(text))
         elif step < 0.9:
-            if item := local.fast.get(int(text)):
-                local.count(item)
+            if item := fast.get(int(text)):
+                item.count_read()
                 hits += 1
         elif step < 0.93:
             local.drop(changed([text]))
@@ -120,7 +120,7 @@ def test_against_a_model_nothing_dropped_is_served_and_the_bounds_hold(seed):
             if time.monotonic() < item.until:
                 assert item.copy() == version[item.text]
                 served += 1
-        assert all(item is local.items[str(alias)] for alias, item in local.fast.items())
+        assert all(item is local.items[str(alias)] for alias, item in fast.items())
         assert len(items) <= settings.size
         assert sum(not item.found for item in items) <= settings.size // 10
         assert local.memory == sum(item.weight for item in items) <= settings.memory

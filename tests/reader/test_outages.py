@@ -89,7 +89,7 @@ def test_a_read_that_is_left_to_the_workers_says_redis_when_that_is_down(rig, or
 def test_after_a_flush_local_copies_are_served_and_put_back(sync_rig, origin):
     cache = sync_rig.cache()
     hold_locally(cache, 1)
-    wait_until(lambda: cache._view.opened[0]._epoch, what="the reader to learn which data Redis holds")
+    wait_until(lambda: cache._reader._runtime()._epoch, what="the reader to learn which data Redis holds")
     sync_rig.server.admin.flushall()
     sources = set()
     wait_until(lambda: sources.add(cache.lookup(1).source) or sync_rig.server.admin.exists(sync_rig.name(1)))

@@ -1,7 +1,5 @@
 """Interleavings between a read and the loads, restarts and contexts around it."""
 
-import contextvars
-
 import redis
 
 from tests.support import Proxy, wait_until
@@ -31,34 +29,6 @@ def test_a_miss_that_is_answered_after_the_load_has_landed_causes_no_second_load
         assert first.result() == "v1"
         gate.release()
         assert second.result() == "v1"
-        flights = cache._view.opened[1].flights
+        flights = cache._cache.flights
         wait_until(lambda: not flights.texts(), what="any reload to end")
         assert rig.origin.loads(1) == 1
-
-
-def test_keys_that_waited_for_another_process_load_in_their_own_callers_contexts(sync_rig):
-    rig, tenant, seen = sync_rig, contextvars.ContextVar("tenant"), {}
-
-    def load(ids):
-        seen.update(dict.fromkeys(ids, tenant.get()))
-        return dict.fromkeys(ids, "v2")
-
-    def read_as(name, id):
-        tenant.set(name)
-        return cache.get(id)
-
-    other, reader = rig.cache(batch=10), rig.reader(batch=10, python=load)
-    cache = reader.cache("item")
-    with rig.origin.paused() as pause:
-        rig.spawn(other.get_many, [1, 2])
-        pause.wait()
-        reads = [rig.spawn(read_as, "a", 1), rig.spawn(read_as, "b", 2)]
-        flights = wait_until(lambda: cache._view.opened)[1].flights
-        wait_until(lambda: sum(flight.watched for flight in list(flights._table.values())) == 2)
-        for flight in flights._table.values():
-            flight.look_at = float("inf")
-        other.invalidate_many([1, 2])
-        for flight in list(flights._watching):
-            flight.look_at = 0.0  # both find their keys free in one look
-        assert [read.result() for read in reads] == ["v2", "v2"]
-    assert seen == {1: "a", 2: "b"}

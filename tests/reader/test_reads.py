@@ -201,7 +201,7 @@ def test_the_waiters_of_a_failed_load_share_its_failure(rig, origin):
 
 def test_a_load_that_outlasts_its_lease_keeps_it(sync_rig, origin, monkeypatch):
     monkeypatch.setattr("warmer.loading.runtime.HEARTBEAT", 0.1)
-    monkeypatch.setattr("warmer.store.entries.LEASE", 1.5)
+    monkeypatch.setattr("warmer.store.leases.LEASE", 1.5)
     with origin.paused() as pause:
         reads = [sync_rig.spawn(sync_rig.cache().get, 1) for _ in range(2)]
         pause.wait()

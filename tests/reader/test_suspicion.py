@@ -18,7 +18,7 @@ def cut_off(redis_server):
 
     with (
         Proxy(redis_server) as proxy,
-        warmer.Reader(redis=redis_server.url, redis_timeout="500ms") as writer,
+        warmer.Reader(redis=redis_server.url) as writer,
         warmer.Reader(redis=proxy.url, redis_timeout="500ms") as reader,
     ):
         read = cached(reader)
@@ -27,7 +27,7 @@ def cut_off(redis_server):
             value[0] = "new"
             assert cached(writer).clear()
             wait_until(lambda: read(0) == "new", what="the subscription to be given up")
-            yield read, reader._host.running.runtime.link.topology.primaries[0]
+            yield read, reader._runtime().store.link.topology.primaries[0]
 
 
 def test_with_a_silent_subscription_every_copy_is_checked_against_redis(cut_off):

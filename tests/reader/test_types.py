@@ -60,7 +60,7 @@ def connect(server, tmp_path):
     """Makes readers of one namespace, each from a YAML file with these caches."""
     with closing(sqlite3.connect(tmp_path / "shop.db")) as db:
         db.execute("CREATE TABLE items AS SELECT 1 id, 2.5 price, '2027-01-02 03:04' added, 'x' extra")
-    top = {"redis": server.url, "redis_timeout": "2s", "namespace": f"types-{next(_namespaces)}"}
+    top = {"redis": server.url, "namespace": f"types-{next(_namespaces)}"}
     top["origins"] = {"db": {"url": f"sqlite:///{tmp_path}/shop.db"}}
     readers = []
 
@@ -185,9 +185,8 @@ def test_an_instance_without_a_declared_type_fails_loudly(connect):
     def item():
         return Plain(**FIELDS)
 
-    with pytest.raises(warmer.Unavailable, match="Plain") as caught:
+    with pytest.raises(warmer.InvalidValue, match="Plain"):
         item()
-    assert isinstance(caught.value.__cause__, warmer.InvalidValue)
 
 
 @pytest.mark.parametrize("after", [[("id", int), ("stock", int, 0)], [("id", str)], [("number", int)]])
@@ -215,7 +214,7 @@ def test_a_changed_shape_is_a_changed_definition(connect, after):
 def test_validate_rejects_a_bad_result_and_keeps_the_old_one(connect):
     reader, results = connect(), [[], [Plain(**FIELDS)]]
 
-    @reader.cached(ttl="1h", validate=len, soft_timeout="20s", wait="20s")
+    @reader.cached(ttl="1h", validate=len)
     def items() -> list[Plain]:
         return results.pop()
 

@@ -153,12 +153,12 @@ def test_a_replay_that_reaches_the_old_primary_at_the_last_moment_is_sent_to_the
     replicated(rig, 1)
     stop_replication(group.primary())
     assert cache.invalidate(1)
-    runtime = cache._view.opened[0].runtime
+    runtime = cache._reader._runtime()
 
     def doubt_and_replay(shards):
-        runtime.invalidations.doubt(shards)
-        runtime.invalidations.replay()
+        runtime.store.invalidations.doubt(shards)
+        runtime.store.invalidations.replay()
 
-    runtime.link.topology.on_doubt = doubt_and_replay
+    runtime.store.link.topology.on_doubt = doubt_and_replay
     new = group.failover()
     wait_until(lambda: not new.admin.exists(rig.name(1)), 10, "the invalidation to reach the new primary")

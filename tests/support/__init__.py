@@ -6,6 +6,7 @@ from tests.support.http_origin import HttpOrigin
 from tests.support.postgres import Postgres, PostgresMissing
 from tests.support.process import Process, free_port, wait_until
 from tests.support.proxy import Proxy
+from tests.support.readers import apart
 from tests.support.redis_server import RedisServer
 from tests.support.sentinel import SentinelGroup
 
@@ -19,6 +20,7 @@ __all__ = [
     "Proxy",
     "RedisServer",
     "SentinelGroup",
+    "apart",
     "free_port",
     "wait_until",
 ]

@@ -1,6 +1,8 @@
 """One real Redis server."""
 
+import contextlib
 import json
+import os
 import shutil
 from urllib.parse import quote
 
@@ -102,6 +104,9 @@ class RedisServer(Service):
         (self.folder / "dump.rdb").unlink(missing_ok=True)  # replication writes one
         (self.folder / "redis.conf").write_text("\n".join(self._directives()) + "\n")
         self.process.start()
+        # Where that is allowed, Redis gets a core before the tests do, as it would on a host of its own.
+        with contextlib.suppress(PermissionError, ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, self.process.pid, -10)
         self.process.wait_for(self.admin.ping, "Redis to answer", ignore=(redis.RedisError,))
 
     def kill(self):

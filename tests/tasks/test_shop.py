@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import re
 import signal
 import sqlite3
@@ -17,7 +16,7 @@ from tasks.demo.traffic import Side, Timeline
 from tasks.loaders import Bestseller
 from tests.support import Fleet, Process
 from tests.support.fleet import ROOT, environment
-from warmer.config import load_schedule, private_socket
+from warmer.config import private_socket
 
 
 def fill(database):
@@ -106,6 +105,6 @@ def test_celerys_own_worker_command_warms_the_shop(redis_server, tmp_path, monke
         Fleet(SCHEDULES, workers=0),
     ):
         worker.wait_for(lambda: redis_server.admin.keys("*bestsellers:v:*toys*"), "the first load")
-    with warmer.Reader(dataclasses.replace(load_schedule(SCHEDULES), redis_timeout=2.0)) as reader:
+    with warmer.Reader(SCHEDULES) as reader:
         result = reader.cache("bestsellers", type=list[Bestseller]).lookup("toys")
     assert (result.source, result.value[0]) == ("redis", Bestseller(3, "Product 3"))

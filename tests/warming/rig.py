@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 import warmer
-from tests.support import wait_until
+from tests.support import apart, wait_until
 from warmer.config import build_schedule
 from warmer.loading import Runtime
 from warmer.warming import Dispatcher, Warmer
@@ -120,7 +120,6 @@ class Rig:
         """Makes the schedule that later parts get. `db` has the settings of the origin of that name."""
         settings = {
             "redis": self.redis.setting,
-            "redis_timeout": "2s",
             "origins": {"db": db or {"rate": 1000}},
         }
         self.schedule = build_schedule(settings | {"caches": caches, "events": events or {}} | (top or {}))
@@ -131,7 +130,7 @@ class Rig:
         return self.stack.enter_context(contextlib.closing(part))
 
     def runtime(self, role):
-        return self.own(Runtime(self.schedule, role))
+        return self.own(Runtime.connect(self.schedule, role))
 
     def start(self, **options):
         return self.own(Staff(self.schedule, **options))
@@ -141,7 +140,7 @@ class Rig:
 
     def reader(self):
         """Shares nothing with other readers but Redis, like one in another process."""
-        return self.own(warmer.Reader(self.schedule))
+        return self.own(apart(warmer.Reader(self.schedule)))
 
     def bound(self, cache):
         return self.observer.bind(self.schedule.caches[cache])
@@ -150,7 +149,7 @@ class Rig:
         """The values in Redis that are fresh now, or will be `at`. Unlike a read, it causes no load."""
         bound, at = self.bound(cache), at or time.time()
         texts = {bound.settings.key.text(key): key for key in keys}
-        entries = {text: entry and entry.at(at) for text, entry in bound.entries.fetch(texts).items()}
+        entries = {text: entry and entry.at(at) for text, entry in bound.entries.reads.fetch(texts).items()}
         return {
             texts[text]: bound.codec.decode(entry.payload)
             for text, entry in entries.items()
@@ -173,7 +172,7 @@ class Rig:
         wait_until(lambda: self.kept(cache) == set(keys), what=f"{cache} to keep exactly {keys}")
 
     def breaker(self):
-        return self.observer.budget(self.schedule.origins["db"]).state(time.time())
+        return self.observer.store.budget(self.schedule.origins["db"]).state(time.time())
 
 
 def moment(seconds_ahead):

@@ -31,7 +31,6 @@ class Site(Rig):
     def write(self, *, api=None, events=None, top=None, **caches):
         settings = {
             "redis": self.redis.setting,
-            "redis_timeout": "2s",
             "origins": {"api": {"url": self.api.url, "rate": "500/s"} | (api or {})},
             "caches": {
                 name: {"origin": "api", "key": {"id": "int"}, "http": f"/{name}/{{id}}", "keep": "none"}

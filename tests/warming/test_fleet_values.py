@@ -9,7 +9,6 @@ from tests.support import Fleet, wait_until
 
 SCHEDULE = """
 redis: {redis}
-redis_timeout: 2s
 origins:
   files: {{timeout: 60s}}
 caches:

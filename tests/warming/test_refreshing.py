@@ -11,8 +11,8 @@ import warmer
 from tests.support import wait_until
 from tests.warming.rig import Origin, fail, gaps, sleep_until
 from warmer.config import FOREVER
-from warmer.store.entries import LEASE
 from warmer.store.index import CLAIM
+from warmer.store.leases import LEASE
 from warmer.warming import Dispatcher, Nudge
 
 KEYS = [1, 2, 3]

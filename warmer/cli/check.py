@@ -105,7 +105,7 @@ def _try_redis(schedule: "Schedule") -> None:
     from warmer.store.connection import scripts
 
     with tools.connected(schedule) as runtime:
-        runtime.link.require([scripts.command(shard, "PING") for shard in runtime.layout.shards])
+        runtime.store.link.require([scripts.command(shard, "PING") for shard in runtime.store.layout.shards])
 
 
 def _try_broker(schedule: "Schedule") -> None:

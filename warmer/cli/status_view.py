@@ -48,6 +48,11 @@ def _sections(snapshot: Snapshot) -> Iterator[RenderableType]:
                 for cache in snapshot.caches
             ),
         )
+    if snapshot.private_loads:
+        counts = ", ".join(f"{name} {count:,}" for name, count in snapshot.private_loads.items())
+        yield _line(
+            f"Private loads, which their callers' transactions kept from being stored: {counts}", "dim"
+        )
     if snapshot.origins:
         yield _table(
             ("Origin", "State", "Load", "Budget", "At once", "Breaker"),

@@ -86,7 +86,7 @@ def connected(schedule: "Schedule") -> Iterator["Runtime"]:
     from warmer.loading import Runtime
 
     private_redis.require_running(schedule)
-    with unlogged(), contextlib.closing(Runtime(schedule, "tool")) as runtime:
+    with unlogged(), contextlib.closing(Runtime.connect(schedule, "tool")) as runtime:
         runtime.fleet.beat()
         runtime.start()
         yield runtime

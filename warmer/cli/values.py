@@ -85,14 +85,14 @@ def invalidate(
         raise tools.usage("--soft works on named keys only")
     if cache is None:
         with tools.connected(load_schedule(schedule)) as runtime:
-            taken = runtime.invalidations.tags(tag or [])
+            taken = runtime.store.invalidations.tags(tag or [])
         what = f"everything tagged {', '.join(tag or [])}"
     else:
         settings, found = tools.schedule_with(schedule, cache)
         texts = [] if everything else list(tools.keys_of(found, keys or []))
         with tools.connected(settings) as runtime:
             runtime.bind(found)
-            changes = runtime.invalidations
+            changes = runtime.store.invalidations
             taken = changes.clear(cache) if everything else changes.keys(cache, texts, soft)
         what = f"{'every key' if everything else tools.counted(len(texts), 'key')} of {cache}"
     if not taken:

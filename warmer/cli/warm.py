@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from warmer.config import CacheSettings, KeySet
     from warmer.keys import Key
     from warmer.loading import Runtime
-    from warmer.store.entries import Outcome
+    from warmer.store.outcomes import Outcome
 
 _MOST_CAUSES = 5
 _MOST_EXAMPLES = 3
@@ -66,7 +66,7 @@ def _warm_event(path: Path, name: str) -> bool:
                 complain(str(error))
                 sound = False
         # Dated back to before the loads, so that the workers find these values new enough.
-        if not trigger(runtime.link, runtime.layout, event, began):
+        if not trigger(runtime.store.link, runtime.store.layout, event, began):
             raise RedisUnavailable(f"Redis did not take the trigger, so the workers will not run {name!r}")
         say(f"Triggered {name}.")
         missing = [role for role in ("beat", "worker") if not runtime.fleet.alive[role]]
@@ -97,8 +97,8 @@ def _resolve(runtime: "Runtime", cache: "CacheSettings", keyset: "KeySet", at: f
 def _reload(runtime: "Runtime", cache: "CacheSettings", keys: dict[str, "Key"], since: float) -> bool:
     from rich import progress
 
-    from warmer.store.entries import Kind
     from warmer.store.entry import ABSENT
+    from warmer.store.outcomes import Kind
     from warmer.warming.reload import reload
 
     if not keys:
@@ -115,7 +115,7 @@ def _reload(runtime: "Runtime", cache: "CacheSettings", keys: dict[str, "Key"], 
     )
     with progress.Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
         task = bar.add_task(printable(cache.name), total=len(keys))
-        for outcomes in reload(runtime, runtime.bind(cache), keys, since):
+        for outcomes in reload(runtime.bind(cache), keys, since):
             for text, outcome in outcomes.items():
                 if outcome.entry and outcome.kind in (Kind.STORED, Kind.FOUND):
                     counts["absent" if outcome.entry.flags & ABSENT else "loaded"] += 1
@@ -139,7 +139,7 @@ def _reload(runtime: "Runtime", cache: "CacheSettings", keys: dict[str, "Key"], 
 
 def _cause(runtime: "Runtime", outcome: "Outcome") -> str:
     from warmer.origins import describe
-    from warmer.store.entries import Kind
+    from warmer.store.outcomes import Kind
 
     if outcome.kind is Kind.UNSTORED:
         return "loaded, but Redis did not store it"

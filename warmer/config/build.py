@@ -13,7 +13,7 @@ from warmer.config.caches import declared_cache, decorated_cache
 from warmer.config.events import build_event, check_event
 from warmer.config.nodes import Node, Report
 from warmer.config.servers import build_origin, build_redis
-from warmer.config.settings import CacheSettings, OriginSettings, PythonLoader, Schedule
+from warmer.config.settings import CacheSettings, FunctionSettings, OriginSettings, PythonLoader, Schedule
 from warmer.config.shapes import BAD, Section
 from warmer.keys import KeySchema
 
@@ -45,14 +45,19 @@ def build_schedule(mapping: Mapping[str, Any]) -> Schedule:
 
 
 def build_cache(
-    schedule: Schedule, name: str, function: Callable[..., Any], key: KeySchema, options: Mapping[str, Any]
+    schedule: Schedule,
+    name: str,
+    loader: Callable[..., Any],
+    key: KeySchema,
+    options: Mapping[str, Any],
+    function: FunctionSettings,
 ) -> CacheSettings:
     """The settings of a decorated function."""
     report = Report()
     place = f"@cached({name})"
     scalars.NAME.read(Node(name, place, from_code=True), "name", report)
     section = table.DECORATED.read(Node(options, place, from_code=True), name, report)
-    cache = decorated_cache(name, section, schedule.origins, key, PythonLoader(function))
+    cache = decorated_cache(name, section, schedule.origins, key, PythonLoader(loader), function)
     report.raise_faults()
     assert cache is not None
     return cache
@@ -106,7 +111,9 @@ def _build(root: Node, report: Report, path: str | None) -> Schedule:
         events[name] = build_event(name, section, caches, zone, imports=_may_import(top))
 
     report.raise_faults()
-    own: dict[str, OriginSettings] = {cache.origin.name: cache.origin for cache in caches.values()}
+    own: dict[str, OriginSettings] = {
+        cache.origin.name: cache.origin for cache in caches.values() if cache.origin.name not in origins
+    }
     values = top.pick("broker", "namespace", "timezone", "redis_timeout", "fleet", "setup", "around_load")
     imports = tuple(dict.fromkeys(top.get("imports", ())))
     return Schedule(

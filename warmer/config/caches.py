@@ -6,7 +6,14 @@ from datetime import tzinfo
 
 from warmer.config.keysets import build_key_set
 from warmer.config.loaders import Loader, build_loader, check_templates, origin_fault
-from warmer.config.settings import CacheSettings, Default, KeySet, LocalSettings, OriginSettings
+from warmer.config.settings import (
+    CacheSettings,
+    Default,
+    FunctionSettings,
+    KeySet,
+    LocalSettings,
+    OriginSettings,
+)
 from warmer.config.shapes import Section
 from warmer.config.units import format_duration
 from warmer.config.words import suggest
@@ -18,7 +25,7 @@ Origins = Mapping[str, OriginSettings | None]
 _AS_GIVEN = (
     *("ttl", "jitter", "jitter_by", "refresh_ahead", "stale_while_revalidate", "stale_if_error"),
     *("soft_timeout", "wait", "missing_ttl", "fallback", "version", "refresh", "on_miss", "tags"),
-    *("type", "codec", "validate"),
+    *("type", "codec", "validate", "timeout", "answer_on", "outage_on"),
 )
 
 
@@ -34,10 +41,19 @@ def declared_cache(name: str, section: Section, origins: Origins, zone: tzinfo) 
 
 
 def decorated_cache(
-    name: str, section: Section, origins: Origins, key: KeySchema, loader: Loader
+    name: str, section: Section, origins: Origins, key: KeySchema, loader: Loader, function: FunctionSettings
 ) -> CacheSettings | None:
+    if function.in_caller and not function.is_async and "timeout" in section:
+        problem = "a sync function that runs in its caller cannot be interrupted"
+        section.fault("timeout", problem, "add background=True, or give the function's client a timeout")
     cache = assemble(name, section, origins, key, loader)
-    return cache if cache is None or "keep" in section else replace(cache, keep=KeySet())
+    return cache and replace(
+        cache,
+        keep=cache.keep if "keep" in section else KeySet(),
+        batch=section.get("batch"),
+        function=function,
+        budgeted=not function.in_caller or cache.origin.name in origins,
+    )
 
 
 def assemble(
@@ -69,6 +85,9 @@ def assemble(
         _check_cycle(section, ttl, values["refresh_ahead"])
     if not (origin and key and loader and ttl):
         return None
+    if timeout := values.get("timeout"):
+        origin = replace(origin, timeout=timeout)
+        values.setdefault("wait", max(CacheSettings.wait, timeout))
     return CacheSettings(name, origin, key, loader, place=section.node.place, **values)
 
 

@@ -86,6 +86,11 @@ def _misfits(keys: KeySet, cache: CacheSettings) -> Iterator[tuple[str, str]]:
             f"`kept` names no keys, because {cache.name!r} keeps none",
             "give it a `keep`, or name keys here",
         )
+    if cache.function and cache.function.needs_caller:
+        yield (
+            f"workers cannot load {cache.name!r}, because its key does not hold all of its arguments",
+            "leave out key_by=, and give each ignored parameter a default",
+        )
     if keys.cutover and isinstance(cache.loader, HttpLoader):
         yield "an HTTP loader cannot load a value as of the start", "use a Python loader and context().as_of"
     if (

@@ -65,6 +65,14 @@ def _reference(value: Any) -> str:
     return _text(value)
 
 
+def _exception(value: Any) -> Any:
+    if isinstance(value, str):
+        return _reference(value)
+    if not (isinstance(value, type) and issubclass(value, Exception)):
+        raise Invalid(value, "is not an exception class", "give the class itself, such as LookupError")
+    return value
+
+
 def count(least: int, most: int) -> Scalar:
     json = {"type": ["integer", "string"], "pattern": "^[0-9][0-9,_]*$", "minimum": least, "maximum": most}
     return Scalar(lambda value: units.parse_count(value, least, most), json)
@@ -102,4 +110,5 @@ SWITCH = Scalar(units.parse_switch, {"enum": [True, False, "yes", "no", "on", "o
 ZONE = Scalar(units.parse_zone, _STRING)
 TIME = Scalar(lambda value: value, _STRING)  # read later, when its zone is known
 FUNCTION = Scalar(lambda value: value if callable(value) else _reference(value), _STRING)
+EXCEPTION = Scalar(_exception, _STRING)
 OBJECT = Scalar(lambda value: _reference(value) if isinstance(value, str) else value, _STRING)

@@ -81,6 +81,18 @@ class PythonLoader:
 
 
 @dataclass(frozen=True)
+class FunctionSettings:
+    """What a cached function has beyond a Python loader."""
+
+    in_caller: bool  # otherwise it runs in the background
+    is_async: bool = False
+    keyed_by: bool = False  # `key_by` makes the key
+    needs_caller: bool = False  # a key alone is not enough to call it
+    batch_field: int = 0  # with `batch`, the key field that the function takes several of
+    unresolved: tuple[str, ...] = ()  # names in its return annotation that exist for type checkers only
+
+
+@dataclass(frozen=True)
 class KeySet:
     """The union of its parts. `keys` are as written, so that `today` is resolved at each use."""
 
@@ -139,7 +151,16 @@ class CacheSettings:
     type: Any = None  # `module:name`, or an annotation
     codec: Any = None  # `module:name`, or an object with `encode` and `decode`
     validate: Ref | None = None
+    timeout: float | None = None  # the cache's own; `origin.timeout` is then the same
+    answer_on: tuple[Any, ...] = ()  # exception classes, or `module:name`
+    outage_on: tuple[Any, ...] = ()
+    function: FunctionSettings | None = None  # None: a cache of the schedule
+    budgeted: bool = True  # false for a function that runs in its caller and names no origin
     place: str = ""  # where it was declared, for messages
+
+    @property
+    def in_caller(self) -> bool:
+        return self.function is not None and self.function.in_caller
 
 
 @dataclass(frozen=True)

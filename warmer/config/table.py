@@ -143,7 +143,8 @@ CACHE = Record(
             s.WINDOW, "How long past expiry a value is served if the origin fails, or forever. Default: 1h."
         ),
         "soft_timeout": Setting(s.DURATION, "Longest wait with a stale value at hand. Default: 1s."),
-        "wait": Setting(s.DURATION, "Longest wait with nothing at hand. Default: 5s."),
+        "wait": Setting(s.DURATION, "Longest wait with nothing at hand. Default: 5s, or `timeout`."),
+        "timeout": Setting(s.POSITIVE_DURATION, "Longest time for one call. Default: the origin's."),
         "missing_ttl": Setting(s.DURATION, "How long absence is cached. Default: ttl, at most 1m."),
         "keep": Setting(Either(KEEP, _KEEP_WORD, _KEYS), "The keys to keep warm. Default: {hot: 1000}."),
         "local": Setting(Either(LOCAL, s.SWITCH), "Bounds of the in-process cache, or false."),
@@ -156,11 +157,13 @@ CACHE = Record(
         "type": Setting(s.OBJECT, "module:name of the value's dataclass, pydantic model or Struct."),
         "codec": Setting(s.OBJECT, "module:name of an object with encode and decode."),
         "validate": Setting(s.FUNCTION, "module:name of a function that can reject a loaded value."),
+        "answer_on": Setting(ListOf(s.EXCEPTION), "module:name of exceptions that are the origin's answer."),
+        "outage_on": Setting(ListOf(s.EXCEPTION), "module:name of exceptions that mean an outage."),
     },
     "{python: 'myapp.loaders:rates', ttl: 1h}",
 )
 
-DECORATED = Record(CACHE.without("key", "sql", "rows", "http", "python", "batch").settings, 'ttl="1h"')
+DECORATED = Record(CACHE.without("key", "sql", "rows", "http", "python").settings, 'ttl="1h"')
 
 _WARM_ENTRY = Either(WARM, s.choice("kept", "always"), _KEYS)
 

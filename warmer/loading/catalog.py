@@ -1,23 +1,29 @@
 """Caches that are declared in Python, where workers and tools can find them."""
 
 import importlib
-from collections.abc import Callable
+import weakref
+from typing import Protocol
 
 from warmer.config import CacheSettings, EventSettings, Schedule, add_caches, suggest
 from warmer.errors import Fault, ScheduleError, UnknownCache, UnknownEvent
 from warmer.origins import Origins, describe
 from warmer.origins.usercode import search_working_directory
 
-# Settings are built on demand, because annotations may name classes that are defined further down.
-_declared: dict[tuple[str, str], Callable[[], CacheSettings]] = {}
+
+class Declared(Protocol):
+    def settings(self) -> CacheSettings:
+        """Built on demand, because annotations may name classes that are defined further down."""
 
 
-def declare(namespace: str, name: str, settings: Callable[[], CacheSettings]) -> None:
-    _declared[namespace, name] = settings
+_declared: weakref.WeakValueDictionary[tuple[str, str], Declared] = weakref.WeakValueDictionary()
+
+
+def declare(namespace: str, name: str, function: Declared) -> None:
+    _declared[namespace, name] = function
 
 
 def declared_names() -> list[str]:
-    return [name for _, name in _declared]
+    return [name for _, name in list(_declared)]
 
 
 def discover(schedule: Schedule) -> Schedule:
@@ -34,7 +40,7 @@ def discover(schedule: Schedule) -> Schedule:
             remedy = "install it, or run from the folder that holds it"
             raise ScheduleError([Fault("imports", problem, remedy)]) from error
     found = [
-        settings() for (namespace, _), settings in list(_declared.items()) if namespace == schedule.namespace
+        each.settings() for (namespace, _), each in list(_declared.items()) if namespace == schedule.namespace
     ]
     return add_caches(schedule, [cache for cache in found if schedule.caches.get(cache.name) is not cache])
 

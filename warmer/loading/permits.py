@@ -1,41 +1,71 @@
-"""Budget for a call that is not a load, such as the query of a key set."""
+"""Budget for a call that its caller makes: a cached function's, or the query of a key set."""
 
+import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 
 from warmer.errors import RetryAfter, Unavailable
-from warmer.loading.gate import Gate, Job, Permit
-from warmer.loading.load import calling
+from warmer.loading.bound import BoundCache
+from warmer.loading.health import CacheHealth
+from warmer.loading.jobs import CallResult, Job, Permit, Queue
+from warmer.loading.signals import Signal
+from warmer.origins import Scope, current_scope
 from warmer.policy.budget import Priority
 
 
-class _Request(Job):
-    def __init__(self, priority: Priority, deadline: float) -> None:
+class PermitRequest(Job):
+    """Once `answered` is set, it has a `permit` or a `refusal`. End it with `close` in any case."""
+
+    needs_thread = False
+
+    def __init__(self, queue: Queue, priority: Priority, deadline: float, health: CacheHealth | None) -> None:
         self.priority = priority
         self.deadline = deadline
-        self.answer: Future[Permit] = Future()
+        self.health = health
+        self.answered = Signal()
+        self.permit: Permit | None = None
+        self.refusal: Unavailable | None = None
+        self._queue = queue
+        self._lock = threading.Lock()
+        self._closed = False
+        queue.submit(self)
 
     def run(self, permit: Permit) -> None:
-        self.answer.set_result(permit)
+        with self._lock:
+            self.permit, unwanted = permit, self._closed
+        if unwanted:
+            self._queue.finish(permit, CallResult.UNUSED)
+        self.answered.set()
 
     def refuse(self, error: Unavailable) -> None:
-        self.answer.set_exception(error)
+        self.refusal = error
+        self.answered.set()
+
+    def close(self, result: CallResult) -> None:
+        """Hand back the permit, unless that is done, or stop waiting for it."""
+        with self._lock:
+            self._closed, permit = True, self.permit
+        if not permit:
+            self._queue.withdraw(self)
+        elif not permit.reported:
+            self._queue.finish(permit, result)
 
 
 @contextmanager
-def permitted(gate: Gate, priority: Priority) -> Iterator[None]:
+def permitted(cache: BoundCache, priority: Priority) -> Iterator[None]:
     """Wait for one call's budget, and hold its slot. Raises Unavailable."""
-    request = _Request(priority, time.monotonic() + max(10.0, 3 / gate.origin.rate))
-    gate.submit(request)
-    permit = request.answer.result()
+    origin = cache.settings.origin
+    request = PermitRequest(cache.queue, priority, time.monotonic() + max(10.0, 3 / origin.rate), None)
     try:
-        with calling(gate.origin.name):
+        request.answered.wait()
+        if request.refusal:
+            raise request.refusal
+        with Scope(cache.name, cache.clock.now(), current_scope(), origin=origin.name):
             yield
     except RetryAfter as pause:
-        gate.pacer.throttle(pause.seconds)
+        cache.queue.throttle(pause.seconds)
         raise
     finally:
         # A broken key query says nothing about the origin's health.
-        gate.finish(permit, "neutral")
+        request.close(CallResult.NEUTRAL)

@@ -1,5 +1,6 @@
 """Threads for loads. They are daemons, so that a loader that hangs cannot keep a process from ending."""
 
+import contextvars
 import logging
 import math
 import queue
@@ -8,11 +9,14 @@ from collections.abc import Callable
 
 log = logging.getLogger("warmer")
 
-_IDLE = 30.0
+_IDLE = 1.0
 
 
 class Pool:
-    """Starts a thread whenever none is idle. Without `most`, budgets are what bounds their number."""
+    """Starts a thread whenever none is idle, and ends one that has been idle for a second.
+
+    Without `most`, budgets are what bounds their number.
+    """
 
     def __init__(self, name: str, most: float = math.inf) -> None:
         self._name = name
@@ -30,7 +34,9 @@ class Pool:
                 return
             self._spare += 1
             self._threads += 1
-        threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+        # An empty context, because some Pythons give a new thread a copy of its maker's.
+        serve = contextvars.Context().run
+        threading.Thread(target=serve, args=[self._serve], name=self._name, daemon=True).start()
 
     def close(self) -> None:
         """Let the idle threads end now."""

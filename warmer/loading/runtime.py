@@ -1,27 +1,18 @@
-"""One process's connections, threads and queues. After a fork, the child makes a new one."""
+"""One process's store, threads and queues. After a fork, the child makes a new one."""
 
-import contextlib
 import logging
-import os
-import socket
 import threading
 from collections.abc import Callable
+from typing import Self
 
-from warmer.config import CacheSettings, OriginSettings, Schedule
+from warmer.config import CacheSettings, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.loading.bound import BoundCache
-from warmer.loading.gate import Gate
-from warmer.loading.pacer import Pacer
+from warmer.loading.dispatcher import LoadDispatcher
+from warmer.loading.jobs import Executor
 from warmer.loading.pool import Pool
 from warmer.origins import Origins
-from warmer.store.budget import Budget
-from warmer.store.clock import Clock
-from warmer.store.connection import topology
-from warmer.store.connection.link import Link
-from warmer.store.entries import Entries, Lease
-from warmer.store.fleet import Fleet
-from warmer.store.invalidations import Invalidations
-from warmer.store.layout import Layout
+from warmer.store.store import Store
 
 log = logging.getLogger("warmer")
 
@@ -29,28 +20,32 @@ HEARTBEAT = 1.0
 
 
 class Runtime:
-    """`role` is "reader", "worker" or "beat"; any other is not counted in the fleet."""
+    """`connect` gives the parts that production uses. The sandbox passes in its own."""
 
-    def __init__(self, schedule: Schedule, role: str) -> None:
+    def __init__(
+        self,
+        schedule: Schedule,
+        store: Store,
+        executor: Executor | None = None,
+        make_origins: Callable[[Schedule], Origins] = Origins,
+    ) -> None:
         self.schedule = schedule
-        self.me = f"{socket.gethostname()}:{os.getpid()}:{os.urandom(3).hex()}"
-        self.clock = Clock()
-        self.layout = Layout(schedule)
-        # Nobody is waiting on a worker, and a false alarm would cost it more than a slow answer.
-        timeout = schedule.redis_timeout if role == "reader" else max(schedule.redis_timeout, 1.0)
-        self.link = Link(self._connect(timeout), timeout, schedule.redis.read_from == "replica")
-        self.fleet = Fleet(self.link, self.layout, self.clock, role, self.me, schedule.fleet)
-        self.origins = Origins(schedule)
-        lag = max((each.lag + each.timeout for each in schedule.origins.values() if each.lag), default=0.0)
-        self.invalidations = Invalidations(self.link, self.layout, self.me, lag)
-        self.link.topology.on_doubt = self.invalidations.doubt
+        self.store = store
+        self.clock = store.clock
+        self.fleet = store.fleet
         self.pool = Pool("warmer-load")
+        self.executor = executor or LoadDispatcher(store, self.pool)
         self.greeted = threading.Event()  # the first heartbeat has been tried, and with it the clock set
-        self.closed = threading.Event()
+        self.closed = False
+        self._make_origins = make_origins
+        self._origins: dict[tuple[object, ...], Origins] = {}
         self._bound: dict[int, BoundCache] = {}
-        self._gates: dict[str, Gate] = {}
-        self._leases: dict[object, tuple[Entries, Lease]] = {}
         self._threads: list[threading.Thread] = []
+        self._stopped = threading.Event()
+
+    @classmethod
+    def connect(cls, schedule: Schedule, role: str) -> Self:
+        return cls(schedule, Store(schedule, role))
 
     def start(self) -> None:
         """Begin the heartbeat. Loads need it, to renew their leases."""
@@ -60,70 +55,49 @@ class Runtime:
         """Do `work` now and then at intervals, on a thread of its own, until the runtime closes."""
 
         def loop() -> None:
-            while not self.closed.is_set():
+            while not self._stopped.is_set():
                 try:
                     work()
                 except RedisUnavailable:
                     pass  # already logged, once, where it was noticed
                 except Exception:
                     log.exception("The %s failed", name, extra={"event": "internal_error"})
-                self.closed.wait(interval)
+                self._stopped.wait(interval)
 
         self._threads.append(threading.Thread(target=loop, name=f"warmer-{name}", daemon=True))
         self._threads[-1].start()
 
+    def origins(self, schedule: Schedule) -> Origins:
+        hooks = schedule.setup, schedule.around_load, schedule.imports
+        return self._origins.get(hooks) or self._origins.setdefault(hooks, self._make_origins(schedule))
+
     def bind(self, cache: CacheSettings) -> BoundCache:
+        """A cache of this runtime's own schedule."""
         # No lock: binding may import a module that itself reads a cache.
-        if (bound := self._bound.get(id(cache))) is None:
-            bound = self._bound.setdefault(
-                id(cache), BoundCache(cache, self.link, self.layout, self.origins, self.me)
-            )
-            self.invalidations.register(cache.name, bound.entries)
-        return bound
+        return self._bound.get(id(cache)) or self._bound.setdefault(
+            id(cache),
+            BoundCache(cache, self.schedule, self.store, self.executor, self.origins(self.schedule)),
+        )
 
-    def gate(self, origin: OriginSettings) -> Gate:
-        return self._gates.get(origin.name) or self._gates.setdefault(origin.name, self._make_gate(origin))
-
-    def budget(self, origin: OriginSettings) -> Budget:
-        return Budget(self.link, self.layout, origin, self.me)
-
-    def hold(self, load: object, entries: Entries, lease: Lease) -> None:
-        """Renew a lease until `let_go`."""
-        self._leases[load] = entries, lease
-
-    def let_go(self, load: object) -> None:
-        self._leases.pop(load, None)
-
-    def before_fallback(self, error: BaseException) -> None:
-        """Called when a read is about to hide a failure. `warmer.testing` raises it instead."""
-
-    def close(self) -> None:
-        if self.closed.is_set():
+    def close(self, finish_loads: bool = False) -> None:
+        """With `finish_loads`, loads in progress first get until their timeouts to be stored."""
+        if self._stopped.is_set():
             return
-        self.closed.set()
-        for gate in list(self._gates.values()):
-            gate.close()
+        self.closed = True
+        self.executor.close()
+        if finish_loads:
+            self.executor.join()
+        self._stopped.set()
         for thread in self._threads:
             if thread is not threading.current_thread():
-                thread.join(self.link.timeout * 3)
-        if self._threads:
-            with contextlib.suppress(RedisUnavailable):
-                self.fleet.beat(leaving=True)
-        self.link.topology.close()
+                thread.join(self.store.link.timeout * 3)
+        self.store.close(leave_fleet=bool(self._threads))
         self.pool.close()
-        self.origins.close()
-
-    def _connect(self, timeout: float) -> topology.Topology:
-        return topology.connect(self.schedule.redis, timeout, self.layout.slots)
-
-    def _make_gate(self, origin: OriginSettings) -> Gate:
-        return Gate(origin, Pacer(origin, self.budget(origin), self.clock, self.fleet), self.pool)
+        for origins in list(self._origins.values()):
+            origins.close()
 
     def _heartbeat(self) -> None:
         try:
-            held = list(self._leases.values())
-            self.link.run([call for entries, lease in held for call in entries.renewals(lease)])
-            self.fleet.beat()
-            self.invalidations.forget_old()
+            self.store.heartbeat()
         finally:
             self.greeted.set()

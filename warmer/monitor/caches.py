@@ -6,6 +6,8 @@ from dataclasses import replace
 from warmer.config import CacheSettings
 from warmer.loading.runtime import Runtime
 from warmer.monitor.snapshot import SOURCES, CacheStatus
+from warmer.policy.breaker import state_at
+from warmer.store.budget import OriginState
 from warmer.store.index import DUE, URGENT, WANTED
 from warmer.store.survey import SAMPLE, KeyState, Survey
 from warmer.warming.agenda import Agenda, IndexJobs, States
@@ -30,11 +32,12 @@ class CacheWatch:
         self._runtime = runtime
         self._bound = bound = runtime.bind(settings)
         self._agenda = Agenda(runtime.schedule, bound)
+        self.breaker_name = bound.health.name
         self.survey = Survey(bound.shards)
 
     def poll(self) -> None:
         index = self._bound.index
-        self.states = index.polled(self._runtime.link.require(index.plan_poll(repair=False)))
+        self.states = index.polled(self._runtime.store.link.require(index.plan_poll(repair=False)))
 
     def numbers(self, note: str) -> list[float]:
         """A note from each shard; 0 where there is none."""
@@ -56,7 +59,7 @@ class CacheWatch:
     def sample(self, source: str | None, sizes: Mapping[int, int]) -> list[KeyState]:
         return self.survey.inspect(self._bound.parse(self.survey.sample(source, sizes)))
 
-    def status(self, counters: Mapping[str, float], now: float) -> CacheStatus:
+    def status(self, counters: Mapping[str, float], origin: OriginState, now: float) -> CacheStatus:
         settings = self.settings
         status = CacheStatus(
             settings.name,
@@ -71,6 +74,9 @@ class CacheWatch:
             failed_calls=int(counters.get("failed_calls", 0)),
             call_seconds=counters.get("seconds", 0.0),
         )
+        if tripped := origin.breakers.get(self.breaker_name):
+            status.breaker, status.breaker_error = state_at(tripped.open_until, now), tripped.error
+            status.open_until = tripped.open_until if tripped.open_until > now else None
         self._add_freshness(status, now)
         self._add_backlog(status, now)
         self._add_index_jobs(status, self._index_jobs(now), now)

@@ -107,5 +107,11 @@ class SnapshotCollector(Collector):
         yield "cache_calls_total", "Calls to the origin.", ("cache", "origin", "result"), calls
         breakers = [((o.name, state), o.breaker == state) for o in origins for state in get_args(State)]
         yield "origin_breaker", "1 for the breaker's state.", ("origin", "state"), breakers
+        breakers = [((c.name, state), c.breaker == state) for c in caches for state in get_args(State)]
+        yield "cache_breaker", "1 for the breaker's state.", ("cache", "state"), breakers
+        private = [
+            ((name,), count) for name, count in ({c.name: 0 for c in caches} | snapshot.private_loads).items()
+        ]
+        yield "cache_private_loads_total", "Loads that went to their callers alone.", ("cache",), private
         phases = [((e.name, phase), e.phase == phase) for e in events for phase in get_args(Phase)]
         yield "event_phase", "1 for the event's phase.", ("event", "phase"), phases

@@ -14,6 +14,7 @@ from warmer.monitor.events import event_status
 from warmer.monitor.problems import diagnose
 from warmer.monitor.snapshot import PERIOD, OriginStatus, Problem, ProblemKind, Snapshot
 from warmer.policy.breaker import state_at
+from warmer.store.budget import OriginState
 from warmer.store.fleet import ROLES
 
 _PERIODS = 360
@@ -29,7 +30,7 @@ class Observer:
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self._runtime = Runtime(schedule, "tool")
+        self._runtime = Runtime.connect(schedule, "tool")
         self._watches = {name: CacheWatch(self._runtime, cache) for name, cache in schedule.caches.items()}
         self._waited_in: bytes | None = None
 
@@ -63,8 +64,14 @@ class Observer:
         snapshot = Snapshot(schedule.namespace, now)
         snapshot.alive = {role: sorted(m.rpartition(":")[0] for m in fleet.members(role)) for role in ROLES}
         counters, watched = fleet.counters(), fleet.events_watched_since()
-        snapshot.caches = [watch.status(counters.get(name, {}), now) for name, watch in self._watches.items()]
-        snapshot.origins = [self._origin(origin, now) for origin in origins_of(schedule).values()]
+        origins = origins_of(schedule)
+        states = {name: self._runtime.store.budget(o).state(now, history=True) for name, o in origins.items()}
+        snapshot.caches = [
+            watch.status(counters.get(name, {}), states[watch.settings.origin.name], now)
+            for name, watch in self._watches.items()
+        ]
+        snapshot.origins = [self._origin(origin, states[name], now) for name, origin in origins.items()]
+        snapshot.private_loads = {n: int(c["private"]) for n, c in sorted(counters.items()) if "private" in c}
         snapshot.events = [
             event_status(event, [self._watches[cache] for cache in event.warm], watched.get(name), now)
             for name, event in schedule.events.items()
@@ -85,8 +92,8 @@ class Observer:
         recently = self._runtime.clock.now() - HEARTBEAT
         return not any(0 < at < recently for watch in self._watches.values() for at in watch.numbers("index"))
 
-    def _origin(self, origin: OriginSettings, now: float) -> OriginStatus:
-        state = self._runtime.budget(origin).state(now, history=True)
+    def _origin(self, origin: OriginSettings, state: OriginState, now: float) -> OriginStatus:
+        open_until = state.open_until or state.all_open_until
         current = math.floor(now / PERIOD) * PERIOD
         history = [state.calls.get(current - back * PERIOD, 0) for back in range(_PERIODS - 1, -1, -1)]
 
@@ -99,8 +106,8 @@ class Observer:
             origin.concurrency,
             calls_per_second=sum(history[-2:]) / (PERIOD + now - current),
             in_flight=state.in_flight,
-            breaker=state_at(state.open_until, now),
-            open_until=ahead(state.open_until),
+            breaker=state_at(open_until, now),
+            open_until=ahead(open_until),
             throttled_until=ahead(state.throttled_until),
             failures_in_a_row=state.streak,
             paused_until=ahead(self._runtime.fleet.pause_of(f"origin:{origin.name}")),

@@ -27,7 +27,7 @@ def diagnose(snapshot: Snapshot, schedule: Schedule) -> list[Problem]:
             message = f"Origin {origin.name} is failing: {failure}"
             problems.append(Problem(ProblemKind.ORIGIN_FAILING, origin.name, message))
         for cache in caches:
-            problems += _of_cache(cache, origin, failing=bool(failure), stopped=stopped)
+            problems += _of_cache(cache, origin, snapshot.at, failing=bool(failure), stopped=stopped)
     for event in snapshot.events:
         problems += _of_event(event, schedule, snapshot.at)
     return problems
@@ -44,7 +44,7 @@ def _origin_failure(origin: OriginStatus, caches: list[CacheStatus], now: float)
         return f"it asked to be left alone for another {span(origin.throttled_until - now)}.{last}"
     # The breaker ignores keys that keep failing and values that are rejected, even if that is all of them.
     for cache in caches:
-        if 2 * cache.failing > cache.kept:
+        if 2 * cache.failing > cache.kept and not cache.open_until:
             return _failing_keys(cache)
     return None
 
@@ -59,11 +59,17 @@ def _key_set(name: str) -> str:
     return {"keep": "the kept keys", "hot": "the hot keys", "event": f"event {event}'s keys"}[kind]
 
 
-def _of_cache(cache: CacheStatus, origin: OriginStatus, *, failing: bool, stopped: bool) -> Iterator[Problem]:
+def _of_cache(
+    cache: CacheStatus, origin: OriginStatus, now: float, *, failing: bool, stopped: bool
+) -> Iterator[Problem]:
     name = cache.name
     for keyset, error in cache.unresolved.items():
         yield Problem(ProblemKind.UNRESOLVED, name, f"Cannot resolve {_key_set(keyset)} of {name}: {error}")
-    if not failing and cache.failing and cache.failing >= _FAILING_SHARE * cache.kept:
+    if cache.open_until:
+        again = f"its breaker is open, and it is tried again {relative(cache.open_until, now)}"
+        message = f"Cache {name} is failing: {again}. Last error: {cache.breaker_error}"
+        yield Problem(ProblemKind.CACHE_FAILING, name, message)
+    if not (failing or cache.open_until) and cache.failing and cache.failing >= _FAILING_SHARE * cache.kept:
         yield Problem(ProblemKind.KEYS_FAILING, name, _failing_keys(cache))
 
     idle = "" if stopped else " Beat and workers are alive, so check that they reach the same broker."
@@ -74,6 +80,8 @@ def _of_cache(cache: CacheStatus, origin: OriginStatus, *, failing: bool, stoppe
         )
         if failing:
             yield Problem(ProblemKind.BACKLOG, name, f"{late}, while origin {origin.name} fails.")
+        elif cache.breaker != "closed":
+            yield Problem(ProblemKind.BACKLOG, name, f"{late}, while its loads fail.")
         elif stopped or not (cache.being_loaded or at_budget):
             yield Problem(ProblemKind.OVERDUE, name, f"{late}.{idle}")
         elif cache.overdue > cache.awaited:

@@ -23,6 +23,7 @@ class ProblemKind(enum.StrEnum):
     OVERDUE = "overdue"
     BACKLOG = "backlog"
     ORIGIN_FAILING = "origin_failing"
+    CACHE_FAILING = "cache_failing"
     KEYS_FAILING = "keys_failing"
     UNRESOLVED = "unresolved"
     EVENT_MISSED = "event_missed"
@@ -67,6 +68,9 @@ class CacheStatus:
     calls: int = 0  # that succeeded
     failed_calls: int = 0
     call_seconds: float = 0.0
+    breaker: State = "closed"
+    open_until: float | None = None
+    breaker_error: str | None = None
 
     @property
     def hit_rate(self) -> float | None:
@@ -121,6 +125,8 @@ class Snapshot:
     caches: list[CacheStatus] = field(default_factory=list)
     origins: list[OriginStatus] = field(default_factory=list)
     events: list[EventStatus] = field(default_factory=list)
+    # By cached function, those too that the schedule does not import.
+    private_loads: dict[str, int] = field(default_factory=dict)
 
     def kinds(self, subject: str) -> set[ProblemKind]:
         return {problem.kind for problem in self.problems if problem.subject == subject}

@@ -75,7 +75,7 @@ def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
         return Label("overdue", "bad")
     if cache.failing:
         text = f"{about(cache.failing, cache.estimated)} failing"
-        return Label(text, "bad" if ProblemKind.KEYS_FAILING in kinds else "warn")
+        return Label(text, "bad" if kinds & {ProblemKind.KEYS_FAILING, ProblemKind.CACHE_FAILING} else "warn")
     if not cache.kept:
         return Label("no kept keys", "quiet")
     return Label("warm", "good") if cache.fresh >= 0.99 * cache.kept else Label("partly warm", "busy")

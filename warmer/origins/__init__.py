@@ -1,24 +1,29 @@
 """Calls to databases, HTTP APIs and Python loaders. Knows nothing of Redis, budgets or breakers."""
 
-from warmer.origins.calls import NOT_MODIFIED, Call, LoadContext, NotModified, Tagged, context
+from warmer.origins.calls import NOT_MODIFIED, Bind, Call, Invocation, NotModified, Tagged
 from warmer.origins.failures import BadKey, Blame, OriginError, OriginTimeout, blame
 from warmer.origins.redaction import describe
 from warmer.origins.registry import Origins
+from warmer.origins.scope import LoadContext, Scope, context, current_scope
 from warmer.origins.usercode import resolve
 
 __all__ = [
     "NOT_MODIFIED",
     "BadKey",
+    "Bind",
     "Blame",
     "Call",
+    "Invocation",
     "LoadContext",
     "NotModified",
     "OriginError",
     "OriginTimeout",
     "Origins",
+    "Scope",
     "Tagged",
     "blame",
     "context",
+    "current_scope",
     "describe",
     "resolve",
 ]

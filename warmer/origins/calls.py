@@ -1,23 +1,34 @@
 """What goes into an origin call, and what may come out of it besides a value."""
 
 import enum
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Final, Protocol
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+
+Bind = Callable[[Sequence[Any]], Callable[[], Any]]
+"""Gives a cached function, ready to be called for some keys, with arguments that the keys do not hold."""
 
 
 @dataclass(frozen=True)
 class Call:
     as_of: float
     etag: str | None = None  # of the value at hand
-    loop: "AbstractEventLoop | None" = None  # the caller's, for async loaders
+    loop: "AbstractEventLoop | None" = None  # the reader's, for async loaders
     restart: bool = False  # if `loop` ends first, call the loader again on the background loop
+    bind: Bind | None = None
+    flask_app: Any = None  # the reader's
+    # Gets a Python loader's values while its sessions are still open, since they may load lazily.
+    then: Callable[[list[Any]], object] | None = None
+
+
+class Invocation(NamedTuple):
+    """A Python loader's call. `values` turns its result into one value for each key."""
+
+    function: Callable[[], Any]
+    values: Callable[[Any], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -44,28 +55,3 @@ class Adapter(Protocol):
     def load(self, keys: Sequence[Any], call: Call) -> list[Any]: ...
 
     def check(self) -> None: ...
-
-
-@dataclass(frozen=True)
-class LoadContext:
-    """`as_of` is the moment that the value should be true of; `cache` is empty outside a load."""
-
-    as_of: datetime
-    cache: str = ""
-
-
-_current: ContextVar[LoadContext | None] = ContextVar("warmer_load", default=None)
-
-
-def context() -> LoadContext:
-    """Tells a loader what it is loading for. Outside a load, `as_of` is now."""
-    return _current.get() or LoadContext(datetime.now(UTC))
-
-
-@contextmanager
-def loading(cache: str, as_of: float) -> Iterator[None]:
-    token = _current.set(LoadContext(datetime.fromtimestamp(as_of, UTC), cache))
-    try:
-        yield
-    finally:
-        _current.reset(token)

@@ -94,7 +94,7 @@ class HttpAdapter:
         return there.raw_path
 
     def _value(self, status: int, headers: httpx.Headers, content: bytearray, revalidating: bool) -> Any:
-        if status == 404:
+        if status in (404, 410):
             return ABSENT
         if status == 304 and revalidating:
             return NOT_MODIFIED

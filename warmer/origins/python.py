@@ -6,65 +6,38 @@ import operator
 import types
 import typing
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager
+from typing import Any
 
-from warmer.config.settings import CacheSettings, OriginSettings, PythonLoader, Ref
+from warmer.config.settings import CacheSettings, PythonLoader, Ref
 from warmer.errors import ABSENT, Absent, InvalidKey
-from warmer.origins.calls import Call, loading
+from warmer.keys import SignatureKeys
+from warmer.origins.calls import Bind, Call, Invocation
 from warmer.origins.failures import BadKey
 from warmer.origins.pages import PAGE, paged, spooled
+from warmer.origins.runner import CodeRunner
+from warmer.origins.scope import Scope, current_scope
 from warmer.origins.usercode import check_call, misconfigured, resolve
-
-if TYPE_CHECKING:
-    from warmer.origins.coroutines import BackgroundLoop
-
-
-class CodeRunner:
-    """What user code runs in: the `around_load` hook, and an event loop if it is async."""
-
-    def __init__(self, around_load: Ref | None) -> None:
-        self._around_load = around_load
-        self._made: dict[str, BackgroundLoop] = {}
-
-    @functools.cached_property
-    def around(self) -> typing.Callable[[], AbstractContextManager[Any]]:
-        return nullcontext if self._around_load is None else resolve(self._around_load)
-
-    def call(
-        self, function: typing.Callable[[], Any], origin: OriginSettings, call: Call | None = None
-    ) -> Any:
-        """The result of a function, whether that is sync or async."""
-        result = function()
-        if not inspect.isawaitable(result):
-            return result
-        from warmer.origins.coroutines import BackgroundLoop
-
-        loop, again = (call.loop, function if call.restart else None) if call else (None, None)
-        return self._made.setdefault("loop", BackgroundLoop()).run(result, origin, loop, again)
-
-    def close(self) -> None:
-        if background := self._made.pop("loop", None):
-            background.close()
 
 
 class PythonAdapter:
     def __init__(self, cache: CacheSettings, loader: PythonLoader, runner: CodeRunner) -> None:
         self._cache, self._loader, self._runner = cache, loader, runner
         self._function = resolve(loader.function)
-        self._around = runner.around
+        runner.prepare()
 
     def load(self, keys: Sequence[Any], call: Call) -> list[Any]:
+        return self._runner.load(self.invocation(keys, call.bind), self._cache.origin, call)
+
+    def invocation(self, keys: Sequence[Any], bind: Bind | None) -> Invocation:
         cache = self._cache
         if cache.batch:
             arguments: Sequence[Any] = [list(keys)]
         else:
             (key,) = keys
             arguments = [key] if len(cache.key.names) == 1 else key
-        with loading(cache.name, call.as_of), self._around():
-            result = self._runner.call(lambda: self._function(*arguments), cache.origin, call)
-            return self._align(keys, result) if cache.batch else [result]
-        raise misconfigured("around_load swallowed the loader's exception")
+        function = bind(keys) if bind else functools.partial(self._function, *arguments)
+        return Invocation(function, functools.partial(self._align, keys) if cache.batch else _listed)
 
     def check(self) -> None:
         cache = self._cache
@@ -82,10 +55,23 @@ class PythonAdapter:
         values, missing = {}, typing.cast(Any, ABSENT)
         for raw, value in result.items():
             try:
-                values[schema.text(schema.normalize(raw))] = value
+                values[schema.text(self._key_for(raw, keys[0]))] = value
             except InvalidKey as error:  # it may stand for any of the keys left out
                 missing = BadKey(f"the loader returned a key that does not fit: {error}")
         return [values.get(schema.text(key), missing) for key in keys]
+
+    def _key_for(self, raw: Any, sibling: Any) -> Any:
+        """A cached function names its results by one field. The others are the same throughout a batch."""
+        schema, function = self._cache.key, self._cache.function
+        if function is None or not isinstance(schema, SignatureKeys):
+            return schema.normalize(raw)
+        fields = list(schema.fields(sibling).values())
+        fields[function.batch_field] = raw
+        return schema.as_passed(tuple(fields))[0]
+
+
+def _listed(result: Any) -> list[Any]:
+    return [result]
 
 
 def key_pages(cache: CacheSettings, ref: Ref, runner: CodeRunner, at: float) -> Iterator[dict[str, Any]]:
@@ -93,7 +79,7 @@ def key_pages(cache: CacheSettings, ref: Ref, runner: CodeRunner, at: float) -> 
 
     @contextmanager
     def source() -> Iterator[Iterator[dict[str, Any]]]:
-        with loading(cache.name, at), runner.around():
+        with Scope(cache.name, at, current_scope()), runner.surroundings():
             keys = runner.call(resolve(ref), cache.origin)
             if isinstance(keys, Iterable) and not isinstance(keys, str | bytes):
                 pages: Iterable[list[Any]] = paged(keys)

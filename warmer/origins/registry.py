@@ -8,9 +8,10 @@ from warmer.config.settings import CacheSettings, HttpLoader, KeySet, OriginSett
 from warmer.errors import WarmerError
 from warmer.keys import Key
 from warmer.origins import python
-from warmer.origins.calls import Adapter, Call
+from warmer.origins.calls import Adapter, Bind, Call, Invocation
 from warmer.origins.pages import paged
-from warmer.origins.usercode import check_call, resolve, run_once
+from warmer.origins.runner import CodeRunner
+from warmer.origins.usercode import check_call, exception_class, resolve, run_once
 
 if TYPE_CHECKING:
     from warmer.origins.database import Database
@@ -27,7 +28,7 @@ class Origins:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
-        self._runner = python.CodeRunner(schedule.around_load)
+        self.runner = CodeRunner(schedule)
         self._pools: dict[tuple[Any, ...], Any] = {}
         # By identity: settings are unhashable, and two definitions may share a name.
         self._adapters: dict[int, tuple[CacheSettings, Adapter]] = {}
@@ -48,6 +49,15 @@ class Origins:
         """
         return self._adapter(cache).load(keys, call) if keys else []
 
+    def invocation(self, cache: CacheSettings, keys: Sequence[Key], bind: Bind | None) -> Invocation:
+        """A cached function's call, for its caller to make."""
+        adapter = self._adapter(cache)
+        assert isinstance(adapter, python.PythonAdapter)
+        return adapter.invocation(keys, bind)
+
+    def forget(self, cache: CacheSettings) -> None:
+        self._adapters.pop(id(cache), None)
+
     def keys(self, cache: CacheSettings, keyset: KeySet, at: float) -> Iterator[dict[str, Key]]:
         """The declared keys of a set, by their text, in pages. A key may appear in several pages."""
         for page in paged(keyset.keys):
@@ -59,7 +69,7 @@ class Origins:
             yield from sql.key_pages(cache, keyset.sql, self._database(cache.origin), at)
         if keyset.python is not None:
             self.setup()
-            yield from python.key_pages(cache, keyset.python, self._runner, at)
+            yield from python.key_pages(cache, keyset.python, self.runner, at)
 
     def result_type(self, cache: CacheSettings) -> Any:
         """The type of a value, as a Python loader's annotation gives it; else None."""
@@ -85,6 +95,8 @@ class Origins:
             check_call(cache.fallback, f"{role}: fallback", cache.key.names)
         if cache.validate is not None:
             check_call(cache.validate, f"{role}: validate", ("value",))
+        for ref in (*cache.answer_on, *cache.outage_on):
+            exception_class(ref)
         warmed = [event.warm[cache.name] for event in schedule.events.values() if cache.name in event.warm]
         for keyset in (cache.keep, *warmed):
             if keyset.python is not None:
@@ -99,7 +111,7 @@ class Origins:
         pools, self._pools = self._pools, {}
         for pool in list(pools.values()):
             pool.close()
-        self._runner.close()
+        self.runner.close()
 
     def _adapter(self, cache: CacheSettings) -> Adapter:
         entry = self._adapters.get(id(cache))
@@ -109,7 +121,7 @@ class Origins:
         self.setup()
         loader = cache.loader
         if isinstance(loader, PythonLoader):
-            return python.PythonAdapter(cache, loader, self._runner)
+            return python.PythonAdapter(cache, loader, self.runner)
         if isinstance(loader, HttpLoader):
             from warmer.origins.http import HttpAdapter
             from warmer.origins.transport import Api

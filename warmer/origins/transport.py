@@ -18,7 +18,7 @@ import httpcore
 import httpx
 
 from warmer.config.settings import OriginSettings
-from warmer.origins.failures import Blame, OriginError, OriginTimeout
+from warmer.origins.failures import OriginError, OriginTimeout, outage
 from warmer.origins.redaction import origin_secrets, redact
 from warmer.origins.usercode import misconfigured
 
@@ -61,7 +61,7 @@ class Api:
             raise OriginTimeout.after(name, self.origin.timeout) from None
         except (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError) as error:
             reason = redact(str(error), origin_secrets(self.origin))
-            raise OriginError(f"origin {name!r}: {type(error).__name__}: {reason}", Blame.OUTAGE) from None
+            raise OriginError(f"origin {name!r}: {type(error).__name__}: {reason}", outage(error)) from None
         finally:
             _deadline.reset(token)
 

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 import threading
+from types import FrameType
 from typing import Any
 
 from warmer.config.settings import Ref
@@ -37,9 +38,24 @@ def resolve(ref: Any) -> Any:
         raise misconfigured(f"cannot find {ref!r}: {error}") from None
 
 
+def exception_class(ref: Any) -> type[Exception]:
+    found = resolve(ref)
+    if not (isinstance(found, type) and issubclass(found, Exception)):
+        raise misconfigured(f"{ref!r} is not an exception class")
+    return found
+
+
+def importing() -> bool:
+    """Whether this thread is running a module's body. Others that import that module must wait for it."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None
+
+
 def misconfigured(message: str) -> WarmerError:
     """An error that no other key would avoid."""
-    return OriginError(message, Blame.OUTAGE)
+    return OriginError(message, Blame.BROKEN)
 
 
 def check_call(ref: Ref, role: str, arguments: tuple[str, ...] = ()) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from warmer.errors import Absent
 from warmer.reader import drivers
-from warmer.reader.cache import Handle
+from warmer.reader.handle import Handle
 from warmer.reader.result import Result
 
 T = TypeVar("T")
@@ -26,37 +26,32 @@ class AsyncCache(Handle, Generic[T]):
                 reads = item.reads
                 item.reads = reads + 1
                 if not reads:
-                    self._touched.append(item)
+                    item.touched.append(item)
                 copy = item.copy  # as `item.copy()`, it would be looked up as a method at every call
                 return copy()  # type: ignore[no-any-return]
-        (session, tiers), keys = await drivers.open_async(self._view), self._keys((key,))
-        reading = await drivers.read_async(session, tiers, keys)
-        return reading.values.get(self._one(tiers, key, keys))
+        cache, keys = await self._open_async(), self._keys((key,))
+        return (await drivers.read_async(cache, keys)).values.get(self._one(cache, key, keys))
 
     async def lookup(self, key: Any = ()) -> Result[T | None]:
-        (session, tiers), keys = await drivers.open_async(self._view), self._keys((key,))
-        reading = await drivers.read_async(session, tiers, keys)
-        return reading.result(self._one(tiers, key, keys))
+        cache, keys = await self._open_async(), self._keys((key,))
+        reading = await drivers.read_async(cache, keys)
+        return reading.result(reading.values.get(self._one(cache, key, keys)))
 
     async def get_many(self, keys: Iterable[Any]) -> dict[Any, T]:
         raws = keys if isinstance(keys, str | bytes) else list(keys)
         texts = self._keys(raws)
-        reading = await drivers.read_async(*await drivers.open_async(self._view), texts)
+        reading = await drivers.read_async(await self._open_async(), texts)
         return self._by_key(list(raws), texts, reading.values)
 
     async def set(self, key: Any, value: T | Absent) -> bool:
         (text,) = self._keys((key,))
-        session, tiers = await drivers.open_async(self._view)
-        return await drivers.errand(session.errands, partial(session.set, tiers, text, value))
+        return await drivers.errand((await self._open_async()).errands, partial(self._set, text, value))
 
     async def invalidate(self, key: Any = (), *, soft: bool = False) -> bool:
         return await self.invalidate_many((key,), soft=soft)
 
     async def invalidate_many(self, keys: Iterable[Any], *, soft: bool = False) -> bool:
-        texts = list(self._keys(keys))
-        session, _ = await drivers.open_async(self._view)
-        return await drivers.errand(session.errands, partial(session.invalidate, self.name, texts, soft))
+        return await self._invalidate_async("softened" if soft else "dropped", self._keys(keys))
 
     async def clear(self) -> bool:
-        session, _ = await drivers.open_async(self._view)
-        return await drivers.errand(session.errands, partial(session.clear, self.name))
+        return await self._invalidate_async("cleared", ())

@@ -1,105 +1,21 @@
-"""`@reader.cached`: a function as a cache. Its parameters are the key, its return annotation the type."""
+"""What `@reader.cached` returns: a sync or async function that has methods, such as `invalidate`."""
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Generator
 from time import monotonic
 from types import MethodType
-from typing import Any, cast
+from typing import Any
 
-from warmer.config import CacheSettings, build_cache
-from warmer.errors import Fault, InvalidKey, ScheduleError
-from warmer.keys import Key, SignatureKeys
-from warmer.loading import catalog
 from warmer.reader import drivers
-from warmer.reader.host import Host, View
-from warmer.reader.read import Read
+from warmer.reader.function import CachedFunction
 from warmer.reader.result import Result
-from warmer.reader.signature import Parameters
+
+_TAKE_ARGUMENTS = ("lookup", "refresh", "invalidate")
 
 
-class Function:
-    """What the wrappers of a sync and of an async function share."""
-
-    def __init__(
-        self,
-        host: Host,
-        function: Callable[..., Any],
-        name: str,
-        ignore: Collection[str],
-        options: Mapping[str, Any],
-    ) -> None:
-        self.name = name
-        self.binding: type | None = (
-            type(function) if isinstance(function, classmethod | staticmethod) else None
-        )
-        self.function = function = cast(Any, function).__func__ if self.binding else function
-        self._host = host
-        self._options = options
-        self._place = f"@cached({name})"
-        self.parameters = Parameters(function, [ignore] if isinstance(ignore, str) else ignore, self._place)
-        cache = self._build(options)  # so that a bad option fails at import
-        by_workers = cache.keep.hot or cache.keep.declared or cache.on_miss == "background"
-        if by_workers and (missing := self.parameters.needs_caller()):
-            problem = f"workers cannot load it, having no value for the ignored parameter {missing[0]!r}"
-            raise ScheduleError(
-                [Fault(self._place, problem, "give it a default, or leave out keep= and on_miss=")]
-            )
-        if inspect.iscoroutinefunction(options.get("fallback")) and not inspect.iscoroutinefunction(function):
-            problem = "a sync function cannot await its async fallback"
-            raise ScheduleError([Fault(self._place, problem, "make both async, or neither")])
-        self._settings: list[CacheSettings] = []
-        self.view = View(host, self.settings)
-        catalog.declare(host.schedule.namespace, name, self.settings)
-
-    def settings(self) -> CacheSettings:
-        """Built on first use, when the classes that the annotations name exist."""
-        if not self._settings:
-            cache = self._build(self._options)
-            if cache.type is None and cache.codec is None:
-                cache = replace(cache, type=self.parameters.result_type())
-            self._settings.append(cache)
-        return self._settings[0]
-
-    def key(self, alias: tuple[Any, ...]) -> tuple[str, Key]:
-        schema = self.settings().key
-        assert isinstance(schema, SignatureKeys)
-        try:
-            key = schema.from_arguments(alias[: len(self.parameters.names)])
-            return schema.text(key), key
-        except InvalidKey as error:
-            raise InvalidKey(f"{self.name}: {error}") from None
-
-    @contextlib.contextmanager
-    def reading(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Key]]:
-        parameters = self.parameters
-        alias = parameters.alias(*args, **kwargs)
-        text, key = self.key(alias)
-        token = parameters.caller.set(parameters.extras(*args, **kwargs))
-        try:
-            yield text, key
-        finally:
-            parameters.caller.reset(token)
-        if parameters.is_plain(alias, self.settings().key.types):
-            self.view.local.alias(text, alias)
-
-    def texts(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
-        return [self.key(self.parameters.alias(*args, **kwargs))[0]]
-
-    def _build(self, options: Mapping[str, Any]) -> CacheSettings:
-        schedule, parameters = self._host.schedule, self.parameters
-        return build_cache(schedule, self.name, parameters.call, parameters.keys(schedule.timezone), options)
-
-
-def _blocking(cached: Function) -> Callable[..., Any]:
-    view, alias = cached.view, cached.parameters.alias
-    find, touch = view.local.fast.get, view.local.touched.append
-
-    def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Read, str]:
-        with cached.reading(args, kwargs) as (text, key):
-            return drivers.read(view.open()[1], {text: key}), text
+def _blocking(cached: CachedFunction) -> Any:
+    alias, find, request = cached.alias, cached.fast.get, cached.request
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -110,31 +26,35 @@ def _blocking(cached: Function) -> Callable[..., Any]:
             reads = item.reads
             item.reads = reads + 1
             if not reads:
-                touch(item)
+                item.touched.append(item)
             return item.copy()
-        reading, text = read(args, kwargs)
-        return reading.values.get(text)
+        asked = request(args, kwargs, False)
+        cache = asked.handle._open()
+        return asked.value(cache, drivers.read(cache, asked.keys, asked.caller))
+
+    def read(forced: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Result[Any]:
+        asked = request(args, kwargs, False, forced)
+        cache = asked.handle._open()
+        reading = drivers.read(cache, asked.keys, asked.caller)
+        return reading.result(asked.value(cache, reading))
 
     def lookup(*args: Any, **kwargs: Any) -> Result[Any]:
-        reading, text = read(args, kwargs)
-        return reading.result(text)
+        return read(False, args, kwargs)
+
+    def refresh(*args: Any, **kwargs: Any) -> Any:
+        return read(True, args, kwargs).value
 
     def invalidate(*args: Any, **kwargs: Any) -> bool:
-        return view.open()[0].invalidate(cached.name, cached.texts(args, kwargs), False)
+        return cached.handle()._invalidate("dropped", request(args, kwargs, False).keys)
 
     def clear() -> bool:
-        return view.open()[0].clear(cached.name)
+        return cached.handle()._invalidate("cleared", ())
 
-    return _dress(cached, call, lookup=lookup, invalidate=invalidate, clear=clear)
+    return _dress(cached, call, lookup=lookup, refresh=refresh, invalidate=invalidate, clear=clear)
 
 
-def _awaitable(cached: Function) -> Callable[..., Any]:
-    view, alias = cached.view, cached.parameters.alias
-    find, touch = view.local.fast.get, view.local.touched.append
-
-    async def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Read, str]:
-        with cached.reading(args, kwargs) as (text, key):
-            return await drivers.read_async(*await drivers.open_async(view), {text: key}), text
+def _awaitable(cached: CachedFunction) -> Any:
+    alias, find, request = cached.alias, cached.fast.get, cached.request
 
     async def call(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -145,39 +65,79 @@ def _awaitable(cached: Function) -> Callable[..., Any]:
             reads = item.reads
             item.reads = reads + 1
             if not reads:
-                touch(item)
+                item.touched.append(item)
             return item.copy()
-        reading, text = await read(args, kwargs)
-        return reading.values.get(text)
+        asked = request(args, kwargs, True)
+        cache = await asked.handle._open_async()
+        return asked.value(cache, await drivers.read_async(cache, asked.keys, asked.caller))
+
+    async def read(forced: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Result[Any]:
+        asked = request(args, kwargs, True, forced)
+        cache = await asked.handle._open_async()
+        reading = await drivers.read_async(cache, asked.keys, asked.caller)
+        return reading.result(asked.value(cache, reading))
 
     async def lookup(*args: Any, **kwargs: Any) -> Result[Any]:
-        reading, text = await read(args, kwargs)
-        return reading.result(text)
+        return await read(False, args, kwargs)
+
+    async def refresh(*args: Any, **kwargs: Any) -> Any:
+        return (await read(True, args, kwargs)).value
 
     async def invalidate(*args: Any, **kwargs: Any) -> bool:
-        texts = cached.texts(args, kwargs)
-        session, _ = await drivers.open_async(view)
-        return await drivers.errand(session.errands, lambda: session.invalidate(cached.name, texts, False))
+        return await cached.handle()._invalidate_async("dropped", request(args, kwargs, True).keys)
 
     async def clear() -> bool:
-        session, _ = await drivers.open_async(view)
-        return await drivers.errand(session.errands, lambda: session.clear(cached.name))
+        return await cached.handle()._invalidate_async("cleared", ())
 
-    return _dress(cached, call, lookup=lookup, invalidate=invalidate, clear=clear)
+    return _dress(cached, call, lookup=lookup, refresh=refresh, invalidate=invalidate, clear=clear)
 
 
-def _dress(cached: Function, call: Callable[..., Any], **methods: Callable[..., Any]) -> Callable[..., Any]:
-    functools.update_wrapper(call, cached.function)
-    vars(call).update(methods, name=cached.name)
+class _Done(int):
+    """An invalidation's result, for a caller that may or may not await it."""
+
+    def __await__(self) -> Generator[None, None, bool]:
+        yield from ()
+        return bool(self)
+
+
+def _undecided(cached: CachedFunction) -> Any:
+    """For a plain wrapper of an `async def`. Its first call shows whether callers await it."""
+    blocking, awaitable, chosen = _blocking(cached), _awaitable(cached), list[Any]()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not chosen:
+            result = cached.definition.function(*args, **kwargs)
+            chosen.append(awaitable if inspect.isawaitable(result) else blocking)
+            if not inspect.iscoroutine(result):
+                return result
+            result.close()
+        return chosen[0](*args, **kwargs)
+
+    def method(name: str) -> Callable[..., Any]:
+        def either(*args: Any, **kwargs: Any) -> Any:
+            if not chosen and name in ("invalidate", "clear"):
+                return _Done(getattr(blocking, name)(*args, **kwargs))
+            return getattr(chosen[0] if chosen else awaitable, name)(*args, **kwargs)
+
+        return either
+
+    return _dress(cached, call, **{name: method(name) for name in (*_TAKE_ARGUMENTS, "clear")})
+
+
+def _dress(cached: CachedFunction, call: Callable[..., Any], **methods: Callable[..., Any]) -> Any:
+    functools.update_wrapper(call, cached.definition.function)
+    vars(call).update(methods, name=cached.definition.name)
     return call
 
 
 class _Method:
-    """Binds `lookup` and `invalidate` as well, so that they take the arguments that the call does."""
+    """Binds the function's methods as well, so that they take the arguments that the call does."""
 
     def __init__(self, call: Any, to_class: bool) -> None:
         self._call = call
         self._to_class = to_class
+        # For decorators above this one, which copy its name or read its signature.
+        functools.update_wrapper(self, call, updated=())
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         call = self._call
@@ -192,8 +152,7 @@ class _Method:
             __doc__=call.__doc__,
             # Frameworks that inspect a signature follow this, and must not see `self`.
             __wrapped__=MethodType(call.__wrapped__, instance),
-            lookup=functools.partial(call.lookup, instance),
-            invalidate=functools.partial(call.invalidate, instance),
+            **{name: functools.partial(getattr(call, name), instance) for name in _TAKE_ARGUMENTS},
         )
         return bound
 
@@ -202,9 +161,12 @@ class _Method:
         return self._call(*args, **kwargs)
 
 
-def wrap(cached: Function) -> Any:
-    call = (_awaitable if inspect.iscoroutinefunction(cached.function) else _blocking)(cached)
-    if cached.binding is staticmethod:
+def wrap(cached: CachedFunction) -> Any:
+    definition = cached.definition
+    call = (_awaitable if definition.is_async else _undecided if definition.may_be_async else _blocking)(
+        cached
+    )
+    if definition.binding is staticmethod:
         return staticmethod(call)
-    to_class = cached.binding is classmethod
-    return _Method(call, to_class) if to_class or cached.parameters.is_method else call
+    to_class = definition.binding is classmethod
+    return _Method(call, to_class) if to_class or definition.parameters.receiver else call

@@ -1,87 +1,97 @@
-"""The two ways to drive a `Read`: blocking, and on an event loop."""
+"""The two ways to carry out a `Read`: blocking, and on an event loop."""
 
-import contextlib
 import inspect
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from datetime import date
 from functools import partial
 from typing import Any, TypeVar
-from uuid import UUID
 
 from warmer.keys import Key
 from warmer.loading.pool import Pool
-from warmer.reader.host import View
-from warmer.reader.read import Read
-from warmer.reader.session import Session
-from warmer.reader.tiers import Tiers
+from warmer.origins import OriginTimeout
+from warmer.reader.cache_reader import CacheReader
+from warmer.reader.read import Caller, Read
+from warmer.reader.steps import Invoke, Wait
 
 T = TypeVar("T")
 
-_PLAIN = frozenset({int, str, bool, UUID, date})
 
-
-def read(tiers: Tiers, keys: dict[str, Key]) -> Read:
-    reading = Read(tiers, keys)
-    if not reading.unfetched:
+def read(cache: CacheReader, keys: dict[str, Key], caller: Caller | None = None) -> Read:
+    reading = Read(cache, keys, caller)
+    if reading.unfetched:
+        reading.fetched(*cache.reads.read(reading.unfetched, cache.unvouched))
+    if not reading.misses:
         return reading
-    fetch, replica_ok = tiers.plan(reading.unfetched)
-    replies = tiers.runtime.link.read(fetch.calls, replica_ok)
-    found = tiers.found(fetch, replies)
-    doubtful = tiers.doubtful(fetch, found) if len(found) < len(reading.unfetched) else []
-    if fetch.apart or doubtful:
-        found = tiers.complete(fetch, found, doubtful)
-    reading.fetched(found, replies[1])
-    while waiting := reading.advance():
-        flight, timeout = waiting
-        landed = threading.Event()
-        flight.wakers.add(wake := landed.set)
+    steps = cache.loads.settle(reading)
+    resume, value = steps.send, None
+    while True:
         try:
-            if not flight.outcome:
-                landed.wait(timeout)
-        finally:
-            flight.wakers.discard(wake)
+            step = resume(value)
+        except StopIteration:
+            break
+        # The function is called from here, so that a recursive one uses few frames for each level.
+        try:
+            if isinstance(step, Invoke):
+                value = cache.call_async(step.function) if step.is_async else step.function()
+            else:
+                value = step.signal.wait(step.timeout) if isinstance(step, Wait) else step.work()
+            resume = steps.send
+        except BaseException as error:
+            resume, value = steps.throw, error
+    reading.conclude()
     return reading
 
 
-async def read_async(session: Session, tiers: Tiers, keys: dict[str, Key]) -> Read:
+async def read_async(cache: CacheReader, keys: dict[str, Key], caller: Caller | None = None) -> Read:
     import asyncio
 
-    loop = asyncio.get_running_loop()
-    reading = Read(tiers, keys, loop)
-    if not reading.unfetched:
+    reading, on_thread = Read(cache, keys, caller), partial(errand, cache.errands)
+    if reading.unfetched:
+        reading.fetched(*await cache.reads.read_async(reading.unfetched, cache.unvouched, on_thread))
+    if not reading.misses:
         return reading
-    fetch, replica_ok = tiers.plan(reading.unfetched)
-    replies = await session.async_link(loop).read(fetch.calls, replica_ok)
-    replies = replies or await errand(
-        session.errands, partial(tiers.runtime.link.read, fetch.calls, replica_ok)
-    )
-    found = tiers.found(fetch, replies)
-    doubtful = tiers.doubtful(fetch, found) if len(found) < len(reading.unfetched) else []
-    if fetch.apart or doubtful:
-        found = await errand(session.errands, partial(tiers.complete, fetch, found, doubtful))
-    reading.fetched(found, replies[1])
-    while waiting := reading.advance():
-        flight, timeout = waiting
-        landed = asyncio.Event()
-
-        def wake(landed: asyncio.Event = landed) -> None:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(landed.set)
-
-        flight.wakers.add(wake)
-        timer = loop.call_later(timeout, landed.set)
+    reading.loop = asyncio.get_running_loop()
+    steps = cache.loads.settle(reading)
+    resume, value = steps.send, None
+    while True:
         try:
-            if not flight.outcome:
-                await landed.wait()
-        finally:
-            timer.cancel()
-            flight.wakers.discard(wake)
+            step = resume(value)
+        except StopIteration:
+            break
+        try:
+            if isinstance(step, Invoke):
+                value = await _invoke(step, cache.name)
+            elif isinstance(step, Wait):
+                value = await step.signal.wait_async(step.timeout)
+            else:
+                value = await on_thread(step.work)
+            resume = steps.send
+        except BaseException as error:
+            resume, value = steps.throw, error
+    reading.conclude()
     for text in reading.defaulted:
         if inspect.isawaitable(reading.values[text]):
             reading.values[text] = await reading.values[text]
     return reading
+
+
+async def _invoke(step: Invoke, name: str) -> Any:
+    import asyncio
+
+    if not step.is_async:
+        return await asyncio.to_thread(step.function)
+    result = step.function()
+    if not inspect.isawaitable(result):
+        return result
+    if step.timeout is None:
+        return await result
+    try:
+        async with asyncio.timeout(step.timeout) as limit:
+            return await result
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    raise OriginTimeout(f"{name} did not return within {step.timeout:g}s")
 
 
 async def errand(pool: Pool, work: Callable[[], T]) -> T:
@@ -102,25 +112,9 @@ async def errand(pool: Pool, work: Callable[[], T]) -> T:
 
 
 async def first_use(work: Callable[[], T]) -> T:
-    """An errand for when there is no session yet. Its pool is not shared, so a fork finds no dead threads."""
+    """An errand for when there may be no runtime. Its pool is not shared, so a fork finds no dead threads."""
     pool = Pool("warmer-open")
     try:
         return await errand(pool, work)
     finally:
         pool.close()
-
-
-async def open_async(view: View) -> tuple[Session, Tiers]:
-    return view.opened or await first_use(view.open)
-
-
-def learn_alias(tiers: Tiers, raw: Any, text: str, key: Key) -> None:
-    """Let the next read with an object like `raw` skip everything. Not for `today`, which moves."""
-    if not tiers.local.settings:
-        return
-    if raw.__class__ is tuple:
-        same = raw == key and all(part.__class__ in _PLAIN for part in raw)
-    else:
-        same = raw.__class__ in _PLAIN and (raw == key or tiers.settings.key.types in (("int",), ("uuid",)))
-    if same:
-        tiers.local.alias(text, raw)

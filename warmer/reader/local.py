@@ -8,8 +8,7 @@ A fill must not bring back a value that was invalidated while it was being fetch
 
     GET returns v1 ... the invalidation's message arrives, and finds nothing to drop ... v1 is put
 
-So a reader takes a ticket before it asks Redis, each drop leaves a mark, and `put` refuses a ticket that
-is older than a mark.
+So each drop leaves a mark with its time, and `put` refuses a value that was asked for before a mark.
 """
 
 import threading
@@ -26,15 +25,18 @@ CUTOVER_GUARD = 0.001
 
 _OVERHEAD = 600  # bytes for an item, its entry and their places in the dicts
 _MOST_MARKS = 8192
-_MOST_ALIASES = 4
+_MOST_ALIASES = 6
 _MOST_CREDIT = 3
 _TAG = "\0"  # sets a tag's mark apart from a key's
+
+Aliases = dict[Any, "Item"]
+"""A handle's own way to items: by the very objects that its callers pass."""
 
 
 class Item:
     __slots__ = (
         *("aliases", "banked", "checked_until", "copy", "credit", "entry", "found", "kinds", "reads"),
-        *("session", "size", "tags", "text", "total", "until"),
+        *("size", "subscription", "tags", "text", "total", "touched", "until"),
     )
 
     def __init__(self, text: str, entry: Entry, copy: Callable[[], Any], size: int, tags: list[str]) -> None:
@@ -46,13 +48,21 @@ class Item:
         self.found = not entry.flags & ABSENT
         self.until = 0.0  # served without further thought before this monotonic time
         self.checked_until = 0.0  # need not be checked against Redis before this
-        self.session = -1
-        self.aliases: tuple[Hashable, ...] = ()
+        self.subscription = -1  # the one under which Redis vouched for it
+        self.aliases: tuple[tuple[Aliases, Hashable], ...] = ()
+        self.touched: deque[Item]  # its cache's
         self.kinds: tuple[type, ...] = ()  # of the aliases, because True == 1
         self.reads = 0  # since it was last put in `touched`
         self.banked = 0
         self.total = 0
         self.credit = 0
+
+    def count_read(self) -> None:
+        """The handles do the same inline."""
+        reads = self.reads
+        self.reads = reads + 1
+        if not reads:
+            self.touched.append(self)
 
     @property
     def weight(self) -> int:
@@ -68,39 +78,39 @@ class LocalCache:
 
     def __init__(self, settings: LocalSettings | None) -> None:
         self.settings = settings
-        self.fast: dict[Any, Item] = {}
-        self.touched: deque[Item] = deque()
-        self.ticket = 0
-        self.reset()
-
-    def reset(self) -> None:
-        """Forget everything, locks included. Handles keep their references to `fast` and `touched`."""
-        self.fast.clear()
-        self.touched.clear()
-        self._lock = threading.Lock()
         self.items: dict[str, Item] = {}
-        self._rings: dict[bool, OrderedDict[str, None]] = {True: OrderedDict(), False: OrderedDict()}
-        self._by_tag: dict[str, set[str]] = {}
-        self._marks: dict[str, int] = {}
-        self._refuse_all_tickets()
+        self.touched: deque[Item] = deque()
         self.memory = 0
         self.subscribed = False
-        self._session = 0
-        self._vouched_from = 0
+        self._lock = threading.Lock()
+        self._aliases: dict[int, Aliases] = {}
+        self._rings: dict[bool, OrderedDict[str, None]] = {True: OrderedDict(), False: OrderedDict()}
+        self._by_tag: dict[str, set[str]] = {}
+        self._marks: dict[str, float] = {}
+        self._all_marked_at = 0.0
+        self._resubscribed_at = 0.0
+        self._subscription = self._vouched_from = 0
+        self._retired = False
 
-    def count(self, item: Item) -> None:
-        """Count a hit. The handles' `get` does the same inline."""
-        reads = item.reads
-        item.reads = reads + 1
-        if not reads:
-            self.touched.append(item)
+    def retire(self) -> None:
+        """Send every handle the long way for good. It takes no lock, which a fork may have left held."""
+        self._retired = True
+        for aliases in list(self._aliases.values()):
+            aliases.clear()
+
+    def changed_since(self, instant: float, text: str, tags: list[str]) -> bool:
+        """Whether this process has heard of a change to a key since a monotonic instant."""
+        marks = self._marks
+        if self._all_marked_at >= instant or marks.get(text, 0.0) >= instant:
+            return True
+        return bool(tags) and any(marks.get(_TAG + tag, 0.0) >= instant for tag in tags)
 
     def trusts(self, item: Item) -> bool:
         """Whether this process would have heard of any invalidation since the item was put."""
-        return self.subscribed and item.session >= self._vouched_from
+        return self.subscribed and item.subscription >= self._vouched_from
 
     def put(
-        self, item: Item, ticket: int, offset: float, hold: float, confirmed: bool, trusted: bool = True
+        self, item: Item, asked_at: float, offset: float, hold: float, confirmed: bool, trusted: bool = True
     ) -> None:
         """Serve `item` for up to `hold` seconds. `offset` turns monotonic time into Redis's.
 
@@ -109,10 +119,7 @@ class LocalCache:
         assert self.settings
         text, entry = item.text, item.entry
         with self._lock:
-            marks = self._marks
-            if ticket < self._floor or marks.get(text, 0) > ticket:
-                return
-            if item.tags and any(marks.get(_TAG + tag, 0) > ticket for tag in item.tags):
+            if asked_at <= self._resubscribed_at or self.changed_since(asked_at, text, item.tags):
                 return
             old = self.items.get(text)
             if old and old.until and old.entry.as_of > entry.as_of and self.trusts(old):
@@ -121,19 +128,20 @@ class LocalCache:
                 item.checked_until = time.monotonic() + min(hold, self.settings.ttl)
                 item.until = min(item.checked_until, entry.expires_at - offset - CUTOVER_GUARD)
             if trusted:
-                item.session = (
-                    self._session if confirmed or not old or old.entry is not entry else old.session
+                item.subscription = (
+                    self._subscription if confirmed or not old or old.entry is not entry else old.subscription
                 )
             self._replace(old, item)
 
-    def alias(self, text: str, alias: Hashable) -> None:
-        """Let `fast` find the key under this object too."""
+    def alias(self, text: str, aliases: Aliases, alias: Hashable) -> None:
+        """Let a handle find the key under this object."""
         with self._lock:
             item = self.items.get(text)
-            if item and alias not in self.fast and len(item.aliases) < _MOST_ALIASES:
-                item.aliases += (alias,)
+            if item and alias not in aliases and len(item.aliases) < _MOST_ALIASES and not self._retired:
+                item.aliases += ((aliases, alias),)
                 item.kinds += (alias.__class__,)
-                self.fast[alias] = item
+                self._aliases[id(aliases)] = aliases
+                aliases[alias] = item
 
     def drop(self, texts: Iterable[str]) -> None:
         with self._lock:
@@ -149,10 +157,10 @@ class LocalCache:
     def soften(self, texts: Iterable[str], now: float) -> None:
         with self._lock:
             for item in self._mark(texts):
-                entry = item.entry.softened(now)
+                entry = item.entry.soften(now)
                 if entry and entry.as_of == item.entry.as_of:
                     softened = Item(item.text, entry, item.copy, item.size, item.tags)
-                    softened.session = item.session
+                    softened.subscription = item.subscription
                     self._replace(item, softened)
                 else:
                     self._remove(item)
@@ -165,8 +173,9 @@ class LocalCache:
 
     def drop_all(self) -> None:
         with self._lock:
-            self._refuse_all_tickets()
-            self.fast.clear()
+            self._mark_all()
+            for aliases in self._aliases.values():
+                aliases.clear()
             self.items, self._by_tag = {}, {}
             self._rings = {True: OrderedDict(), False: OrderedDict()}
             self.memory = 0
@@ -177,12 +186,12 @@ class LocalCache:
 
     def subscription_changed(self, subscribed: bool, missed_nothing: bool = False) -> None:
         with self._lock:
-            self._refuse_all_tickets()
+            self._resubscribed_at = time.monotonic()
             self._disarm()
             self.subscribed = subscribed
-            self._session += 1
+            self._subscription += 1
             if subscribed and not missed_nothing:
-                self._vouched_from = self._session
+                self._vouched_from = self._subscription
 
     def collect(self) -> tuple[int, Counter[str]]:
         """Hits since the last call: in all, and by key, absent keys left out."""
@@ -212,22 +221,20 @@ class LocalCache:
         for item in self.items.values():
             item.until = item.checked_until = 0.0
 
-    def _refuse_all_tickets(self) -> None:
-        self.ticket += 1
-        self._floor = self.ticket
+    def _mark_all(self) -> None:
+        self._all_marked_at = time.monotonic()
         self._marks.clear()
 
     def _mark(self, texts: Iterable[str]) -> list[Item]:
         if len(self._marks) > _MOST_MARKS:
-            self._refuse_all_tickets()
-        self.ticket += 1
-        marked = dict.fromkeys(texts, self.ticket)
+            self._mark_all()
+        marked = dict.fromkeys(texts, time.monotonic())
         self._marks.update(marked)
         return [self.items[text] for text in marked if text in self.items]
 
     def _replace(self, old: Item | None, item: Item) -> None:
         assert self.settings
-        weight = item.weight
+        weight, item.touched = item.weight, self.touched
         if old:
             self._bank(old)
             item.aliases, item.kinds, item.total = old.aliases, old.kinds, old.total
@@ -245,8 +252,8 @@ class LocalCache:
         self.memory += weight
         for tag in item.tags:
             self._by_tag.setdefault(tag, set()).add(item.text)
-        for alias in item.aliases:
-            self.fast[alias] = item
+        for aliases, alias in () if self._retired else item.aliases:
+            aliases[alias] = item
 
     def _evict(self, ring: OrderedDict[str, None]) -> None:
         # Bounded, because other threads may keep reading while the hand goes round.
@@ -264,8 +271,8 @@ class LocalCache:
         item.until = item.checked_until = 0.0
         del self.items[item.text], self._rings[item.found][item.text]
         self.memory -= item.weight
-        for alias in item.aliases:
-            self.fast.pop(alias, None)
+        for aliases, alias in item.aliases:
+            aliases.pop(alias, None)
         for tag in set(item.tags):
             self._by_tag[tag].discard(item.text)
             if not self._by_tag[tag]:

@@ -1,291 +1,282 @@
-"""One read of some keys: local cache, Redis, origin, stale value, default, `Unavailable`.
+"""One read of some keys: local cache, Redis, origin, stale value, default, exception.
 
-A read does no waiting of its own. The sync and async drivers fetch for it and sleep for it, so that they
-cannot drift apart in anything else.
+A read does no waiting of its own. It sorts its keys into `values` and `misses`; the cache's loads then
+settle each miss, through `take`, `serve_old` or `give_up`.
 """
 
-import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmer.errors import InvalidValue, RetryAfter, Unavailable
 from warmer.keys import Key
-from warmer.origins import describe, resolve
-from warmer.policy.budget import Priority
+from warmer.origins import Bind, current_scope, resolve
+from warmer.policy import freshness
+from warmer.policy.failures import Failure, Recourse, recourse
+from warmer.policy.freshness import Answer, Copy, Verdict
 from warmer.reader.flights import Flight
 from warmer.reader.local import Item
 from warmer.reader.result import Result, Source
-from warmer.reader.tiers import Found, Tiers
-from warmer.store.entries import SHARE_FAILURE, Kind, Outcome, SharedFailure
-from warmer.store.entry import ABSENT, HARD, SOFTENED, Entry
+from warmer.store.entries import SHARE_FAILURE
+from warmer.store.entry import HARD, SHORT, Entry
+from warmer.store.interface import Found
+from warmer.store.outcomes import ANY_FRESH, NONE_WILL_DO, Insist, Kind, Outcome, SharedFailure
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-_UNCONFIRMED_HOLD = 0.25
-"""How long a copy is served at full speed when the primary has not vouched for it."""
+    from warmer.reader.cache_reader import CacheReader
 
-_RELOADING_HOLD = 1.0
+_SLOWNESS = {source: rank for rank, source in enumerate(Source)}
+
+
+class Caller(NamedTuple):
+    """What a call of a cached function brings beside its keys."""
+
+    bind: Bind | None
+    arguments: tuple[Any, ...]
+    is_async: bool
+    forced: bool = False  # `refresh`: load whatever is cached, and fall back on nothing
+    uncached: bool = False  # load, and neither read nor store
 
 
 @dataclass(slots=True)
-class _Wait:
+class Miss:
+    """A key that needs a load. `old` is the value at hand, and `verdict` says what that is good for."""
+
     key: Key
-    newer: float
-    stale: Item | None  # the value to fall back on
-    source: Source
+    loaded_after: float
+    verdict: Verdict = Verdict.UNUSABLE
+    old: Item | None = None
+    source: Source = Source.REDIS
+    insist: Insist = Insist.NO
+    alone: bool = False  # it is not to share a flight
     flight: Flight | None = None
-    led: bool = False
+    led: bool = False  # this read started the flight
+    passed_over: int = 0  # flights whose outcomes were not for this read
+
+    @property
+    def can_do_without(self) -> bool:
+        """Whether the value at hand may be served while somebody reloads it."""
+        return self.verdict is Verdict.DUE or self.verdict is Verdict.REVALIDATE
 
 
 class Read:
     """`values` has the keys that have a value. `unfetched` are those to ask Redis for."""
 
     __slots__ = (
-        *("_last", "_loop", "_refresh", "_started", "_ticket", "_tiers", "_waits"),
-        *("defaulted", "unfetched", "values"),
+        *("_cache", "_entries", "_error", "_source", "_stale"),
+        *("caller", "defaulted", "loop", "misses", "started", "unfetched", "values"),
     )
 
-    def __init__(self, tiers: Tiers, keys: dict[str, Key], loop: "AbstractEventLoop | None" = None) -> None:
-        self._tiers = tiers
-        self._loop = loop
-        self._started = time.monotonic()
-        self._ticket = tiers.local.ticket
-        self._waits: dict[str, _Wait] = {}
-        self._refresh: dict[Priority, dict[str, tuple[Key, float]]] = {}
-        self._last: tuple[Entry | None, Source, bool] = (None, Source.DEFAULT, False)
+    def __init__(self, cache: "CacheReader", keys: dict[str, Key], caller: Caller | None) -> None:
+        self._cache = cache
+        self._entries: Iterable[Entry | None] = ()
+        self._source = Source.LOCAL
+        self._stale = False
+        self._error: BaseException | None = None
+        self.caller = caller
+        self.loop: AbstractEventLoop | None = None
+        self.started = time.monotonic()
         self.values: dict[str, Any] = {}
-        self.defaulted: list[str] = []
-        self.unfetched = self._from_local(keys) if tiers.local.items else keys
+        self.misses: dict[str, Miss] = {}
+        self.defaulted: dict[str, Key] = {}
+        self.unfetched = keys
+        if caller and (caller.forced or caller.uncached):
+            self.misses = {text: Miss(key, NONE_WILL_DO, insist=Insist.TAKE) for text, key in keys.items()}
+            self.unfetched = {}
+        elif cache.local.items:
+            self.unfetched = self._from_local(keys)
 
-    def result(self, text: str) -> Result[Any]:
-        """For a read of one key."""
-        entry, source, stale = self._last
-        if entry is None:
-            return Result(self.values.get(text), False, False, 0.0, source)
-        age = max(0.0, self._tiers.clock.now() - entry.loaded_at)
-        return Result(self.values.get(text), not entry.flags & ABSENT, stale, age, source)
+    def result(self, value: Any) -> Result[Any]:
+        """Of several keys, it tells of the slowest source and the oldest value."""
+        entries = [entry for entry in self._entries if entry]
+        now = self._cache.clock.now()
+        age = max([0.0, *(now - entry.loaded_at for entry in entries)])
+        found = self._source is not Source.DEFAULT and not all(entry.absent for entry in entries)
+        return Result(value, found, self._stale, age, self._source)
 
     def fetched(self, found: Found, from_replica: bool) -> None:
-        """Take Redis's answer. A key that is missing from it could not be asked for."""
-        tiers, keys = self._tiers, self.unfetched
-        if not tiers.local.settings:
+        cache, keys = self._cache, self.unfetched
+        if not (cache.local.settings or cache.wants_trial):
             keys = self._plain_hits(found)
+        answered = Answer.REPLICA if from_replica else Answer.PRIMARY
         for text, key in keys.items():
-            self._judge(text, key, found, from_replica)
-        for priority, wanted in self._refresh.items():
-            tiers.flights.join(wanted, self._ticket, priority, self._loop)
-        if self._waits:
-            self._board(self._waits)
+            self._sort(text, key, found.get(text), answered if text in found else Answer.NOBODY)
 
-    def advance(self) -> tuple[Flight, float] | None:
-        """Settle what can be. Returns a flight to wait for and the longest wait, or None when done."""
-        while self._waits:
-            settings, now = self._tiers.settings, time.monotonic()
-            soonest, again, last = self._started + settings.wait, {}, None
-            for text, wait in list(self._waits.items()):
-                flight = wait.flight
-                assert flight
-                if flight.outcome:
-                    if not self._take(text, wait, flight.outcome):
-                        again[text] = wait
-                elif now >= self._started + settings.wait:
-                    self._give_up(text, wait, self._too_slow(flight))
-                elif self._may_serve_stale(wait):
-                    # Counted from the start of the flight, so that a slow load delays only its first readers.
-                    patience = flight.created + settings.soft_timeout
-                    if now >= patience or self._tiers.gate.pacer.failing():
-                        self._give_up(text, wait, self._too_slow(flight))
-                    else:
-                        soonest, last = min(soonest, patience), flight
-                else:
-                    last = flight
-            if again and now >= self._started + settings.wait:
-                for text, wait in again.items():
-                    self._give_up(text, wait, Unavailable("it kept changing while it loaded", "timeout"))
-            elif again:
-                self._ticket = self._tiers.local.ticket
-                self._board(again)
-            elif last:
-                return last, soonest - now
-        return None
+    def take(self, text: str, outcome: Outcome, own: bool) -> bool:
+        """Use a load's outcome. False if the key needs another load."""
+        cache, miss = self._cache, self.misses[text]
+        if not outcome.entry:
+            self.give_up(text, outcome.error or Unavailable("it was not loaded"), outcome.failure)
+            return True
+        if outcome.kind is Kind.DEFAULTED and miss.can_do_without:
+            self.serve_old(text)
+            return True
+        entry, began = cache.current(outcome.entry), self.started + cache.clock.offset
+        # A value that was invalidated, or outdated by a cutover, is only for reads that began before that.
+        if not entry or (outcome.kind is Kind.FENCED and not own and entry.loaded_at < began):
+            return False
+        if entry.flags & (HARD | SHORT) == HARD and entry.expires_at <= began:
+            miss.loaded_after = entry.loaded_at
+            return False
+        try:
+            item = cache.item(text, entry)
+        except InvalidValue as error:
+            if outcome.kind is Kind.FOUND:
+                miss.loaded_after = entry.loaded_at
+                return False
+            self.give_up(text, error, Failure.ERROR)
+            return True
+        waited = outcome.kind is not Kind.FOUND or (miss.flight and miss.flight.watched)
+        source = (
+            Source.DEFAULT if outcome.kind is Kind.DEFAULTED else Source.ORIGIN if waited else Source.REDIS
+        )
+        self._serve(item, source, stale=cache.clock.now() >= entry.expires_at)
+        del self.misses[text]
+        return True
+
+    def hand_over(self, text: str, value: Any) -> None:
+        """Give the caller something that cannot be cached."""
+        self.values[text], self._source = value, Source.ORIGIN
+        del self.misses[text]
+
+    def serve_old(self, text: str) -> None:
+        miss = self.misses.pop(text)
+        assert miss.old
+        self._serve(miss.old, miss.source, stale=self._judge(miss.old) not in (Verdict.FRESH, Verdict.DUE))
+
+    def has_stale(self, miss: Miss) -> bool:
+        """Whether there is a value to serve in an outage."""
+        return miss.old is not None and self._judge(miss.old) is not Verdict.UNUSABLE
+
+    def give_up(self, text: str, error: BaseException, failure: Failure = Failure.OUTAGE) -> None:
+        cache, miss = self._cache, self.misses[text]
+        may = recourse(cache.settings, failure)
+        if self.caller and self.caller.forced:
+            may = Recourse(fresh=False, stale=False, default=False, unavailable=may.unavailable)
+        verdict = self._judge(miss.old) if miss.old else Verdict.UNUSABLE
+        fresh = verdict in (Verdict.FRESH, Verdict.DUE)
+        if verdict is not Verdict.UNUSABLE and (may.fresh if fresh else may.stale):
+            self.serve_old(text)
+        elif may.default and (cache.settings.fallback is not None or cache.default):
+            self.defaulted[text] = self.misses.pop(text).key
+        else:
+            # Another process's exception cannot be raised here.
+            wrapped = may.unavailable or isinstance(error, SharedFailure)
+            self.fail(self._unavailable(error) if wrapped else error, failure)
+
+    def fail(self, error: BaseException, failure: Failure) -> None:
+        """End the whole read with this exception."""
+        self._cache.tally["origin" if failure is Failure.ANSWER else "unavailable"] += 1
+        self._error = error
+        self.misses.clear()
+
+    def conclude(self) -> None:
+        """Once every miss is settled: make the defaults, and tell the load that is reading, if any."""
+        cache, scope = self._cache, current_scope()
+        if self._error is not None:
+            if scope:
+                scope.nested_read_raised(self._error)
+            try:
+                raise self._error
+            finally:
+                self._error = None  # its traceback holds this read
+        for text, key in self.defaulted.items():
+            fields = cache.settings.key.fields(key).values()
+            self.values[text] = (
+                cache.default() if cache.default else resolve(cache.settings.fallback)(*fields)
+            )
+            cache.tally["default"] += 1
+            self._source = Source.DEFAULT
+        if scope:
+            scope.read_stale |= self._stale
+            scope.read_default |= self._source is Source.DEFAULT
 
     def _from_local(self, keys: dict[str, Key]) -> dict[str, Key]:
-        tiers, unfetched = self._tiers, {}
-        local, now = tiers.local, self._started
+        local, now, unfetched = self._cache.local, self.started, {}
+        self._entries = entries = list[Entry | None]()
         for text, key in keys.items():
             item = local.items.get(text)
             if item and now < item.until:
-                local.count(item)
+                item.count_read()
                 if item.found:
                     self.values[text] = item.copy()
-                self._last = item.entry, Source.LOCAL, False
-            elif not (item and now < item.checked_until and self._cut_over(item)):
+                entries.append(item.entry)
+            elif item and now < item.checked_until and (staged := self._cache.cut_over(item, now)):
+                self._serve(staged, Source.LOCAL, stale=False)
+            else:
                 unfetched[text] = key
         return unfetched
 
-    def _cut_over(self, old: Item) -> bool:
-        """Switch to a staged value that the local cache already holds."""
-        tiers = self._tiers
-        entry = tiers.current(old.entry)
-        if not entry or entry is old.entry or tiers.clock.now() >= entry.expires_at:
-            return False
-        try:
-            item = tiers.item(old.text, entry)
-        except InvalidValue:
-            return False
-        tiers.keep(
-            item, self._ticket, old.checked_until - self._started, confirmed=False, trusted=old.session >= 0
-        )
-        self._serve(item, Source.LOCAL, False)
-        return True
-
     def _plain_hits(self, found: Found) -> dict[str, Key]:
-        """Serve the fresh values straight from their bytes. Returns the other keys."""
-        tiers, values, keys = self._tiers, self.values, self.unfetched
-        now, decode = tiers.clock.now(), tiers.codec.decode
+        """Without a local cache, serve the fresh values straight from their bytes. Returns the other keys."""
+        cache, values, keys = self._cache, self.values, self.unfetched
+        now, decode = cache.clock.now(), cache.codec.decode
         for text, entry in found.items():
+            # No flags, short of its margin, and nothing staged.
             if entry and not entry[1] and now < entry[4] - entry[5] and not entry[7]:
                 try:  # noqa: SIM105 - `suppress` would double the cost of a key
                     values[text] = decode(entry[0])
                 except InvalidValue:
                     pass
         if values:
-            tiers.tally["redis"] += len(values)
-            tiers.read_log.extend(values)
-            self._last = entry, Source.REDIS, False
-        return (
-            {}
-            if len(values) == len(keys)
-            else {text: key for text, key in keys.items() if text not in values}
-        )
+            cache.tally["redis"] += len(values)
+            cache.read_log.extend(values)
+            self._source = Source.REDIS
+        if len(values) == len(keys):
+            self._entries = found.values()
+            return {}
+        self._entries = [found[text] for text in values]
+        return {text: key for text, key in keys.items() if text not in values}
 
-    def _judge(self, text: str, key: Key, found: Found, from_replica: bool) -> None:
-        tiers, settings = self._tiers, self._tiers.settings
-        answered, theirs = text in found, found.get(text)
-        entry, source = theirs and tiers.current(theirs), Source.REDIS
-        # The local copy stands in when Redis is away, or has lost a value that nobody invalidated.
-        mine = tiers.local.items.get(text)
-        if mine and (not answered or (from_replica and entry) or tiers.local.trusts(mine)):
-            own = tiers.current(mine.entry)
-            if own and (not entry or own.as_of > entry.as_of):
-                entry, source = own, Source.LOCAL
-
-        newer = entry.loaded_at if entry else 0.0
-        if not answered and tiers.runtime.invalidations.pending(settings.name, text):
-            newer = tiers.clock.now()
-        try:
-            item = entry and tiers.item(text, entry)
-        except InvalidValue:
-            tiers.cache.entries.unreadable += 1
-            item = None
-        if not item or not entry:
-            self._waits[text] = _Wait(key, newer, None, source)
+    def _sort(self, text: str, key: Key, theirs: Entry | None, answer: Answer) -> None:
+        """Serve a key, or make it a miss."""
+        cache = self._cache
+        copy, item, loaded_after = cache.choose(text, theirs, answer, self.started)
+        if not item:
+            self.misses[text] = Miss(key, loaded_after)
             return
-
-        lost = answered and source is Source.LOCAL
-        if lost and mine and time.monotonic() < mine.until:
-            self._serve(item, source, False)  # a load landed during the fetch: Redis has lost nothing
-            return
-        if source is Source.REDIS and not from_replica:
-            tiers.keep(item, self._ticket)
+        source = Source.REDIS if copy in (Copy.PRIMARY, Copy.REPLICA) else Source.LOCAL
+        verdict = self._judge(item)
+        if verdict is Verdict.FRESH and copy is Copy.LOST:
+            # Redis needs it back, unless it has been stored since the fetch.
+            verdict, loaded_after = Verdict.DUE, theirs.loaded_at if theirs else ANY_FRESH
+        elif verdict is Verdict.FRESH and cache.wants_trial and self.caller:
+            verdict, cache.wants_trial = Verdict.DUE, False
+        if verdict is Verdict.FRESH or (verdict is Verdict.DUE and cache.paused()):
+            self._serve(item, source, stale=False)
         else:
-            hold = _RELOADING_HOLD if lost else _UNCONFIRMED_HOLD
-            tiers.keep(item, self._ticket, hold, confirmed=lost, trusted=source is Source.LOCAL)
+            self.misses[text] = Miss(key, loaded_after, verdict, item, source)
 
-        now = tiers.clock.now()
-        if now < entry.expires_at and not entry.flags & SOFTENED:
-            self._serve(item, source, False)
-            due = now >= tiers.refresh_at(entry) and not entry.staged
-            if lost and not due:
-                newer -= 1e-6  # this very value will do: it may have been stored just after the fetch
-            if (lost or due) and tiers.runtime.fleet.paused_until(settings.name, settings.origin.name) < now:
-                self._refresh.setdefault(Priority.ROUTINE, {})[text] = key, newer
-        elif not entry.flags & (HARD | ABSENT) and now < entry.expires_at + settings.stale_while_revalidate:
-            self._serve(item, source, True)
-            self._refresh.setdefault(Priority.READER, {})[text] = key, newer
-        else:
-            self._waits[text] = _Wait(key, newer, item if item.found else None, source)
-
-    def _board(self, waits: dict[str, _Wait]) -> None:
-        wanted = {text: (wait.key, wait.newer) for text, wait in waits.items()}
-        for text, flight in self._tiers.flights.join(
-            wanted, self._ticket, Priority.READER, self._loop
-        ).items():
-            waits[text].flight, waits[text].led = flight, flight.created >= self._started
-
-    def _take(self, text: str, wait: _Wait, outcome: Outcome) -> bool:
-        """Use a flight's outcome. False if this read needs another flight."""
-        tiers = self._tiers
-        if outcome.error or not outcome.entry:
-            self._give_up(text, wait, outcome.error or Unavailable("it was not loaded"))
-            return True
-        entry = tiers.current(outcome.entry)
-        began = self._started + tiers.clock.offset
-        # A value that was invalidated, or outdated by a cutover, is only for reads that began before that.
-        if not entry or (outcome.kind is Kind.FENCED and not wait.led and entry.loaded_at < began):
-            return False
-        if entry.flags & HARD and entry.expires_at <= began:
-            wait.newer = entry.loaded_at
-            return False
-        try:
-            item = tiers.item(text, entry)
-        except InvalidValue as error:
-            if outcome.kind is Kind.FOUND:
-                wait.newer = entry.loaded_at
-                return False
-            self._give_up(text, wait, error)
-            return True
-        assert wait.flight
-        waited = outcome.kind is not Kind.FOUND or wait.flight.watched
-        self._serve(item, Source.ORIGIN if waited else Source.REDIS, tiers.clock.now() >= entry.expires_at)
-        del self._waits[text]
-        return True
+    def _judge(self, item: Item) -> Verdict:
+        return freshness.judge(self._cache.settings, item.entry, self._cache.clock.now())
 
     def _serve(self, item: Item, source: Source, stale: bool) -> None:
-        tiers = self._tiers
-        tiers.tally[source] += 1
-        tiers.tally["stale"] += stale
+        cache = self._cache
+        cache.tally[source] += 1
+        cache.tally["stale"] += stale
         if item.found:
             self.values[item.text] = item.copy()
-            tiers.read_log.append(item.text)
-        self._last = item.entry, source, stale
-
-    def _may_serve_stale(self, wait: _Wait) -> bool:
-        limit = wait.stale.entry.expires_at + self._tiers.settings.stale_if_error if wait.stale else -math.inf
-        return self._tiers.clock.now() < limit
-
-    def _too_slow(self, flight: Flight) -> Unavailable:
-        if flight.load and not flight.load.started:
-            return Unavailable("the origin had no budget for it in time", "budget", 1.0)
-        return Unavailable(f"it was not loaded within {self._tiers.settings.wait:g}s", "timeout", 1.0)
-
-    def _give_up(self, text: str, wait: _Wait, error: BaseException) -> None:
-        tiers, settings = self._tiers, self._tiers.settings
-        del self._waits[text]
-        tiers.runtime.before_fallback(error)
-        if wait.stale and self._may_serve_stale(wait):
-            self._serve(wait.stale, wait.source, True)
-            return
-        if settings.fallback is not None:
-            self.values[text] = resolve(settings.fallback)(*settings.key.fields(wait.key).values())
-        elif tiers.default:
-            self.values[text] = tiers.default()
-        else:
-            tiers.tally["unavailable"] += 1
-            raise self._unavailable(error) from error
-        tiers.tally["default"] += 1
-        self.defaulted.append(text)
-        self._last = None, Source.DEFAULT, False
+            cache.read_log.append(item.text)
+        if not isinstance(self._entries, list):
+            self._entries = list(self._entries)
+        self._entries.append(item.entry)
+        self._stale |= stale
+        if _SLOWNESS[source] > _SLOWNESS[self._source]:
+            self._source = source
 
     def _unavailable(self, error: BaseException) -> Unavailable:
         # The key stays out of the message: keys may be session ids or addresses.
-        lead = f"cache {self._tiers.settings.name!r} has no value for this key"
+        cause = error if isinstance(error, Unavailable | SharedFailure) else self._cache.bound.describe(error)
+        message = f"cache {self._cache.name!r} has no value for this key: {cause}"
         if isinstance(error, Unavailable):
-            return Unavailable(f"{lead}: {error}", error.reason, error.retry_after)
-        cause = error if isinstance(error, SharedFailure) else describe(error, self._tiers.runtime.schedule)
-        message = f"{lead}: {cause}"
-        if isinstance(error, RetryAfter):
-            return Unavailable(message, "throttled", error.seconds)
-        return Unavailable(message, "timeout" if isinstance(error, TimeoutError) else "error", SHARE_FAILURE)
+            unavailable = Unavailable(message, error.reason, error.retry_after)
+        elif isinstance(error, RetryAfter):
+            unavailable = Unavailable(message, "throttled", error.seconds)
+        else:
+            reason = "timeout" if isinstance(error, TimeoutError) else "error"
+            unavailable = Unavailable(message, reason, SHARE_FAILURE)
+        unavailable.__cause__ = error
+        return unavailable

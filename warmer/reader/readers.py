@@ -1,26 +1,37 @@
 """`Reader` and `AsyncReader`: an app's way to a schedule's caches."""
 
 import os
+import weakref
 from collections.abc import Callable, Collection
 from datetime import timedelta
 from functools import partial
 from typing import Any, Self, TypeVar, cast, overload
 
-from warmer.config import Schedule, build_schedule, load_schedule
+from warmer import transactions
+from warmer.config import CacheSettings, Schedule, build_schedule, load_schedule
 from warmer.errors import Fault, ScheduleError
 from warmer.loading import catalog
 from warmer.reader import decorator, drivers
 from warmer.reader.async_cache import AsyncCache
 from warmer.reader.cache import Cache
-from warmer.reader.host import Host, View
+from warmer.reader.cache_reader import CacheReader
+from warmer.reader.definition import Definition, Options, default_name, is_redefinition
+from warmer.reader.function import CachedFunction
+from warmer.reader.handle import Handle
 from warmer.reader.protocols import Decorator
-from warmer.reader.session import Session
-from warmer.reader.signature import default_name
+from warmer.reader.runtime import ReaderRuntime
+from warmer.reader.runtimes import runtimes
+from warmer.store.changes import Change
 
 T = TypeVar("T")
+H = TypeVar("H", bound=Handle)
+
+everywhere: "weakref.WeakSet[BaseReader]" = weakref.WeakSet()
 
 
-class _Base:
+class BaseReader:
+    """Its handles keep it alive. The runtime's threads do not, so they end with the last handle."""
+
     def __init__(self, schedule: str | os.PathLike[str] | Schedule | None = None, /, **settings: Any) -> None:
         """Read a schedule's file or folder (default `$WARMER_SCHEDULE`, then `./schedules`).
 
@@ -32,9 +43,12 @@ class _Base:
         if not isinstance(schedule, Schedule):
             schedule = build_schedule(settings) if settings else load_schedule(schedule)
         self.schedule = schedule
-        self._host = Host(schedule)
-        self._views: dict[tuple[str, Any], View] = {}
-        self._functions: dict[str, decorator.Function] = {}
+        self._user = object()
+        self._attached: ReaderRuntime | None = None
+        self._handles: dict[tuple[str, Any], Any] = {}
+        self._functions: dict[str, Definition] = {}
+        weakref.finalize(self, runtimes.detach_later, self._user).atexit = False
+        everywhere.add(self)
 
     def cached(
         self,
@@ -42,60 +56,74 @@ class _Base:
         ttl: str | float | timedelta,
         name: str | None = None,
         ignore: Collection[str] = (),
+        key_by: Callable[..., Any] | None = None,
+        background: bool | None = None,
         **settings: Any,
     ) -> Decorator:
         """Cache a sync or async function. Takes a cache's settings, as in a schedule.
 
-        `ignore` names parameters that are no part of the key, such as `self` or a client.
+        `ignore` names parameters that are no part of the key, such as `self` or a session; or `key_by`
+        takes the function's arguments and returns the key. The function runs in its caller, unless
+        `background`, `keep` or `on_miss` moves it to warmer's threads and workers.
         """
+        options = Options(ignore, key_by, background, {"ttl": ttl, **settings})
 
         def decorate(function: Callable[..., Any]) -> Any:
             if not hasattr(function, "__qualname__"):
                 raise TypeError(
                     f"@cached takes a function, not a {type(function).__name__}; wrap it in a def"
                 )
-            chosen = name or default_name(function)
-            self._check_name(chosen, function)
-            cached = decorator.Function(self._host, function, chosen, ignore, {"ttl": ttl, **settings})
-            self._functions[chosen] = cached
-            return decorator.wrap(cached)
+            transactions.install()  # now, so that it sees the transactions that calls will be made in
+            definition = Definition(self.schedule, function, name or default_name(function), options)
+            self._declare(definition)
+            return decorator.wrap(CachedFunction(self, definition))
 
         return cast(Decorator, decorate)
 
     def stats(self) -> dict[str, dict[str, int]]:
         """This process's reads of each cache: by source, and those stale, unavailable or unreadable."""
         totals: dict[str, dict[str, int]] = {}
-        for upkeep in self._host.running.upkeeps if self._host.running else ():
-            upkeep.collect()
-            counts = totals.setdefault(upkeep.tiers.cache.name, {})
-            for name in (*upkeep.tiers.tally, "unreadable"):
-                counts[name] = counts.get(name, 0) + upkeep.totals[name]
+        for upkeep in self._attached.upkeeps() if self._attached and not self._attached.closed else ():
+            if self._user in upkeep.users:
+                upkeep.collect()
+                counts = totals.setdefault(upkeep.cache.name, {})
+                for name in (*upkeep.cache.tally, "unreadable"):
+                    counts[name] = counts.get(name, 0) + upkeep.totals[name]
         return totals
 
-    def _view(self, name: str, type: Any) -> View:
-        if (view := self._views.get((name, type))) is None:
-            if name in self._functions:
-                settings = self._functions[name].settings()
-            else:
-                settings = catalog.find_cache(self.schedule, name)
-            view = self._views.setdefault((name, type), View(self._host, lambda: settings, type))
-        return view
+    def _runtime(self) -> ReaderRuntime:
+        """May block, the first time in a process."""
+        if (runtime := self._attached) is None or runtime.closed:
+            runtime = self._attached = runtimes.attach(self._user, self.schedule)
+        return runtime
 
-    def _check_name(self, name: str, function: Callable[..., Any]) -> None:
-        other = self._functions.get(name)
-        # The same name again is a reloaded module, unless it is a closure, which may differ in anything.
-        reloaded = (
-            other
-            and default_name(other.function) == default_name(function)
-            and "<" not in function.__qualname__
-        )
-        if name in self.schedule.caches or (other and not reloaded):
+    def _open(self, settings: CacheSettings, type: Any) -> CacheReader:
+        return self._runtime().open(self._user, self.schedule, settings, type)
+
+    def _close(self) -> None:
+        self._attached = None
+        runtimes.detach(self._user)
+
+    def _handle(self, kind: type[H], name: str, type: Any) -> H:
+        if (handle := self._handles.get((name, type))) is None:
+            function = self._functions.get(name)
+            settings = function.settings() if function else catalog.find_cache(self.schedule, name)
+            handle = self._handles.setdefault((name, type), kind(self, settings, type))
+        return cast(H, handle)
+
+    def _declare(self, definition: Definition) -> None:
+        name, other = definition.name, self._functions.get(definition.name)
+        if name in self.schedule.caches or (
+            other and not is_redefinition(other.function, definition.function)
+        ):
             raise ScheduleError(
                 [Fault(f"@cached({name})", "another cache has this name", "choose one with name=")]
             )
+        self._functions[name] = definition
+        catalog.declare(self.schedule.namespace, name, definition)
 
 
-class Reader(_Base):
+class Reader(BaseReader):
     """Safe across threads and forks. Make one for the process, at import if you like."""
 
     @overload
@@ -106,20 +134,20 @@ class Reader(_Base):
 
     def cache(self, name: str, *, type: Any = None) -> Cache[Any]:
         """The cache of this name. With `type`, its values are read as that type."""
-        return Cache(name, self._view(name, type))
+        return self._handle(Cache, name, type)
 
     def invalidate_tag(self, *tags: str) -> bool:
         """Invalidate every value that has one of these tags, in all caches."""
-        return self._host.session().invalidate_tags(_texts(tags))
+        return self._runtime().invalidate(_tagged(tags))
 
     def trigger(self, event: str) -> bool:
         """Have the workers run an event now. False if Redis did not take the request."""
         found = catalog.find_event(self.schedule, event)
-        return self._host.session().trigger(found)
+        return self._runtime().store.trigger(found)
 
     def close(self) -> None:
-        """Stop the threads and drop the connections. A later read starts them again."""
-        self._host.close()
+        """Stop the threads and connections that no other reader shares. A later read starts them again."""
+        self._close()
 
     def __enter__(self) -> Self:
         return self
@@ -128,7 +156,7 @@ class Reader(_Base):
         self.close()
 
 
-class AsyncReader(_Base):
+class AsyncReader(BaseReader):
     """`Reader`, with `await`. It may be used from any number of event loops."""
 
     @overload
@@ -138,22 +166,18 @@ class AsyncReader(_Base):
     def cache(self, name: str, *, type: Any = None) -> AsyncCache[Any]: ...
 
     def cache(self, name: str, *, type: Any = None) -> AsyncCache[Any]:
-        return AsyncCache(name, self._view(name, type))
+        return self._handle(AsyncCache, name, type)
 
     async def invalidate_tag(self, *tags: str) -> bool:
-        session = await self._session()
-        return await drivers.errand(session.errands, partial(session.invalidate_tags, _texts(tags)))
+        change, runtime = _tagged(tags), await self._runtime_async()
+        return await drivers.errand(runtime.errands, partial(runtime.invalidate, change))
 
     async def trigger(self, event: str) -> bool:
-        found, session = catalog.find_event(self.schedule, event), await self._session()
-        return await drivers.errand(session.errands, partial(session.trigger, found))
+        found, runtime = catalog.find_event(self.schedule, event), await self._runtime_async()
+        return await drivers.errand(runtime.errands, partial(runtime.store.trigger, found))
 
     async def aclose(self) -> None:
-        import asyncio
-
-        if session := self._host.running:
-            session.close_async_link(asyncio.get_running_loop())
-        await drivers.first_use(self._host.close)
+        await drivers.first_use(self._close)
 
     async def __aenter__(self) -> Self:
         return self
@@ -161,12 +185,13 @@ class AsyncReader(_Base):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _session(self) -> Session:
-        return self._host.running or await drivers.first_use(self._host.session)
+    async def _runtime_async(self) -> ReaderRuntime:
+        runtime = self._attached
+        return runtime if runtime and not runtime.closed else await drivers.first_use(self._runtime)
 
 
-def _texts(tags: tuple[str, ...]) -> list[str]:
+def _tagged(tags: tuple[str, ...]) -> Change:
     for tag in tags:
         if not isinstance(tag, str):
             raise TypeError(f"a tag is a string such as 'tenant:7', not {type(tag).__name__}")
-    return list(tags)
+    return Change("tagged", "", list(tags))

@@ -1,125 +1,155 @@
-"""A cached function's parameters: which make the key, and how a loader calls it with them."""
+"""A cached function's parameters: which make the key, and how to call it again with them."""
 
-import contextvars
 import enum
+import functools
 import inspect
-import re
 import types
-import typing
-from collections.abc import Callable, Collection
-from datetime import date, tzinfo
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import date
 from typing import Any
 from uuid import UUID
 
 from warmer.errors import Fault, ScheduleError
-from warmer.keys import SignatureKeys
-from warmer.keys.arguments import qualified_name
-from warmer.origins.python import result_type
 
 # Equal values of one of these types are always the same key. Not so 0.0 and -0.0, or (1,) and (True,).
 _PLAIN = frozenset({int, str, bool, bytes, UUID, date, types.NoneType})
-_PACKED: dict[object, Any] = {inspect.Parameter.VAR_POSITIONAL: tuple, inspect.Parameter.VAR_KEYWORD: dict}
+_EMPTY = inspect.Parameter.empty
+
+PACKED: dict[object, Any] = {inspect.Parameter.VAR_POSITIONAL: tuple, inspect.Parameter.VAR_KEYWORD: dict}
+
+Binder = Callable[..., tuple[Any, ...]]
 
 
-def default_name(function: Callable[..., Any]) -> str:
-    return "".join(c for c in qualified_name(function) if c.isalnum() or c in "_.-")
+class Omitted(enum.Enum):
+    """Stands for an argument that a call left out, and that a decorator below ours may supply."""
+
+    ARGUMENT = "omitted"
 
 
-def _enclosing_names(function: Callable[..., Any], signature: inspect.Signature) -> dict[str, Any]:
-    """The types that postponed annotations name in the scopes around a definition that is running now."""
-    hints = [signature.return_annotation, *(p.annotation for p in signature.parameters.values())]
-    wanted = set(re.findall(r"\w+", " ".join(map(str, hints))))
-    found: dict[str, Any] = {}
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if function.__qualname__.startswith(f"{frame.f_code.co_qualname}."):
-            # Only types: in a class, `date` may be a method that hides the class of that name.
-            found = {n: v for n, v in frame.f_locals.items() if n in wanted and _is_type(v)} | found
-    return found
+OMITTED = Omitted.ARGUMENT
 
 
-def _is_type(value: Any) -> bool:
-    return isinstance(value, type | typing.NewType) or typing.get_origin(value) is not None
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """The wrapped function's, unless its wrapper plainly takes other parameters."""
+    inner, outer = inspect.signature(function), inspect.signature(function, follow_wrapped=False)
+    passes_on = any(parameter.kind in PACKED for parameter in outer.parameters.values())
+    if passes_on or len(outer.parameters) == len(inner.parameters):
+        return inner
+    return outer.replace(return_annotation=inner.return_annotation)
 
 
 class Parameters:
-    def __init__(self, function: Callable[..., Any], ignore: Collection[str], place: str) -> None:
-        self._function = function
-        self._signature = signature = inspect.signature(function)
-        self._place = place
-        self._ignored = [name for name in signature.parameters if name in ignore]
-        self.names = [name for name in signature.parameters if name not in ignore]
-        for name in set(ignore) - set(self._ignored):
-            raise self._fault(f"ignore= names {name!r}, which is no parameter", "check its spelling")
-        self._enclosing = _enclosing_names(function, signature)
-        in_class = not f"<locals>.{function.__qualname__}".rpartition(".")[0].endswith("<locals>")
-        self.is_method = in_class and next(iter(signature.parameters), None) in ("self", "cls")
-        # Gives the key's arguments and then their classes: usable as it is to look up a local hit.
-        self.alias = self._binder([*self.names, *(f"{name}.__class__" for name in self.names)])
-        self.extras = self._binder(self._ignored)
-        self.caller: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("warmer_ignored")
+    """With `by_workers`, a default stands for itself: a kept key must serve calls that spell it out."""
 
-    def is_plain(self, alias: tuple[Any, ...], kinds: tuple[str, ...]) -> bool:
-        """Whether these arguments always give the same key. As a date, the text `today` does not."""
+    def __init__(
+        self, function: Callable[..., Any], ignore: Collection[str], by_workers: bool, place: str
+    ) -> None:
+        self._function = function
+        self.signature = signature = signature_of(function)
+        self._all = parameters = signature.parameters
+        self.ignored = [name for name in parameters if name in ignore]
+        self.names = [name for name in parameters if name not in ignore]
+        for name in set(ignore) - set(self.ignored):
+            problem = f"ignore= names {name!r}, which is no parameter"
+            raise ScheduleError([Fault(place, problem, "check its spelling")])
+        in_class = not f"<locals>.{function.__qualname__}".rpartition(".")[0].endswith("<locals>")
+        self.receiver = next(
+            (name for name in list(parameters)[:1] if in_class and name in ("self", "cls")), None
+        )
+        self.wrapped = hasattr(function, "__wrapped__")
+        self._suppliable = {
+            name
+            for name, each in parameters.items()
+            if self.wrapped and each.kind not in PACKED
+            if each.default is _EMPTY or each.default is None or not by_workers
+        }
+        self.bind = self.binder(list(parameters))
+        """Gives a call's arguments, in the order of the parameters."""
+
+    def binder(self, expressions: Sequence[str]) -> Binder:
+        """A function with the same parameters: Python binds arguments twenty times faster than `inspect`."""
+        parameters = list(self._all.values())
+        bare = inspect.Signature([p.replace(default=_EMPTY, annotation=_EMPTY) for p in parameters])
+        binder: Any = eval(f"lambda {str(bare)[1:-1]}: ({''.join(f'{each}, ' for each in expressions)})", {})
+        defaults = [(p, OMITTED if p.name in self._suppliable else p.default) for p in parameters]
+        given = [(p, default) for p, default in defaults if default is not _EMPTY]
+        binder.__defaults__ = tuple(default for p, default in given if p.kind is not p.KEYWORD_ONLY)
+        binder.__kwdefaults__ = {p.name: default for p, default in given if p.kind is p.KEYWORD_ONLY}
+        binder.__qualname__ = self._function.__qualname__
+        return binder  # type: ignore[no-any-return]
+
+    def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
+        """A call's arguments by name, and those that only a wrapper knows, if any. Raises TypeError."""
+        if not self.wrapped:
+            return dict(zip(self._all, self.bind(*args, **kwargs), strict=True)), None
+        room = [p for p in self._all.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        kinds = {p.kind for p in self._all.values()}
+        fitting = args if inspect.Parameter.VAR_POSITIONAL in kinds else args[: len(room)]
+        known = {n: v for n, v in kwargs.items() if n in self._all or inspect.Parameter.VAR_KEYWORD in kinds}
+        # A wrapper that puts an ignored argument in front moves the others along.
+        if sum(p.default is _EMPTY and p.name not in known for p in room) > len(fitting):
+            supplied = [p for p in room if p.name in self.ignored and p.name != self.receiver]
+        else:
+            supplied = []
+        rest = list(fitting)
+        spread = [OMITTED if p in supplied or p.name in known else rest.pop(0) for p in room if rest] + rest
+        positions = {p.name: at for at, p in enumerate(room) if at < len(spread)}
+        for name in positions.keys() & known.keys():
+            spread[positions[name]] = known.pop(name)
+        extra = (
+            args[len(fitting) :],
+            {n: v for n, v in kwargs.items() if n not in known and n not in positions},
+        )
+        arguments = dict(zip(self._all, self.bind(*spread, **known), strict=True))
+        return arguments, (extra, len(supplied)) if supplied or any(extra) else None
+
+    def default(self, name: str) -> Any:
+        """What an omitted argument counts as in a key."""
+        return OMITTED if self._all[name].default is _EMPTY else self._all[name].default
+
+    def spelt_out(self, arguments: Mapping[str, Any]) -> list[str]:
+        """Arguments that repeat their defaults. Left out, they might have been given other values."""
+        return [n for n in self.names if n in self._suppliable and _is_default(arguments[n], self._all[n])]
+
+    def is_plain(self, values: Sequence[Any], kinds: tuple[str, ...]) -> bool:
+        """Whether equal arguments always give the same key. As a date, the text `today` does not."""
         return all(
-            (cls in _PLAIN or issubclass(cls, enum.Enum)) and not (cls is str and kind == "date")
-            for cls, kind in zip(alias[len(self.names) :], kinds, strict=True)
+            (type(value) in _PLAIN or isinstance(value, enum.Enum | type))
+            and not (type(value) is str and kind == "date")
+            for value, kind in zip(values, kinds, strict=True)
         )
 
     def needs_caller(self) -> list[str]:
         """Ignored parameters that only a caller can supply, so that no worker can load the function."""
-        ignored = [self._signature.parameters[name] for name in self._ignored]
-        return [p.name for p in ignored if p.default is p.empty and p.kind not in _PACKED]
+        ignored = [self._all[name] for name in self.ignored]
+        return [p.name for p in ignored if p.default is _EMPTY and p.kind not in PACKED]
 
-    def result_type(self) -> Any:
-        """None if the return annotation says nothing."""
-
-        def stand_in() -> None: ...
-
-        stand_in.__annotations__["return"] = self._hint(self._signature.return_annotation, extras=True)
-        return result_type(stand_in, batch=False)
-
-    def keys(self, timezone: tzinfo) -> SignatureKeys:
-        parameters = [self._signature.parameters[name] for name in self.names]
-        annotations = {p.name: _PACKED.get(p.kind) or self._hint(p.annotation) for p in parameters}
-        defaults = {p.name: _PACKED[p.kind]() if p.kind in _PACKED else p.default for p in parameters}
-        return SignatureKeys(
-            annotations, {n: v for n, v in defaults.items() if v is not inspect.Parameter.empty}, timezone
-        )
-
-    def call(self, *values: Any) -> Any:
-        """The loader. Ignored arguments are those of the caller whose read started the load."""
-        extras = self.caller.get(None)
-        if extras is None and (missing := self.needs_caller()):
+    def from_key(self, values: Sequence[Any]) -> Callable[[], Any]:
+        """The call that a key stands for, where there is no caller."""
+        if missing := self.needs_caller():
             raise TypeError(f"only a caller can supply the ignored parameter {missing[0]!r}")
-        arguments = dict(zip(self.names, values, strict=True)) | dict(
-            zip(self._ignored, extras or (), strict=False)
-        )
-        bound = self._signature.bind_partial()
-        bound.arguments.update(arguments)
-        bound.apply_defaults()
-        return self._function(*bound.args, **bound.kwargs)
+        arguments = dict(zip(self.names, values, strict=True))
+        return self.apply(self._function, arguments | dict.fromkeys(self.spelt_out(arguments), OMITTED))
 
-    def _hint(self, annotation: Any, extras: bool = False) -> Any:
-        if annotation is inspect.Parameter.empty:
-            return Any
-        holder = types.SimpleNamespace(__annotations__={"it": annotation})
-        scope = getattr(inspect.unwrap(self._function), "__globals__", {})
-        try:
-            return typing.get_type_hints(holder, scope, self._enclosing, extras)["it"]
-        except (NameError, AttributeError, TypeError, SyntaxError):  # for type checkers only, or prose
-            return Any
+    def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Callable[[], Any]:
+        """`function`, ready to be called with these arguments, less the omitted ones."""
+        given = {name: value for name, value in arguments.items() if value is not OMITTED}
+        bound = self.signature.bind_partial()
+        bound.arguments.update(given)
+        if not self.wrapped:
+            bound.apply_defaults()
+        elif not any(given.get(p.name) for p in self._all.values() if p.kind is p.VAR_POSITIONAL):
+            # A wrapper looks among the keywords for what it need not supply.
+            named = [
+                p.name
+                for p in self._all.values()
+                if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is not _EMPTY
+            ]
+            keywords = {name: bound.arguments.pop(name) for name in named if name in given}
+            return functools.partial(function, *bound.args, **keywords, **bound.kwargs)
+        return functools.partial(function, *bound.args, **bound.kwargs)
 
-    def _binder(self, expressions: list[str]) -> Callable[..., tuple[Any, ...]]:
-        """A function with the same parameters: Python binds arguments twenty times faster than `inspect`."""
-        parameters = list(self._signature.parameters.values())
-        bare = inspect.Signature([p.replace(default=p.empty, annotation=p.empty) for p in parameters])
-        binder = eval(f"lambda {str(bare)[1:-1]}: ({''.join(f'{each}, ' for each in expressions)})", {})
-        defaults = [p for p in parameters if p.default is not p.empty]
-        binder.__defaults__ = tuple(p.default for p in defaults if p.kind is not p.KEYWORD_ONLY)
-        binder.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind is p.KEYWORD_ONLY}
-        binder.__qualname__ = self._function.__qualname__
-        return typing.cast(Callable[..., tuple[Any, ...]], binder)
 
-    def _fault(self, problem: str, remedy: str) -> ScheduleError:
-        return ScheduleError([Fault(self._place, problem, remedy)])
+def _is_default(value: Any, parameter: inspect.Parameter) -> bool:
+    default = parameter.default
+    return value is default or (type(value) is type(default) and type(value) in _PLAIN and value == default)

@@ -6,16 +6,15 @@ import threading
 import time
 from collections import Counter
 
-from warmer.loading.runtime import Runtime
-from warmer.reader.tiers import Tiers
-from warmer.store.fleet import Upcoming
+from warmer.reader.cache_reader import CacheReader
+from warmer.store.fleet import Fleet, Upcoming
 
 _LEAST_TRACKED = 1000
 
 
-def tracked(tiers: Tiers) -> int:
+def tracked(cache: CacheReader) -> int:
     """How many keys' reads are worth counting: those that `hot` may keep, or rewarm first."""
-    settings, schedule = tiers.settings, tiers.runtime.schedule
+    settings, schedule = cache.settings, cache.bound.schedule
     sets = [
         settings.keep,
         *(e.warm[settings.name] for e in schedule.events.values() if settings.name in e.warm),
@@ -28,14 +27,15 @@ def tracked(tiers: Tiers) -> int:
 class Upkeep:
     """For one cache."""
 
-    def __init__(self, runtime: Runtime, tiers: Tiers) -> None:
-        self.tiers = tiers
+    def __init__(self, cache: CacheReader, fleet: Fleet) -> None:
+        self.cache = cache
         self.totals: Counter[str] = Counter()
-        self._runtime = runtime
+        self._fleet = fleet
+        self.users: set[object] = set()  # the readers that have it open
         self._lock = threading.Lock()
-        self._tracked = tracked(tiers)
+        self._tracked = tracked(cache)
         self._reads: Counter[str] = Counter()
-        self._every = min(tiers.settings.ttl / 10, 10.0)
+        self._every = min(cache.settings.ttl / 10, 10.0)
         self._report_at = time.monotonic() + self._every * random.random()
         # Readers start at different times, so that Redis sees no spike from the prefetch either.
         self._head_start = random.uniform(10.0, 30.0)
@@ -45,69 +45,69 @@ class Upkeep:
         self.collect()
         if self._reads and time.monotonic() >= self._report_at:
             self.report()
-        if self._runtime.fleet.upcoming or self._prefetches:
+        if self._fleet.upcoming or self._prefetches:
             self._prefetch()
 
     def collect(self) -> None:
-        tiers = self.tiers
-        if not (tiers.local.touched or any(tiers.tally.values())):
+        cache = self.cache
+        if not (cache.local.touched or any(cache.tally.values())):
             return
         with self._lock:
-            tally, reads = tiers.collect()
+            tally, reads = cache.collect()
             self.totals.update(tally)
             if self._tracked:
                 self._reads.update(reads)
                 if len(self._reads) > 8 * self._tracked:
                     self._reads = Counter(dict(self._reads.most_common(4 * self._tracked)))
-        self._runtime.fleet.add(tiers.cache.name, tally)
+        self._fleet.add(cache.name, tally)
 
     def report(self, rewarm: bool = False) -> None:
         with self._lock:
             reads, self._reads = self._reads, Counter()
         self._report_at = time.monotonic() + self._every
-        self.tiers.cache.index.count(dict(reads.most_common(2 * self._tracked)), self._tracked, rewarm)
+        self.cache.bound.index.count(dict(reads.most_common(2 * self._tracked)), self._tracked, rewarm)
 
     def redis_emptied(self) -> None:
-        self.tiers.local.recheck_all()
+        self.cache.local.recheck_all()
         self.collect()
         if self._tracked:
             with self._lock:
-                self._reads |= Counter(self.tiers.local.popular())
+                self._reads |= Counter(self.cache.local.popular())
             self.report(rewarm=True)
 
     def _prefetch(self) -> None:
-        tiers, now = self.tiers, self._runtime.clock.now()
+        cache, now = self.cache, self.cache.clock.now()
         self._prefetches = {
             upcoming: plan for upcoming, plan in self._prefetches.items() if upcoming.at > now
         }
-        if not tiers.local.settings:
+        if not cache.local.settings:
             return
-        for upcoming in self._runtime.fleet.upcoming:
+        for upcoming in self._fleet.upcoming:
             left = upcoming.at - now
-            if upcoming.cache != tiers.cache.name or not 0 < left < min(
-                self._head_start, tiers.local.settings.ttl / 2
+            if upcoming.cache != cache.name or not 0 < left < min(
+                self._head_start, cache.local.settings.ttl / 2
             ):
                 continue
             texts, again_at = self._prefetches.get(upcoming) or (
-                self._keys(upcoming, tiers.local.settings.size),
+                self._keys(upcoming, cache.local.settings.size),
                 0.0,
             )
             if now >= again_at:
                 self._prefetches[upcoming] = texts, now + left / 3
-                tiers.prefetch([text for text in texts if not self._ready(text, upcoming)])
+                cache.prefetch([text for text in texts if not self._ready(text, upcoming)])
 
     def _keys(self, upcoming: Upcoming, room: int) -> list[str]:
         """At most half the local cache, so that the event does not push out everything else."""
-        index, shards = self.tiers.cache.index, self._runtime.layout.shards
+        index, shards = self.cache.bound.index, self.cache.bound.shards.layout.shards
         keys = (text for shard in shards for page in index.members(shard, upcoming.source) for text in page)
         return list(itertools.islice(keys, max(1, room // 2)))
 
     def _ready(self, text: str, upcoming: Upcoming) -> bool:
-        item = self.tiers.local.items.get(text)
+        item = self.cache.local.items.get(text)
         entry = item and item.entry.at(upcoming.at)
         return bool(
             item
             and entry
             and entry.expires_at > upcoming.at
-            and item.checked_until + self.tiers.clock.offset > upcoming.at
+            and item.checked_until + self.cache.clock.offset > upcoming.at
         )

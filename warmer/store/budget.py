@@ -1,15 +1,32 @@
-"""An origin's fleet-wide budget and breaker, in Redis."""
+"""An origin's fleet-wide budget, its breaker, and the breakers of its caches, in Redis."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from warmer.config.settings import OriginSettings
 from warmer.errors import RedisUnavailable
 from warmer.policy import breaker, budget
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
+from warmer.store.connection.scripts import Command
 from warmer.store.layout import Layout
+
+_ACTIVE = 60.0  # a cache counts as active for this long after a call
+
+
+class Request(NamedTuple):
+    """One process's news and needs. `budget.lua` describes the fields."""
+
+    wanted: Sequence[int]
+    waited: Sequence[float]
+    holding: int = 0
+    results: Sequence[str] = ()
+    error: str | None = None
+    open_until: float = 0.0
+    throttled_until: float = 0.0
+    breakers: Mapping[str, tuple[float, str]] = {}
+    active: Sequence[str] = ()
 
 
 class Grant(NamedTuple):
@@ -18,6 +35,14 @@ class Grant(NamedTuple):
     open_until: float
     throttled_until: float
     streak: int
+    breakers: dict[str, float]  # `open_until` of each cache's that is open or half open
+
+
+class Tripped(NamedTuple):
+    """A cache's breaker that is open or half open."""
+
+    open_until: float
+    error: str
 
 
 @dataclass(frozen=True)
@@ -28,7 +53,22 @@ class OriginState:
     in_flight: int = 0
     error: str | None = None
     error_at: float = 0.0
+    breakers: dict[str, Tripped] = field(default_factory=dict)
+    # These two come with the history.
     calls: dict[float, int] = field(default_factory=dict)  # by the start of each ten seconds
+    active: frozenset[str] = frozenset()
+
+    @property
+    def all_open_until(self) -> float:
+        """The origin's breaker counts as open while those of all its active caches are."""
+        if not self.breakers or self.active - self.breakers.keys():
+            return 0.0
+        return min(each.open_until for each in self.breakers.values())
+
+    def blocked_until(self, breaker_name: str) -> float:
+        """Until when a cache's loads would be refused."""
+        own = self.breakers.get(breaker_name)
+        return max(self.open_until, self.throttled_until, own.open_until if own else 0.0)
 
 
 class Budget:
@@ -48,49 +88,41 @@ class Budget:
             "window": breaker.WINDOW,
         }
 
-    def exchange(
-        self,
-        *,
-        wanted: Sequence[int],
-        holding: int,
-        results: Sequence[str],
-        error: str | None,
-        open_until: float,
-        throttled_until: float,
-        waited: Sequence[float],
-    ) -> Grant | None:
-        """Report finished calls and ask for new ones. None if Redis does not answer."""
-        arguments = {
-            **self._terms,
-            "wanted": wanted,
-            "holding": holding,
-            "results": results,
-            "error": error or False,
-            "open_until": open_until,
-            "throttled_until": throttled_until,
-            "waited": waited,
-        }
-        reply = self._link.run([scripts.evaluate("budget", self._shard, self._key, arguments)])[0]
-        return None if isinstance(reply, RedisUnavailable) else Grant(*reply)
+    def command(self, request: Request) -> Command:
+        """Reports finished calls and asks for new ones. `grant` reads its reply."""
+        arguments = {**self._terms, **request._asdict(), "error": request.error or False}
+        return scripts.evaluate("budget", self._shard, self._key, arguments)
 
     def state(self, now: float, history: bool = False) -> OriginState:
         """Raises RedisUnavailable."""
         calls = [scripts.command(self._shard, "GET", self._key)]
         if history:
-            calls.append(scripts.command(self._shard, "HGETALL", self._key + ":calls"))
-        packed, *rest = self._link.require(calls)
-        flat = rest[0] if history else []
+            calls += [scripts.command(self._shard, "HGETALL", self._key + s) for s in (":calls", ":active")]
+        packed, *hashes = self._link.require(calls)
         if packed is None:
             return OriginState()
+        counts, active = [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in hashes] or ({}, {})
         state = scripts.decode(packed)
         return OriginState(
             open_until=state[b"open_until"],
             throttled_until=state[b"throttled_until"],
-            streak=state[b"streak"],
+            streak=state[b"streak"] + state.get(b"outages", 0),
             in_flight=sum(count for count, until in dict(state[b"holders"]).values() if until > now),
             error=state[b"error"].decode() if b"error" in state else None,
             error_at=state.get(b"error_at", 0.0),
-            calls={
-                int(period) * 10.0: int(count) for period, count in zip(flat[::2], flat[1::2], strict=True)
+            breakers={
+                name.decode(): Tripped(until, error.decode())
+                for name, (until, error) in dict(state.get(b"breakers", ())).items()
             },
+            calls={int(period) * 10.0: int(count) for period, count in counts.items()},
+            active=frozenset(name.decode() for name, at in active.items() if float(at) > now - _ACTIVE),
         )
+
+
+def grant(reply: Any) -> Grant | None:
+    """None if Redis did not answer."""
+    if isinstance(reply, RedisUnavailable):
+        return None
+    calls, wait, open_until, throttled_until, streak, breakers = reply
+    tripped = {name.decode(): each[0] for name, each in dict(breakers).items()}
+    return Grant(calls, wait, open_until, throttled_until, streak, tripped)

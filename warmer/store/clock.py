@@ -1,5 +1,6 @@
 """Redis's clock, read without asking Redis."""
 
+import math
 import time
 
 
@@ -13,13 +14,19 @@ class Clock:
 
     def __init__(self) -> None:
         self.offset = _wall_offset()
+        self._least_offset = math.inf
 
     def now(self) -> float:
         return time.monotonic() + self.offset
 
+    def earliest(self, instant: float) -> float:
+        """The earliest that Redis's clock can have shown at a monotonic instant."""
+        return instant + min(self.offset, self._least_offset)
+
     def observe(self, sent: float, redis_time: float, received: float) -> None:
         """Take in a reading that Redis made between two monotonic instants."""
         low, high = redis_time - received, redis_time - sent
+        self._least_offset = self._least_offset if low <= self._least_offset <= high else low
         if not low <= self.offset <= high:
             # A synchronised wall clock is more exact than half a round trip.
             wall = _wall_offset()

@@ -21,9 +21,10 @@ HARD = 4  # known to be outdated from `expires_at`: no stale-while-revalidate
 SOFTENED = 8  # invalidated with soft=True
 LAGGED = 16  # loaded while the origin's replicas may have been behind
 APART = 32  # the payload is the digest of the real one; see large.py
+SHORT = 64  # its load ended its life before its ttl
 
 ANY_TAG = "\0"
-"""Every entry with tags has this one too, so that all of them can be voided at once."""
+"""Every entry with tags has this one too, so that all of them can be invalidated at once."""
 
 
 class Entry(NamedTuple):
@@ -36,6 +37,18 @@ class Entry(NamedTuple):
     etag: bytes = b""
     staged: "Entry | None" = None  # the value that takes over at its own `as_of`
 
+    @property
+    def absent(self) -> bool:
+        return bool(self.flags & ABSENT)
+
+    @property
+    def hard(self) -> bool:
+        return bool(self.flags & HARD)
+
+    @property
+    def softened(self) -> bool:
+        return bool(self.flags & SOFTENED)
+
     def at(self, now: float) -> "Entry | None":
         """The value in force, with those still to come."""
         entry = self
@@ -43,7 +56,7 @@ class Entry(NamedTuple):
             entry = entry.staged
         return None if entry.flags & STAGED and entry.as_of > now else entry
 
-    def softened(self, now: float) -> "Entry | None":
+    def soften(self, now: float) -> "Entry | None":
         entry = self.at(now)
         return entry and entry._replace(
             flags=entry.flags | HARD | SOFTENED, expires_at=min(entry.expires_at, now), staged=None
@@ -59,11 +72,11 @@ class Unreadable(ValueError):
     """The string is cut short, or in a format that this release does not know."""
 
 
-def stamp(guards: Sequence[bytes]) -> bytes:
-    """What an entry must carry to be valid: a digest of its cache's guard and its tags' guards."""
-    if len(guards) == 1:
-        return guards[0]
-    return hashlib.sha1(b"".join(guards), usedforsecurity=False).hexdigest()[:8].encode()
+def stamp(generations: Sequence[bytes]) -> bytes:
+    """What an entry must carry to be valid: a digest of its cache's generation and its tags' generations."""
+    if len(generations) == 1:
+        return generations[0]
+    return hashlib.sha1(b"".join(generations), usedforsecurity=False).hexdigest()[:8].encode()
 
 
 def pack(entry: Entry, definition: bytes, stamp: bytes) -> bytes:

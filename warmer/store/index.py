@@ -247,7 +247,7 @@ class Index:
 
 
 def pinned(instant: float) -> float:
-    """A due time that is never taken early, as for a claim or a back-off. See `claim.lua`."""
+    """A due time that is never taken early, as for a claim or a back-off. Scripts ask `is_pinned`."""
     return math.ceil(instant * 1024) / 1024
 
 

@@ -10,16 +10,16 @@ import math
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Literal, NamedTuple
 
+from warmer.config import Schedule
 from warmer.errors import RedisUnavailable
-from warmer.store.clock import Clock
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
-from warmer.store.entries import Entries
-from warmer.store.entry import ANY_TAG, Entry
+from warmer.store.entry import ANY_TAG
 from warmer.store.layout import Layout, pages
+from warmer.store.shards import Shards
 
 log = logging.getLogger("warmer")
 
@@ -40,22 +40,26 @@ _CACHES, _TAGS = Sort("caches"), Sort("tags")
 
 
 class Invalidations:
-    def __init__(self, link: Link, layout: Layout, me: str, lag: float) -> None:
-        """`lag` is how long the origins that lag need to know of a voided guard."""
+    def __init__(self, link: Link, layout: Layout, me: str) -> None:
         self._link = link
         self._layout = layout
-        self._terms = {"remember": math.ceil(lag * 1000), "channel": layout.channel, "sender": me}
+        self._me = me
+        self._remember = 0  # milliseconds for which the origins that lag need to know of a dropped generation
         self._lock = threading.Lock()
         self._replaying = threading.Lock()
-        self._entries: dict[str, Entries] = {}
+        self._caches: dict[str, Shards] = {}
         self._recent: OrderedDict[tuple[Sort, str], float] = OrderedDict()
         self._turn = 0
         # By shard, so that a dead one does not make the others hear of a clear again and again.
         # Each name has its turn, which tells a replayed invalidation from a newer one.
         self.queued: dict[tuple[int, Sort], dict[str, int]] = {}
 
-    def register(self, cache: str, entries: Entries) -> None:
-        self._entries[cache] = entries
+    def register(self, shards: Shards) -> None:
+        self._caches[shards.cache.name] = shards
+
+    def allow_for(self, schedule: Schedule) -> None:
+        lags = [each.lag + each.timeout for each in schedule.origins.values() if each.lag]
+        self._remember = max(self._remember, math.ceil(max(lags, default=0.0) * 1000))
 
     def pending(self, cache: str, text: str) -> bool:
         """Whether Redis may still hold a value of this key that this process has invalidated."""
@@ -78,11 +82,12 @@ class Invalidations:
     def tags(self, tags: Iterable[str]) -> bool:
         return self._send(_TAGS, list(tags))
 
-    def set(self, cache: str, text: str, entry: Entry, clock: Clock) -> bool:
+    def set(self, cache: str, text: str, send: Callable[[], bool | None]) -> bool:
+        """`send` says whether the value was stored or the key only dropped; None if Redis did not answer."""
         self.replay()
         sort = Sort("keys", cache)
         self._note(sort, [text])
-        stored = self._entries[cache].set(text, entry, clock)
+        stored = send()
         if stored is None:
             self._queue(self._layout.shard(cache, text), sort, [text])
         return bool(stored)
@@ -115,7 +120,7 @@ class Invalidations:
     def _reaching(self, cache: str, text: str) -> list[tuple[Sort, str]]:
         """Every invalidation that would reach a key."""
         own = [(Sort("keys", cache), text), (Sort("soft keys", cache), text), (_CACHES, cache)]
-        return own + [(_TAGS, tag) for tag in self._entries[cache].tags(text)]
+        return own + [(_TAGS, tag) for tag in self._caches[cache].tags(text)]
 
     def _split(self, sort: Sort, names: list[str]) -> list[tuple[int, list[str]]]:
         if sort.cache:
@@ -147,14 +152,15 @@ class Invalidations:
 
     def _write(self, sort: Sort, split: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
         """Returns the pages that Redis did not take."""
+        terms = {"remember": self._remember, "channel": self._layout.channel, "sender": self._me}
         calls = [
-            self._entries[sort.cache].invalidation(shard, page, soft=sort.of == "soft keys")
+            self._caches[sort.cache].invalidation(shard, page, soft=sort.of == "soft keys")
             if sort.cache
             else scripts.evaluate(
                 "drop_generations",
                 shard,
                 self._layout.prefixes[shard] + "@voided",
-                {sort.of: page, **self._terms},
+                {sort.of: page, **terms},
             )
             for shard, page in split
         ]

@@ -2,7 +2,7 @@
 
 A namespace is cut into shards: one on a single server or under Sentinel, several on a cluster. A shard
 is one hash slot, and holds its part of every cache, so an entry, its lease, its place in the index and
-the guards of its tags can all change in one script.
+the generations of its tags can all change in one script.
 """
 
 import binascii

@@ -37,6 +37,7 @@ class Shards:
                 "stale": self.stale,
                 "swr": cache.stale_while_revalidate,
                 "lag": cache.origin.lag,
+                "is_function": cache.function is not None,
                 "channel": layout.channel,
                 "sender": sender,
             }
@@ -48,6 +49,9 @@ class Shards:
     def call(self, script: str, shard: int, **arguments: Any) -> Command:
         given = {name: value for name, value in arguments.items() if value is not None}
         return scripts.evaluate(script, shard, self.prefixes[shard] + "meta", given, self._context)
+
+    def invalidation(self, shard: int, texts: list[str], soft: bool) -> Command:
+        return self.call("invalidate", shard, texts=texts, soft=soft, longest_load=self.cache.origin.timeout)
 
     def tags_of(self, texts: Sequence[str]) -> list[list[str]] | None:
         return [self.tags(text) for text in texts] if self.cache.tags else None

@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 
 from warmer.config import CacheSettings, Schedule
 from warmer.errors import RedisUnavailable
+from warmer.loading.bound import BoundCache
 from warmer.loading.runtime import Runtime
+from warmer.store.budget import OriginState
 from warmer.store.fleet import TASK_SLOT_LIFE
 from warmer.store.index import WANTED
 from warmer.warming.agenda import RESOLVE_SLOTS, Agenda, States
@@ -45,9 +47,9 @@ class _Watch:
 
 class Dispatcher:
     def __init__(self, schedule: Schedule) -> None:
-        self._runtime = runtime = Runtime(schedule, "beat")
+        self._runtime = runtime = Runtime.connect(schedule, "beat")
         self._watches = [_Watch(runtime, cache) for cache in schedule.caches.values()]
-        self._blocked: dict[str, tuple[float, bool]] = {}
+        self._origins: dict[str, tuple[float, OriginState]] = {}
         self._sent_blind: dict[Nudge, float] = {}
         self._epoch: bytes | None = None
         self._beat_at = 0.0
@@ -60,8 +62,10 @@ class Dispatcher:
         now = runtime.clock.now()
         # Looking a little early keeps idle caches in step, so that they share a round trip.
         watches = [watch for watch in self._watches if watch.look_at <= now + 0.005]
-        replies = runtime.link.run([call for watch in watches for call in watch.cache.index.plan_poll(True)])
-        shards, nudges = len(runtime.layout.shards), []
+        replies = runtime.store.link.run(
+            [call for watch in watches for call in watch.cache.index.plan_poll(True)]
+        )
+        shards, nudges = len(runtime.store.layout.shards), []
         for place, watch in enumerate(watches):
             nudges += self._due(
                 watch, watch.cache.index.polled(replies[place * shards : (place + 1) * shards]), now
@@ -102,7 +106,7 @@ class Dispatcher:
         nudges = [
             Nudge("resolve", settings.name, slot) for slot in RESOLVE_SLOTS if jobs and jobs.of_slot(slot)
         ]
-        if first <= now and not self._is_blocked(settings, now):
+        if first <= now and not self._is_blocked(watch.cache, now):
             # Two for each worker: one task spends most of its time waiting for Redis.
             per_task = 4 * (settings.batch or settings.origin.concurrency)
             slots = min(
@@ -113,17 +117,17 @@ class Dispatcher:
         watch.look_at = min([now + (min(_WHILE_DUE, watch.interval) if nudges else watch.interval), *soon])
         return nudges
 
-    def _is_blocked(self, cache: CacheSettings, now: float) -> bool:
-        """Whether the origin is to be left alone, in which case a task could only be refused."""
-        asked_at, blocked = self._blocked.get(cache.origin.name, (0.0, False))
+    def _is_blocked(self, cache: BoundCache, now: float) -> bool:
+        """Whether the cache or its origin is to be left alone, in which case a task could only be refused."""
+        origin = cache.settings.origin
+        asked_at, state = self._origins.get(origin.name, (0.0, OriginState()))
         if now > asked_at + 0.25:
             try:
-                state = self._runtime.budget(cache.origin).state(now)
-                blocked = max(state.open_until, state.throttled_until) > now
+                state = self._runtime.store.budget(origin).state(now)
             except RedisUnavailable:
-                blocked = False
-            self._blocked[cache.origin.name] = now, blocked
-        return blocked
+                state = OriginState()
+            self._origins[origin.name] = now, state
+        return state.blocked_until(cache.health.name) > now
 
     def _send(self, nudges: list[Nudge], send: Callable[[Nudge], object], queued: Callable[[], int]) -> None:
         fleet, room = self._runtime.fleet, None

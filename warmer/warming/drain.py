@@ -9,16 +9,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from warmer.loading.background_load import BackgroundLoad
 from warmer.loading.bound import BoundCache
-from warmer.loading.load import Load
 from warmer.loading.runtime import Runtime
 from warmer.origins import describe
 from warmer.policy import budget, timing
 from warmer.policy.budget import Priority
-from warmer.store.entries import Kind, Outcome
-from warmer.store.entry import ABSENT, HARD, LAGGED, Entry
+from warmer.store.entry import ABSENT, HARD, LAGGED, SHORT, Entry
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Claim, ShardState, pinned, staged_for
-from warmer.store.layout import PAGE, pages
+from warmer.store.layout import PAGE
+from warmer.store.outcomes import ANY_FRESH, Kind, Outcome
 from warmer.warming.agenda import held
 
 TURN = 2.0
@@ -27,6 +27,7 @@ TURN = 2.0
 _LINGER = 0.1  # a task waits for work that is due this soon, rather than end and be sent again
 _LAST_WAIT = 3.0
 _MOST_URGENT_ATTEMPTS = 10
+_UNSHARED_BACKOFF = 3  # a value that could not be stored rests as if it had failed this often
 
 
 class Drain:
@@ -46,11 +47,7 @@ class Drain:
 
     def run(self, turn_over: Callable[[], None]) -> dict[str, Any]:
         ends_at = time.monotonic() + TURN
-        while (
-            (left := ends_at - time.monotonic()) > 0
-            and not self._refused
-            and not self._runtime.closed.is_set()
-        ):
+        while (left := ends_at - time.monotonic()) > 0 and not self._refused and not self._runtime.closed:
             wait = self._claim()
             if wait > _LINGER and not self._claims:
                 break
@@ -69,7 +66,7 @@ class Drain:
         return report
 
     def _see_out(self) -> None:
-        while self._claims and not self._runtime.closed.is_set():
+        while self._claims and not self._runtime.closed:
             self._collect(0.5)
 
     def _claim(self) -> float:
@@ -125,17 +122,17 @@ class Drain:
         priority = {DUE: Priority.ROUTINE, WANTED: Priority.READER}.get(name, Priority.EVENT)
         any_will_do = name == DUE and not self._routine  # a slot left over from a hold
         deadline = time.monotonic() + max(TURN, min(2 / self._settings.origin.rate, 10.0))
-        for page in pages(sorted(keys, key=claim.due.__getitem__) if len(ready) > 1 else list(keys), batch):
-            Load(
-                self._runtime,
+        for page in cache.batches(
+            sorted(keys, key=claim.due.__getitem__) if len(ready) > 1 else list(keys), keys
+        ):
+            BackgroundLoad(
                 cache,
                 {text: keys[text] for text in page},
-                {text: 0.0 if any_will_do else claim.due[text] for text in page},
+                {text: ANY_FRESH if any_will_do else claim.due[text] for text in page},
                 priority,
                 deadline,
                 partial(self._done, claim),
                 as_of=staged_for(name),
-                needs_redis=True,
             ).submit()
         return True
 
@@ -195,15 +192,18 @@ class Drain:
         if entry and (kind is Kind.STORED or kind is Kind.FOUND):
             if kind is Kind.STORED:
                 self._counts["absent" if entry.flags & ABSENT else "loaded"] += 1
-            if entry.flags & HARD and entry.expires_at <= (now := self._clock.now()) and not entry.staged:
+            ended = entry.expires_at <= (now := self._clock.now()) and not entry.staged
+            if ended and entry.flags & (HARD | SHORT) == HARD:
                 return now  # a cutover passed while it loaded
             return None if claim.queue in (URGENT, WANTED) else self._slot(claim.queue, text, was_due, entry)
-        if kind is Kind.FAILED:
+        if kind in (Kind.FAILED, Kind.DEFAULTED, Kind.PRIVATE):
             self._counts["failed"] += 1
             self._error = outcome.error
             if claim.queue == WANTED or (claim.queue == URGENT and outcome.attempts >= _MOST_URGENT_ATTEMPTS):
                 return None
-            return pinned(self._clock.now() + timing.backoff(outcome.attempts, self._cycle))
+            return pinned(
+                self._clock.now() + timing.backoff(outcome.attempts or _UNSHARED_BACKOFF, self._cycle)
+            )
         if kind is Kind.UNSTORED:
             self._refused = True
             return pinned(self._clock.now() + random.uniform(1.0, 3.0))
@@ -224,6 +224,9 @@ class Drain:
             return slot if slot < cutover else timing.NEVER  # it stays, for an invalidation to find
         if entry.flags & LAGGED:
             return pinned(min(slot, entry.expires_at))
+        if entry.flags & SHORT and self._routine:
+            rest = timing.backoff(_UNSHARED_BACKOFF if entry.expires_at <= entry.loaded_at else 1, length)
+            return pinned(min(slot, max(entry.expires_at - entry.margin, entry.loaded_at + rest)))
         return slot if self._routine else timing.NEVER
 
 

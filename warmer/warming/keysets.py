@@ -17,12 +17,12 @@ Pages = Generator[list[str], None, None]
 def declared(runtime: Runtime, cache: BoundCache, keyset: KeySet, at: float, priority: Priority) -> Pages:
     """The `keys`, `sql` and `python` parts. A query counts against the origin's budget like a load."""
     settings = cache.settings
-    yield from map(list, runtime.origins.keys(settings, KeySet(keys=keyset.keys), at))
+    yield from map(list, cache.origins.keys(settings, KeySet(keys=keyset.keys), at))
     for query in (KeySet(sql=keyset.sql), KeySet(python=keyset.python)):
         if query.declared:
-            found = runtime.origins.keys(settings, query, at)
+            found = cache.origins.keys(settings, query, at)
             # The whole answer is spooled before its first page, so the slot is needed no longer than that.
-            with permitted(runtime.gate(settings.origin), priority):
+            with permitted(cache, priority):
                 first = list(itertools.islice(found, 1))
             yield from map(list, itertools.chain(first, found))
 

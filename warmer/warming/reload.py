@@ -7,18 +7,15 @@ from collections.abc import Iterator
 
 from warmer.errors import Unavailable
 from warmer.keys import Key
+from warmer.loading.background_load import BackgroundLoad
 from warmer.loading.bound import BoundCache
-from warmer.loading.load import Load
-from warmer.loading.runtime import Runtime
 from warmer.policy.budget import Priority, window
-from warmer.store.entries import Kind, Outcome
+from warmer.store.outcomes import Kind, Outcome
 
 _PATIENCE = 60.0
 
 
-def reload(
-    runtime: Runtime, cache: BoundCache, keys: dict[str, Key], since: float
-) -> Iterator[dict[str, Outcome]]:
+def reload(cache: BoundCache, keys: dict[str, Key], since: float) -> Iterator[dict[str, Outcome]]:
     """See that each key has a value loaded after `since`, within budget. Yields outcomes as they are final.
 
     A key that is being loaded elsewhere, or that waits for budget, is tried again, until nothing has
@@ -33,11 +30,10 @@ def reload(
         while waiting and in_hand < batch * window(settings, cache.load_time):
             page = [waiting.popleft() for _ in range(min(batch, len(waiting)))]
             in_hand += len(page)
-            part, newer = {text: keys[text] for text in page}, dict.fromkeys(page, since)
             deadline = time.monotonic() + patience
-            Load(
-                runtime, cache, part, newer, Priority.EVENT, deadline, finished.put, needs_redis=True
-            ).submit()
+            for texts in cache.batches(page, keys):
+                part, loaded_after = {text: keys[text] for text in texts}, dict.fromkeys(texts, since)
+                BackgroundLoad(cache, part, loaded_after, Priority.EVENT, deadline, finished.put).submit()
         outcomes = finished.get()
         in_hand -= len(outcomes)
         again = {

@@ -16,7 +16,7 @@ class Warmer:
     """One for each worker process. `run` may be called from many threads."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self._runtime = Runtime(schedule, "worker")
+        self._runtime = Runtime.connect(schedule, "worker")
         self._agendas: dict[str, Agenda] = {}
         self._lock = threading.Lock()
         self._task_slots: set[Nudge] = set()
@@ -32,7 +32,7 @@ class Warmer:
     def run(self, nudge: Nudge) -> dict[str, Any]:
         self.start()
         runtime = self._runtime
-        runtime.greeted.wait(runtime.link.timeout)
+        runtime.greeted.wait(runtime.store.link.timeout)
         if nudge.cache not in runtime.schedule.caches:
             return {"cache": nudge.cache, "error": "this worker's schedule has no such cache"}
         with self._lock:

@@ -124,6 +124,12 @@ def warnings(planner: Planner, forecast: Forecast, runs: Sequence[Run]) -> Itera
     for name, event in planner.schedule.events.items():
         if is_timed(event) and calendar.next_start(event, forecast.since - event.hold - 0.001) is None:
             yield Fault(event.place, f"event {name!r} is over, and will not occur again", "remove it")
+        for function in (each for each in event.warm if planner.schedule.caches[each].in_caller):
+            problem = (
+                f"event {name!r} has workers load {function!r}, which otherwise runs in its caller, "
+                "and there sees the caller's language, tenant and session"
+            )
+            yield Fault(event.place, problem, "add background=True if its arguments are all that it needs")
         cutover = any(keyset.cutover for keyset in event.warm.values())
         if cutover and event.lead + event.hold > (gap := period(event, forecast.since)):
             problem = (

@@ -67,7 +67,7 @@ def gather(schedule: Schedule, now: float, *, redis: bool, origins: bool) -> Fac
         asked = stack.enter_context(contextlib.closing(Origins(schedule))) if origins else None
         unmeasured = "Redis was not asked"
         if redis:
-            runtime = stack.enter_context(contextlib.closing(Runtime(schedule, "tool")))
+            runtime = stack.enter_context(contextlib.closing(Runtime.connect(schedule, "tool")))
             try:
                 runtime.fleet.beat()
                 return _Census(schedule, now, runtime, asked).facts()
@@ -149,7 +149,7 @@ class _Census:
         if cache.name not in self._warmed:
             return Keys("measured", unnamed=int(notes[max(found)]))
         name = max(found).removeprefix("count:")
-        shards = self._runtime.layout.shards
+        shards = self._runtime.store.layout.shards
         return Keys("measured", _texts(page for at in shards for page in bound.index.members(at, name)))
 
     def _run(self, cache: CacheSettings, keyset: KeySet, at: float) -> Keys:

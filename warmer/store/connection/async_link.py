@@ -51,12 +51,16 @@ class AsyncLink:
         self._turns: dict[Server, asyncio.Semaphore] = {}
         self._janitor: AsyncIterator[None] | None = None
 
-    async def read(self, calls: Sequence[Command], replica_ok: bool) -> tuple[list[Any], bool] | None:
+    async def read(
+        self, calls: Sequence[Command], replica_ok: bool, timeout: float
+    ) -> tuple[list[Any], bool] | None:
         """Like `Link.read`, or None for anything unusual, which `Link.read` then sorts out on a thread."""
         groups: dict[Server | None, list[int]] = {}
         for index, call in enumerate(calls):
             groups.setdefault(self._link.reading_server(call.shard, replica_ok), []).append(index)
-        asks = [self._ask(server, [calls[index] for index in group]) for server, group in groups.items()]
+        asks = [
+            self._ask(server, [calls[index] for index in group], timeout) for server, group in groups.items()
+        ]
         answers = [await asks[0]] if len(asks) == 1 else await asyncio.gather(*asks)
         replies: list[Any] = [None] * len(calls)
         for group, answer in zip(groups.values(), answers, strict=True):
@@ -71,7 +75,7 @@ class AsyncLink:
             while wires:
                 wires.pop().close()
 
-    async def _ask(self, server: Server | None, calls: list[Command]) -> list[Any] | None:
+    async def _ask(self, server: Server | None, calls: list[Command], timeout: float) -> list[Any] | None:
         if server is None:
             return [None] * len(calls)
         if server not in self._idle:
@@ -82,8 +86,8 @@ class AsyncLink:
                 return [None] * len(calls)
             wire = idle.pop() if idle else None
             try:
-                wire = wire or await self._open(server)
-                replies = await wire.call(b"".join([c.packed for c in calls]), len(calls), self._link.timeout)
+                wire = wire or await self._open(server, timeout)
+                replies = await wire.call(b"".join([c.packed for c in calls]), len(calls), timeout)
             except BaseException as error:
                 if wire:
                     wire.close()
@@ -103,11 +107,11 @@ class AsyncLink:
             self.close()
             await asyncio.sleep(0)
 
-    async def _open(self, server: Server) -> _Wire:
+    async def _open(self, server: Server, timeout: float) -> _Wire:
         if self._janitor is None:
             self._janitor = self._close_with_loop()
             await anext(self._janitor)
-        async with asyncio.timeout(self._link.timeout):
+        async with asyncio.timeout(timeout):
             if isinstance(server.address, str):
                 server.dialer.check_owner(server.address)
                 wire = _Wire(await asyncio.open_unix_connection(server.address))
@@ -118,7 +122,7 @@ class AsyncLink:
                 wire = _Wire(await asyncio.open_connection(at, port, ssl=context, server_hostname=name))
         try:
             for command in server.dialer.greeting:
-                check_greeting((await wire.call(command, 1, self._link.timeout))[0])
+                check_greeting((await wire.call(command, 1, timeout))[0])
         except BaseException:
             wire.close()
             raise

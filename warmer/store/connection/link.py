@@ -1,9 +1,11 @@
 """Runs commands on the servers that hold their shards, within a deadline."""
 
+import contextlib
+import copy
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warmer.errors import RedisUnavailable
 from warmer.store.connection import scripts
@@ -11,6 +13,11 @@ from warmer.store.connection.scripts import Command
 from warmer.store.connection.server import Health, Server
 from warmer.store.connection.topology import Topology
 from warmer.store.connection.wire import Refusal, pack
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from warmer.store.connection.async_link import AsyncLink
 
 log = logging.getLogger("warmer")
 
@@ -31,6 +38,37 @@ class Link:
         self.timeout = timeout
         self._prefer_replica = prefer_replica
         self._complained: dict[str, float] = {}
+        self._on_loops: dict[AbstractEventLoop, AsyncLink] = {}
+
+    def with_timeout(self, timeout: float) -> "Link":
+        """Another link over the same connections."""
+        if timeout == self.timeout:
+            return self
+        other = copy.copy(self)
+        other.timeout = timeout
+        return other
+
+    def on_this_loop(self) -> "AsyncLink":
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        if (link := self._on_loops.get(loop)) is None:
+            from warmer.store.connection.async_link import AsyncLink
+
+            for ended in [each for each in list(self._on_loops) if each.is_closed()]:
+                self._close_on(ended)
+            link = self._on_loops[loop] = AsyncLink(self)
+        return link
+
+    def close(self) -> None:
+        for loop in list(self._on_loops):
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self._close_on, loop)
+        self.topology.close()
+
+    def _close_on(self, loop: "AbstractEventLoop") -> None:
+        if link := self._on_loops.pop(loop, None):
+            link.close()
 
     def run(self, calls: Sequence[Command]) -> list[Any]:
         """Replies in order. A script's reply is decoded."""

@@ -21,14 +21,19 @@ local function pairs_of(flat)
   return map
 end
 
+-- When this shard's data began. Nothing in new data was ever invalidated; see _invalidated.lua.
+local function data_since()
+  if call('SET', SHARD .. '@born', exact(now), 'NX') then call('ZADD', SHARD .. '@invalidated', 'NX', 0, '\0') end
+  return tonumber(call('GET', SHARD .. '@born'))
+end
+
 -- Tells every reader of a change. For the first minute of a server's data, drops are also logged:
 -- with that log, a reader that lost its subscription to a restart can tell which copies are still good.
 local function publish(channel, sender, kind, cache, names)
   local message = cmsgpack.pack({sender, kind, cache, names})
   call('PUBLISH', channel, message)
   if kind == 'changed' then return end
-  call('SET', SHARD .. '@born', exact(now), 'NX')
-  if now < tonumber(call('GET', SHARD .. '@born')) + 60 and call('LLEN', SHARD .. '@log') < 1000 then
+  if now < data_since() + 60 and call('LLEN', SHARD .. '@log') < 1000 then
     call('RPUSH', SHARD .. '@log', message)
     call('EXPIRE', SHARD .. '@log', 120)
   end

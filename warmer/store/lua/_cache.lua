@@ -1,5 +1,5 @@
 -- For scripts about one shard of one cache. KEYS[1] is its `meta` hash. ARGV[2] is the cache's context,
--- here `c`: name, definition, ttl, stale, swr, lag, channel, sender.
+-- here `c`: name, definition, ttl, stale, swr, lag, is_function, channel, sender.
 local c = cmsgpack.unpack(ARGV[2])
 local CACHE = string.sub(KEYS[1], 1, -5)
 local MARKER = '\0'  -- no key's text; its absence shows that a collection was evicted
@@ -35,13 +35,16 @@ end
 
 -- When a key with no value counts as due, given its score among the hot keys. Hotter keys count as due
 -- for longer, by up to a second, so they are claimed first. While an index is being rebuilt, all count
--- from its birth: the readers report their hot keys some time after the declared ones are queued.
-local born
+-- from its start: the readers report their hot keys some time after the declared ones are queued.
+local index_since
 local function due_by_heat(score, at, half_life)
-  born = born or tonumber(call('HGET', KEYS[1], 'index')) or 0
+  index_since = index_since or tonumber(call('HGET', KEYS[1], 'index')) or 0
   local heat = score and tonumber(score) - at / half_life + 20 or 0
-  return (at < born + 10 and born or at) - math.max(0, math.min(heat, 50)) / 50
+  return (at < index_since + 10 and index_since or at) - math.max(0, math.min(heat, 50)) / 50
 end
+
+-- A claim or a back-off is pinned: it must run its time. `pinned` in index.py writes such times.
+local function is_pinned(due) return due * 1024 % 1 == 0 end
 
 -- A lease's holder is its token (8 bytes), its definition (6) and the stamp that it would store.
 local function token_of(holder) return holder and string.sub(holder, 1, 8) end

@@ -1,4 +1,4 @@
--- The entry format of entry.py, its guards, and the deadlines that cut a value's life short.
+-- The entry format of entry.py, its generations, and the deadlines that cut a value's life short.
 local VERSION, HEADER, HEADER_SIZE = '\1', '>c6c8BdddfBI4', 48
 local ABSENT, STAGED, HARD, SOFTENED, LAGGED, APART = 1, 2, 4, 8, 16, 32
 
@@ -76,24 +76,24 @@ end
 
 local function fresh(slot) return now < math.min(slot.expires_at, slot.loaded_at + c.ttl) end
 
--- A guard is a random token. Deleting it voids every entry stamped with it, however many there are.
--- Returns the stamp of a key with these tags; with `token`, makes the guards that are missing.
-local guards = {}
+-- A generation is a random token. Dropping it invalidates every entry stamped with it, however many there are.
+-- Returns the stamp of a key with these tags; with `token`, makes the generations that are missing.
+local generations = {}
 local function stamp_of(tags, token, life)
-  local function guard(key, expiring)
-    if guards[key] == nil then
-      guards[key] = call('GET', key)
-      if token and not guards[key] then
+  local function generation(key, expiring)
+    if generations[key] == nil then
+      generations[key] = call('GET', key)
+      if token and not generations[key] then
         call('SET', key, token)
-        guards[key] = token
+        generations[key] = token
       end
       if token and expiring and call('PTTL', key) < life then call('PEXPIRE', key, life * 2) end
     end
-    return guards[key] or ''
+    return generations[key] or ''
   end
-  local stamp = guard(CACHE .. 'guard')
+  local stamp = generation(CACHE .. 'guard')
   if not tags then return stamp end
-  for _, tag in ipairs(tags) do stamp = stamp .. guard(SHARD .. '@tag:' .. tag, true) end
+  for _, tag in ipairs(tags) do stamp = stamp .. generation(SHARD .. '@tag:' .. tag, true) end
   return string.sub(redis.sha1hex(stamp), 1, 8)
 end
 

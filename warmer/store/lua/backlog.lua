@@ -9,7 +9,6 @@ for i, queue in ipairs(a.queues) do
 end
 for _, queue in ipairs(total > 0 and a.queues or {}) do
   local soon = call('ZREVRANGEBYSCORE', CACHE .. queue, now + a.claim + 0.01, now, 'WITHSCORES', 'LIMIT', 0, 1000)
-  -- Only workers write whole multiples of 1/1024 s; see claim.lua.
-  for i = 2, #soon, 2 do taken = taken or tonumber(soon[i]) * 1024 % 1 == 0 end
+  for i = 2, #soon, 2 do taken = taken or is_pinned(tonumber(soon[i])) end
 end
 return cmsgpack.pack({counts, taken})

@@ -1,11 +1,15 @@
 -- One process's exchange with an origin's fleet-wide budget and breaker.
--- KEYS[1] holds the state; `KEYS[1]:calls` counts calls by ten seconds, for the last hour.
+-- KEYS[1] holds the state; `KEYS[1]:calls` counts calls by ten seconds, for the last hour;
+-- `KEYS[1]:active` has the time of each cache's last call.
 -- Arguments: me; rate, burst, concurrency, timeout; failures, failure_rate, recovery, probes, window;
---   holding (slots that I still use); results (of my finished calls: 'ok', 'failed', 'neutral', 'unused');
+--   holding (slots that I still use); results (of my finished calls: 'ok', 'failed', 'outage',
+--   'neutral', 'unused');
 --   error; open_until and throttled_until (as I know them); wanted (nested, reader, event, routine);
---   waited (for each of those, seconds since I was last served).
+--   waited (for each of those, seconds since I was last served);
+--   breakers (of caches: name -> {open_until, error} for those that I know open, with 0 to close one);
+--   active (the caches whose calls these were).
 -- Result: {granted for each priority, seconds until it is worth asking again, open_until,
---   throttled_until, failures in a row}.
+--   throttled_until, failures in a row, breakers}.
 local NESTED, READER, EVENT, ROUTINE = 1, 2, 3, 4
 even_when_full()
 local packed = call('GET', KEYS[1])
@@ -39,7 +43,22 @@ local calls = 0
 for _, result in ipairs(a.results) do
   s.probing = math.max(0, s.probing - 1)
   if result == 'unused' then s.tokens = math.min(a.burst, s.tokens + 1) else calls = calls + 1 end
+  if result == 'ok' then s.outages = 0 elseif result == 'outage' then s.outages = (s.outages or 0) + 1 end
   if result == 'ok' or result == 'failed' then record(result == 'ok') end
+end
+
+-- Processes decide on a cache's breaker by policy/cache_breaker.py, and only tell each other here.
+s.breakers = s.breakers or {}
+for name, told in pairs(a.breakers) do
+  local known = s.breakers[name] and s.breakers[name][1] or 0
+  if told[1] > known then s.breakers[name] = told elseif told[1] == 0 and known <= now then s.breakers[name] = nil end
+end
+for name, known in pairs(s.breakers) do
+  if now > known[1] + 600 then s.breakers[name] = nil end  -- nobody calls it any more
+end
+for _, name in ipairs(a.active) do
+  local ACTIVE = KEYS[1] .. ':active'
+  if call('HSET', ACTIVE, name, now) == 1 then call('EXPIRE', ACTIVE, 86400) end
 end
 
 local free = a.concurrency - a.holding
@@ -138,4 +157,4 @@ if calls > 0 then
     call('EXPIRE', CALLS, 3700)
   end
 end
-return cmsgpack.pack({granted, wait, s.open_until, s.throttled_until, s.streak})
+return cmsgpack.pack({granted, wait, s.open_until, s.throttled_until, s.streak, s.breakers})

@@ -13,10 +13,9 @@ repeat
   local holders = leased and count > 0 and call('HMGET', LEASES, unpack(listed)) or {}
   local all_due = count == 0 or tonumber(found[2 * count]) <= now
   for i = 1, count do
-    -- Claims and back-offs are whole multiples of 1/1024 s, and must run their time.
     local due = all_due and now or tonumber(found[2 * i])
     -- A key that is being loaded waits too, rather than spend budget on finding that out.
-    if n < a.limit and (due <= now or due * 1024 % 1 ~= 0) and not (holders[i] and lease_lives(holders[i])) then
+    if n < a.limit and (due <= now or not is_pinned(due)) and not (holders[i] and lease_lives(holders[i])) then
       n = n + 1
       texts[n], times[n], moves[2 * n - 1], moves[2 * n] = listed[i], found[2 * i], mark, listed[i]
     end

@@ -1,6 +1,7 @@
--- Stores loaded values, each only while the loader's lease and guards still stand.
--- Uses: _cache.lua _entry.lua
--- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged; in_turn; last.
+-- Stores loaded values, each only while the loader's lease and generations still stand.
+-- Uses: _cache.lua _entry.lua _invalidated.lua
+-- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged; in_turn; last;
+--   joined (key -> the token of a lease that this load shares); snapshot_at (when its transaction began).
 -- Result: {fenced indexes, {index, flags, expires_at, margin} for values cut short}.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 local names = prefixed(CACHE .. 'v:', texts)
@@ -39,16 +40,32 @@ local function merge(text, raw, new)
   return a.staged or has(before, ABSENT) ~= has(new, ABSENT) or body(before) ~= body(new)
 end
 
+-- The lease covers the load, and this the time before it:
+--
+--   transaction begins ... row becomes v2, invalidate ... lease ... the transaction still reads v1
+local function outdated(text, tags, stamp)
+  local names = prefixed('@', tags or {})
+  names[#names + 1] = c.name
+  names[#names + 1] = c.name .. ':' .. text
+  local present = pick(parse(call('GET', CACHE .. 'v:' .. text)), stamp)
+  return (present and present.loaded_at > a.snapshot_at) or invalidated_since(a.snapshot_at, names)
+end
+
 local simple = #events == 0 and c.lag == 0 and not a.staged
 local stamp = not a.tags and stamp_of()
 local values, drop_at, token, leases, changes = a.values, a.drop_at, a.token, 0, 0
-local holder, leased
+local joined, snapshot_at, holder, leased = a.joined, a.snapshot_at
 for i = 1, #texts do
   local text, value, tags = texts[i], values[i], a.tags and a.tags[i]
-  if holders[i] ~= holder then holder, leased = holders[i], token_of(holders[i]) == token end
+  if joined then
+    leased = token_of(holders[i]) == (joined[text] or token)
+  elseif holders[i] ~= holder then
+    holder, leased = holders[i], token_of(holders[i]) == token
+  end
   if leased then mine[leases + 1], leases = text, leases + 1 end
   local valid = leased and sub(value, 8, 15) == (stamp or stamp_of(tags))
-  local large = byte(value, 16) >= APART
+  if valid and snapshot_at then valid = not outdated(text, tags, sub(value, 8, 15)) end
+  local large = byte(value, 16) % (2 * APART) >= APART
   valid = valid and (not large or uploaded(text, parse(value)[1]))
   local raw = valid and redis.pcall('SET', names[i], value, 'PXAT', drop_at[i], 'GET')
   -- Something of another type lies there, or Redis is full, which the second try then reports.
@@ -72,6 +89,7 @@ end
 if #mine > 0 then
   call('HDEL', LEASES, unpack(mine))
   if a.in_turn then call('HSETNX', KEYS[1], 'out_of_turn', 0) else call('HSET', KEYS[1], 'out_of_turn', exact(now)) end
+  call('SET', CACHE .. 'good', c.definition .. mine[#mine], 'PX', ms(c.ttl + c.stale))
   if call('EXISTS', CACHE .. 'failing') == 1 then call('DEL', unpack(prefixed(FAILURE, mine))) end
 end
 if a.last then call('DEL', CACHE .. 'lease:' .. a.token) end

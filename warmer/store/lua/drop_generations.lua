@@ -1,22 +1,25 @@
--- Deletes guards, which voids every entry of some caches, or of some tags, in constant time.
+-- Drops generations, which invalidates every entry of some caches, or of some tags, in constant time.
+-- Uses: _invalidated.lua
 -- KEYS[1] is the shard's `@voided`.
 -- Arguments: caches or tags; remember (ms for which a lagging origin needs to know); channel; sender.
 -- Result: true.
-local function void(guard, lag_mark)
-  call('DEL', guard)
+local function drop(generation, lag_mark)
+  call('DEL', generation)
   if a.remember > 0 then call('SET', lag_mark, exact(now), 'PX', a.remember) end
 end
 
 -- Every shard announces: a reader may refill from this one after it heard from another.
 for _, name in ipairs(a.caches or {}) do
   local cache = SHARD .. name .. ':'
-  void(cache .. 'guard', cache .. 'lag')
+  drop(cache .. 'guard', cache .. 'lag')
   call('HSET', cache .. 'meta', 'voided', exact(now))
+  remember_invalidated('', {name})
   publish(a.channel, a.sender, 'cleared', name, {})
 end
 if a.tags then
-  for _, tag in ipairs(a.tags) do void(SHARD .. '@tag:' .. tag, SHARD .. '@lag:' .. tag) end
+  for _, tag in ipairs(a.tags) do drop(SHARD .. '@tag:' .. tag, SHARD .. '@lag:' .. tag) end
   call('SET', KEYS[1], exact(now))
+  remember_invalidated('@', a.tags)
   publish(a.channel, a.sender, 'tagged', '', a.tags)
 end
 return cmsgpack.pack(true)

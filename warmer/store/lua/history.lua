@@ -3,7 +3,6 @@
 -- Arguments: since.
 -- Result: the logged messages, or false if they may not be all.
 even_when_full()
-call('SET', KEYS[1], exact(now), 'NX')
-local born = tonumber(call('GET', KEYS[1]))
-local whole = born > a.since and now < born + 60 and call('LLEN', SHARD .. '@log') < 1000
+local began = data_since()
+local whole = began > a.since and now < began + 60 and call('LLEN', SHARD .. '@log') < 1000
 return cmsgpack.pack(whole and call('LRANGE', SHARD .. '@log', 0, -1))

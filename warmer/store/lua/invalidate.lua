@@ -1,5 +1,5 @@
 -- Drops keys, softens them, or sets one, and fences the loads in progress by deleting their leases.
--- Uses: _cache.lua _entry.lua
+-- Uses: _cache.lua _entry.lua _invalidated.lua
 -- Arguments: texts; longest_load (seconds); soft; or value (a one-slot string), with tags, token, life and deadline.
 -- Result: whether the value was stored. If it was not, the key is dropped.
 local texts = a.texts
@@ -45,5 +45,6 @@ end
 if not stored then call('ZADD', CACHE .. 'due', 'XX', unpack(due)) end
 for queue in pairs(stages()) do call('ZADD', CACHE .. queue, 'XX', unpack(due)) end
 
+if c.is_function then remember_invalidated(c.name .. ':', texts) end
 announce(a.soft and 'softened' or 'dropped', texts)
 return cmsgpack.pack(stored or false)

@@ -27,7 +27,7 @@ for i, text in ipairs(texts) do
   local at
   if lease_lives(holders[i]) and sub(holders[i], 9) == c.definition .. stamp then
     at = (not score or score >= a.never) and a.slots[i] or nil  -- it is being loaded now
-  elseif a.source and score and score > now and score < now + 80 and score * 1024 % 1 == 0 then
+  elseif a.source and score and score > now and score < now + 80 and is_pinned(score) then
     at = nil  -- it is claimed, or backing off
   elseif not slot and #a.queues > 0 then
     at = not score and a.slots[i] or nil  -- the event's own queue loads it, not the routine's fifth of the budget

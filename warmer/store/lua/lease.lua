@@ -1,43 +1,43 @@
 -- Takes the right to load keys, or only looks.
 -- Uses: _cache.lua _entry.lua
--- Arguments: texts; newer (for each key: a value loaded later than this will do); tags; as_of, to stage;
---   token and lease (ms), to take; life (ms, of tag guards); want_old, to get back the present strings;
---   in_turn, for a routine reload.
--- Result: {now, stamps, exceptions, old}. `stamps` has one stamp, or one a key if there are tags.
---   An exception is {index, 'found', string}, {index, 'busy'} or {index, 'failed', record}; other keys
---   are free, and with a token now leased.
+-- Arguments: texts; loaded_after (for each key: a value loaded later than this will do); tags; as_of, to stage;
+--   token and lease (ms), to take; life (ms, of tag generations); want_old, to get back the present strings;
+--   in_turn, for a routine reload; insist (see outcomes.py).
+-- Result: {now, stamps, exceptions, old, data since}. `stamps` has one stamp, or one a key if there are tags.
+--   An exception is {index, 'found', string}, {index, 'busy'}, {index, 'joined', token} or
+--   {index, 'failed', record, kind}; other keys are free, and with a token now leased.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 if a.token then call('SET', CACHE .. 'lease:' .. a.token, 1, 'PX', a.lease) end
 
 -- A routine reload is needless only if somebody has stored a value out of turn since it fell due.
 local in_turn = a.in_turn and not a.want_old
-  and math.min(unpack(a.newer)) > (tonumber(call('HGET', KEYS[1], 'out_of_turn')) or math.huge)
+  and math.min(unpack(a.loaded_after)) > (tonumber(call('HGET', KEYS[1], 'out_of_turn')) or math.huge)
 local raws = in_turn and {} or call('MGET', unpack(prefixed(CACHE .. 'v:', texts)))
 local holders = call('HMGET', LEASES, unpack(texts))
 local failures = {}
-if call('EXISTS', CACHE .. 'failing') == 1 then failures = call('MGET', unpack(prefixed(FAILURE, texts))) end
+if not a.insist and call('EXISTS', CACHE .. 'failing') == 1 then failures = call('MGET', unpack(prefixed(FAILURE, texts))) end
 
 local stamps, exceptions, taken, alive, n = {}, {}, {}, {}, 0
-local tags, newer, token, read = a.tags, a.newer, a.token, struct.unpack
+local tags, loaded_after, token, read = a.tags, a.loaded_after, a.token, struct.unpack
 local me
 if not tags then stamps[1] = stamp_of(nil, token) end
 for i = 1, #texts do
   if tags then stamps[i] = stamp_of(tags[i], token, a.life) end
   local raw, holder, found = raws[i], holders[i], false
   if token and (tags or not me) then me = token .. c.definition .. stamps[i] end
-  -- A load under a guard that has since been voided will be fenced, so nobody need wait for it.
+  -- A load under a generation that has since been dropped will be fenced, so nobody need wait for it.
   if holder and sub(holder, 9, 14) == c.definition and sub(holder, 15) ~= (stamps[i] or stamps[1]) then holder = false end
-  if raw and (not single(raw) or read('>d', raw, 17) > newer[i]) then
+  if raw and (not single(raw) or read('>d', raw, 17) > loaded_after[i]) then
     local slot = pick(parse(raw), stamps[i] or stamps[1], a.as_of)
-    found = slot and slot.loaded_at > newer[i] and fresh(slot) and uploaded(texts[i], slot)
+    found = slot and slot.loaded_at > loaded_after[i] and fresh(slot) and uploaded(texts[i], slot)
   end
   if holder and alive[holder] == nil then alive[holder] = token_of(holder) ~= token and lease_lives(holder) end
   if found then
     exceptions[#exceptions + 1] = {i, 'found', raw}
-  elseif holder and alive[holder] then
-    exceptions[#exceptions + 1] = {i, 'busy'}
+  elseif holder and alive[holder] and a.insist ~= 'take' then
+    exceptions[#exceptions + 1] = a.insist == 'join' and {i, 'joined', token_of(holder)} or {i, 'busy'}
   elseif failures[i] and cmsgpack.unpack(failures[i])[1] > now then
-    exceptions[#exceptions + 1] = {i, 'failed', failures[i]}
+    exceptions[#exceptions + 1] = {i, 'failed', failures[i], call('GET', CACHE .. 'fk:' .. texts[i]) or 'outage'}
   elseif token then
     taken[n + 1], taken[n + 2], n = texts[i], me, n + 2
   end
@@ -51,4 +51,4 @@ if n > 0 then
   if not other[1] then call('HSET', LEASES, MARKER, string.rep('.', 65)) end
   call('HSET', LEASES, unpack(taken))
 end
-return cmsgpack.pack({now, stamps, exceptions, a.want_old and raws or {}})
+return cmsgpack.pack({now, stamps, exceptions, a.want_old and raws or {}, token and c.is_function and data_since() or false})

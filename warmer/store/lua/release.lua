@@ -1,13 +1,21 @@
 -- Gives up leases, and shares each failure so that the waiters do not all try in turn.
--- Uses: _cache.lua
--- Arguments: token; texts; errors (for each key, or '' if it was not tried); share (seconds); staged; last.
--- Result: for each key, how many times in a row it has failed.
-local attempts, LEASES, REMEMBER = {}, CACHE .. 'leases', 180
+-- Uses: _cache.lua _invalidated.lua
+-- Arguments: token; joined (key -> the token of a lease that this load shares); texts;
+--   errors (for each key, or '' if it was not tried); failures (for a function: each key's kind of failure);
+--   share (seconds); staged; last.
+-- Result: for each key, how many times in a row it has failed; 0 if its lease was gone.
+local attempts, dropped, LEASES, REMEMBER = {}, {}, CACHE .. 'leases', 180
 local holders = call('HMGET', LEASES, unpack(a.texts))
 for i, text in ipairs(a.texts) do
-  attempts[i] = 1
-  if token_of(holders[i]) == a.token then
+  local failure = a.failures and a.failures[i]
+  attempts[i] = 0
+  -- A load that shares a lease leaves it to its holder, unless it has the origin's answer.
+  if token_of(holders[i]) == (failure == 'answer' and a.joined and a.joined[text] or a.token) then
+    attempts[i] = 1
     call('HDEL', LEASES, text)
+    if failure == 'answer' and not a.staged and call('UNLINK', CACHE .. 'v:' .. text, CACHE .. 'large:' .. text) > 0 then
+      dropped[#dropped + 1] = text
+    end
     if a.errors[i] ~= '' then
       local before = call('GET', FAILURE .. text)
       if before then attempts[i] = cmsgpack.unpack(before)[2] + 1 end
@@ -15,8 +23,13 @@ for i, text in ipairs(a.texts) do
       local record = cmsgpack.pack({now + a.share, attempts[i], a.errors[i]})
       call('SET', FAILURE .. text, record, 'EX', before and REMEMBER or 45)
       call('SET', CACHE .. 'failing', 1, 'EX', REMEMBER)
+      if failure then call('SET', CACHE .. 'fk:' .. text, failure, 'PX', ms(a.share)) end
     end
   end
+end
+if #dropped > 0 then
+  remember_invalidated(c.name .. ':', dropped)
+  announce('dropped', dropped)
 end
 if a.last then call('DEL', CACHE .. 'lease:' .. a.token) end
 return cmsgpack.pack(attempts)

@@ -2,20 +2,23 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 from warmer.config import OriginSettings
 from warmer.errors import Unavailable
+from warmer.loading.health import CacheHealth
 from warmer.policy.breaker import Breaker
 from warmer.policy.budget import Share
-from warmer.store.budget import Budget
+from warmer.store.budget import Budget, Request, grant
 from warmer.store.clock import Clock
+from warmer.store.connection.scripts import Command
 from warmer.store.fleet import Fleet
 
 log = logging.getLogger("warmer")
 
 
-class Pacer:
-    """Only one thread calls `exchange`."""
+class BudgetClient:
+    """Only the dispatcher calls `ask` and `answer`."""
 
     def __init__(self, origin: OriginSettings, budget: Budget, clock: Clock, fleet: Fleet) -> None:
         self._origin = origin
@@ -25,6 +28,7 @@ class Pacer:
         self._breaker = Breaker(origin.breaker)
         self._share: Share | None = None
         self._throttled_until = 0.0
+        self._request = Request((), ())
 
     def throttle(self, seconds: float) -> None:
         now = self._clock.now()
@@ -41,41 +45,32 @@ class Pacer:
             return Unavailable(f"origin {self._origin.name!r} asked for a pause", "throttled", wait)
         return Unavailable(f"the breaker of origin {self._origin.name!r} is open", "breaker", wait)
 
-    def tripped(self) -> bool:
-        """Whether the breaker is open or half open."""
-        return bool(self._breaker.open_until)
-
     def failing(self) -> bool:
         breaker = self._breaker
         return bool(breaker.open_until) or breaker.streak > 1 or self._throttled_until > self._clock.now()
 
-    def exchange(
-        self,
-        wanted: Sequence[int],
-        holding: int,
-        results: Sequence[str],
-        error: str | None,
-        waited: Sequence[float],
-    ) -> tuple[list[int], float]:
-        """Report finished calls. Returns the calls granted for each priority, and when to ask again."""
-        breaker = self._breaker
-        was_open_until = breaker.open_until
-        grant = self._budget.exchange(
-            wanted=wanted,
-            holding=holding,
-            results=results,
-            error=error,
-            open_until=breaker.open_until,
+    def ask(self, request: Request, healths: Sequence[CacheHealth]) -> Command:
+        self._request = request._replace(
+            open_until=self._breaker.open_until,
             throttled_until=self._throttled_until,
-            waited=waited,
+            breakers={health.name: news for health in healths if (news := health.news())},
         )
-        if grant:
+        return self._budget.command(self._request)
+
+    def answer(self, reply: Any, healths: Sequence[CacheHealth]) -> tuple[list[int], float]:
+        """The calls granted for each priority, and the seconds until it is worth asking again."""
+        breaker, request = self._breaker, self._request
+        was_open_until = breaker.open_until
+        if granted := grant(reply):
             self._share = None
-            breaker.open_until, breaker.streak = grant.open_until, grant.streak
-            self._throttled_until = max(self._throttled_until, grant.throttled_until)
-            answer = grant.calls, grant.wait
+            breaker.open_until, breaker.streak = granted.open_until, granted.streak
+            self._throttled_until = max(self._throttled_until, granted.throttled_until)
+            for health in healths:
+                if health.tripped or health.name in granted.breakers:
+                    health.learn(granted.breakers.get(health.name, 0.0))
+            answer = granted.calls, granted.wait
         else:
-            answer = self._alone(wanted, holding, results)
+            answer = self._alone(request.wanted, request.holding, request.results)
         if breaker.open_until and not was_open_until:
             self._log("breaker_opened", "keeps failing; its breaker is open")
         elif was_open_until and not breaker.open_until:

@@ -1,0 +1,90 @@
+"""Work that needs an origin, and what it asks of whoever lets it run."""
+
+import enum
+import math
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from warmer.config import OriginSettings
+from warmer.errors import Unavailable
+from warmer.loading.health import CacheHealth
+from warmer.policy.budget import Priority
+
+_TIMEOUT_GRACE = 0.05  # lets an adapter report its own, more telling, timeout
+
+
+class CallResult(enum.StrEnum):
+    """A call, as the origin's budget and breaker count it."""
+
+    OK = "ok"
+    FAILED = "failed"
+    OUTAGE = "outage"  # of one cache, for all that is known: `status` counts it, and the breaker does not
+    NEUTRAL = "neutral"  # it says nothing of the origin as a whole
+    UNUSED = "unused"  # it was not made
+
+
+class Job:
+    priority: Priority
+    deadline: float  # to start by, on the monotonic clock
+    health: CacheHealth | None = None  # of its cache, whose breaker may refuse it
+    needs_thread = True  # false if `run` only hands the permit to a caller, who makes the call
+    finishes_at_exit = False  # a process that is ending waits for it
+
+    def run(self, permit: "Permit") -> None:
+        raise NotImplementedError
+
+    def refuse(self, error: Unavailable) -> None:
+        raise NotImplementedError
+
+    def overran(self) -> None:
+        """The call is past its timeout, and its permit is used up. Whatever it returns is discarded."""
+
+
+class Permit:
+    """The right to one call. Hand it back with `Queue.finish`."""
+
+    def __init__(self, job: Job, slot: bool) -> None:
+        self.job = job
+        self.slot = slot
+        self.timeout = self.overruns_at = math.inf
+        self.overrun = False
+        self.reported = False
+
+    def begin(self, timeout: float) -> None:
+        self.timeout = timeout
+        self.overruns_at = time.monotonic() + timeout + _TIMEOUT_GRACE
+
+
+class Queue(Protocol):
+    """`OriginQueue` documents the methods."""
+
+    def submit(self, job: Job) -> None: ...
+
+    def hurry(self, job: Job, priority: Priority, deadline: float) -> None: ...
+
+    def withdraw(self, job: Job) -> None: ...
+
+    def finish(self, permit: Permit, result: CallResult, error: str | None = None) -> bool: ...
+
+    def throttle(self, seconds: float) -> None: ...
+
+    def failing(self) -> bool: ...
+
+    def health(self, cache: str, definition: bytes) -> CacheHealth: ...
+
+
+class Executor(Protocol):
+    """Decides when, and on which thread, background work runs. The sandbox has one without budgets."""
+
+    def queue(self, origin: OriginSettings) -> Queue: ...
+
+    def run(self, work: Callable[[], object]) -> None: ...
+
+    def close(self) -> None:
+        """Refuse what is waiting, and all that follows."""
+
+    def at_work(self) -> bool: ...
+
+    def join(self) -> None:
+        """After `close`: wait until the jobs that are to finish have ended, or timed out."""

@@ -1,0 +1,226 @@
+"""The queue in front of an origin.
+
+Work waits here, not on threads. The dispatcher asks the budget on behalf of all of it, and starts what is
+granted. A background call that overruns its timeout is given up, but keeps its slot until it returns,
+because the origin is still working on it.
+"""
+
+import math
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from warmer.config import OriginSettings
+from warmer.errors import Unavailable
+from warmer.loading.budget_client import BudgetClient
+from warmer.loading.health import CacheHealth, breaker_name
+from warmer.loading.jobs import CallResult, Job, Permit
+from warmer.policy.budget import Priority
+from warmer.store.budget import Request
+from warmer.store.clock import Clock
+from warmer.store.connection.scripts import Command
+
+MOST_WAITING = 10_000
+_SWEEP_EVERY = 0.04
+_RENEW_EVERY = 1.0
+
+
+class OriginQueue:
+    """`wake` calls for the dispatcher, which alone uses `ask`, `answer` and `next_step`."""
+
+    def __init__(
+        self,
+        origin: OriginSettings,
+        budget: BudgetClient,
+        clock: Clock,
+        wake: Callable[["OriginQueue"], None],
+        start: Callable[[Callable[[], object], Permit], None],
+    ) -> None:
+        self._origin = origin
+        self._budget = budget
+        self._clock = clock
+        self._wake = wake
+        self._start_thread = start
+        self._lock = threading.Lock()
+        self._waiting: list[OrderedDict[Job, None]] = [OrderedDict() for _ in Priority]
+        self._running: set[Permit] = set()
+        self._healths: dict[str, CacheHealth] = {}
+        self._results: list[str] = []
+        self._active: set[str] = set()
+        self._error: str | None = None
+        self._has_news = False  # something happened that the budget should hear of now
+        self._ask_at = self._asked_at = self._swept_at = 0.0
+        self._served_at = [0.0] * len(Priority)
+        self._closed = False
+
+    def health(self, cache: str, definition: bytes) -> CacheHealth:
+        name = breaker_name(cache, definition)
+        health = CacheHealth(cache, name, self._origin.breaker, self._clock, self._tell)
+        return self._healths.setdefault(name, health)
+
+    def failing(self) -> bool:
+        """Whether the origin as a whole is known to be in trouble."""
+        return self._budget.failing()
+
+    def throttle(self, seconds: float) -> None:
+        """Keep the fleet away from the origin."""
+        self._budget.throttle(seconds)
+
+    def submit(self, job: Job) -> None:
+        refusal = self._budget.refusal() or (job.health and job.health.refusal())
+        with self._lock:
+            waiting = self._waiting[job.priority]
+            # What cannot start before its deadline is better refused now.
+            room = max(self._origin.concurrency, self._origin.rate * (job.deadline - time.monotonic()))
+            if not refusal and (self._closed or len(waiting) >= min(room, MOST_WAITING)):
+                refusal = self._no_budget()
+            if not refusal:
+                self._enqueue(job)
+        if refusal:
+            job.refuse(refusal)
+
+    def hurry(self, job: Job, priority: Priority, deadline: float) -> None:
+        """Somebody now waits for this job."""
+        with self._lock:
+            job.deadline = max(job.deadline, deadline)
+            if priority < job.priority:
+                waiting = self._waiting[job.priority].pop(job, False) is None
+                job.priority = priority
+                if waiting:
+                    self._enqueue(job)
+
+    def withdraw(self, job: Job) -> None:
+        with self._lock:
+            self._waiting[job.priority].pop(job, None)
+
+    def finish(self, permit: Permit, result: CallResult, error: str | None = None) -> bool:
+        """Hand back the slot. False if the call had been given up, or was already handed back."""
+        with self._lock:
+            self._running.discard(permit)
+            first = self._report(permit, result, error)
+        self._tell()
+        return first
+
+    def close(self) -> None:
+        self._closed = True
+        self._refuse_where(lambda job: self._no_budget())
+
+    def give_up_slots(self) -> None:
+        """Of calls that will end with this process."""
+        with self._lock:
+            held, self._running = self._running, set()
+        if held:
+            self._tell()
+
+    def ask(self, now: float) -> Command | None:
+        """What to send to the budget, if anything. `answer` must follow it."""
+        if now >= self._swept_at + _SWEEP_EVERY:
+            self._swept_at = now
+            self._give_up_overruns(now)
+            self._refuse_where(lambda job: self._no_budget() if job.deadline <= now else None)
+        with self._lock:
+            wanted = [min(len(waiting), self._origin.concurrency + 1) for waiting in self._waiting]
+            renew = self._running and now >= self._asked_at + _RENEW_EVERY
+            if not (self._has_news or renew or (any(wanted) and now >= self._ask_at)):
+                return None
+            request = Request(
+                wanted,
+                waited=[max(0.0, now - at) for at in self._served_at],
+                holding=sum(permit.slot for permit in self._running),
+                results=self._results,
+                error=self._error,
+                active=list(self._active),
+            )
+            self._results, self._active, self._error, self._has_news = [], set(), None, False
+        return self._budget.ask(request, list(self._healths.values()))
+
+    def answer(self, reply: Any) -> None:
+        granted, wait = self._budget.answer(reply, list(self._healths.values()))
+        self._asked_at = now = time.monotonic()
+        self._ask_at = now + wait
+        if any(health.tripped for health in list(self._healths.values())):
+            self._refuse_where(lambda job: job.health.refusal() if job.health else None)
+        for priority, calls in enumerate(granted):
+            for _ in range(calls):
+                self._served_at[priority] = now
+                self._start(Priority(priority))
+        if refusal := self._budget.refusal():
+            self._refuse_where(lambda job: refusal)
+
+    def next_step(self) -> float:
+        """When `ask` should next be called; never, if the queue is idle."""
+        if self._has_news:
+            return 0.0
+        sweep_at = self._swept_at + _SWEEP_EVERY
+        if any(self._waiting):
+            return min(self._ask_at, sweep_at)
+        return sweep_at if self._running else math.inf
+
+    def _tell(self) -> None:
+        self._has_news = True
+        self._wake(self)
+
+    def _enqueue(self, job: Job) -> None:
+        waiting = self._waiting[job.priority]
+        waiting[job] = None
+        if len(waiting) == 1:
+            self._served_at[job.priority] = time.monotonic()
+            self._tell()
+
+    def _report(self, permit: Permit, result: CallResult, error: str | None) -> bool:
+        first, permit.reported = not permit.reported, True
+        if first:
+            self._results.append(result.value)
+            self._error = error or self._error
+            if permit.job.health and result is not CallResult.UNUSED:
+                self._active.add(permit.job.health.name)
+        return first
+
+    def _no_budget(self) -> Unavailable:
+        wait = sum(map(len, self._waiting)) / self._origin.rate
+        return Unavailable(f"origin {self._origin.name!r} has no budget to spare", "budget", wait)
+
+    def _start(self, priority: Priority) -> None:
+        with self._lock:
+            job = self._waiting[priority].popitem(last=False)[0] if self._waiting[priority] else None
+            refusal = None
+            if job and (health := job.health) and health.tripped:
+                refusal = health.refusal(sum(permit.job.health is health for permit in self._running))
+            if job and not refusal:
+                permit = Permit(job, slot=priority is not Priority.NESTED)
+                self._running.add(permit)
+            else:
+                self._results.append(CallResult.UNUSED.value)
+                self._has_news = True
+        if job and refusal:
+            job.refuse(refusal)
+        elif job and job.needs_thread:
+            self._start_thread(partial(job.run, permit), permit)
+        elif job:
+            job.run(permit)
+
+    def _give_up_overruns(self, now: float) -> None:
+        with self._lock:
+            late = [permit for permit in self._running if now > permit.overruns_at and not permit.overrun]
+            for permit in late:
+                permit.overrun = self._has_news = True
+                if permit.job.needs_thread:
+                    self._report(permit, CallResult.OUTAGE, f"no answer within {permit.timeout:g}s")
+                else:
+                    permit.slot = False  # its caller cannot be interrupted, and still wants the value
+        for permit in late:
+            if permit.job.needs_thread:
+                self._start_thread(permit.job.overran, permit)
+
+    def _refuse_where(self, refusal: Callable[[Job], Unavailable | None]) -> None:
+        with self._lock:
+            refused = [
+                (job, error) for waiting in self._waiting for job in waiting if (error := refusal(job))
+            ]
+            for job, _ in refused:
+                del self._waiting[job.priority][job]
+        for job, error in refused:
+            job.refuse(error)

@@ -1,0 +1,262 @@
+"""One cache in one process: its local cache, its entries in Redis, and its flights to the origin."""
+
+import copy as copying
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from warmer.codec import make_codec
+from warmer.errors import InvalidValue
+from warmer.loading.bound import BoundCache
+from warmer.loading.pool import Pool
+from warmer.policy import freshness
+from warmer.policy.failures import Failure
+from warmer.policy.freshness import Answer, Copy
+from warmer.reader.background import BackgroundLoads
+from warmer.reader.caller import CallerLoads
+from warmer.reader.flights import Flight, Flights
+from warmer.reader.local import CUTOVER_GUARD, Item, LocalCache
+from warmer.reader.watcher import Watcher
+from warmer.store.changes import Change
+from warmer.store.entry import ABSENT, HARD, Entry
+from warmer.store.outcomes import ANY_FRESH, NONE_WILL_DO, Kind, Outcome
+from warmer.store.store import Store
+
+_MOST_LOGGED = 200_000
+_HOLDS = {Copy.PRIMARY: math.inf, Copy.REPLICA: 0.25, Copy.UNCONFIRMED: 0.25, Copy.LOST: 1.0}
+"""For how many seconds each kind of copy is served before Redis is asked again."""
+
+
+class CacheReader:
+    """`type` is what its handles read values as. `announce` tells all of this process of a change."""
+
+    def __init__(
+        self,
+        bound: BoundCache,
+        type: Any,
+        store: Store,
+        watcher: Watcher,
+        errands: Pool,
+        announce: Callable[[Change], None],
+    ) -> None:
+        self.bound = bound
+        self.settings = settings = bound.settings
+        self.name = settings.name
+        self.type = type
+        self.clock = store.clock
+        self.errands = errands
+        self.closed = False
+        self.codec = bound.codec
+        if type is not None and settings.codec is None:
+            self.codec = make_codec(type)
+            bound.spare_codecs.append(self.codec)
+        self.default = self._default()
+        self.local = LocalCache(settings.local)
+        self.reads = bound.entries.reads
+        self.flights = Flights(self._landed, self._linger)
+        by_workers = settings.on_miss == "background" and store.has_workers
+        self.loads = (
+            CallerLoads(self)
+            if settings.in_caller
+            else BackgroundLoads(bound, self.flights, watcher, by_workers)
+        )
+        self.wants_trial = False  # the next caller that has a fresh value is to load it all the same
+        self.tally: dict[str, int] = dict.fromkeys(
+            ("redis", "origin", "local", "default", "stale", "unavailable"), 0
+        )
+        self.read_log: deque[str] = deque(maxlen=_MOST_LOGGED)  # reads that were not plain local hits
+        self._store = store
+        self._announce = announce
+
+    def close(self) -> None:
+        self.closed = True
+        self.local.retire()
+
+    def unvouched(self, text: str) -> bool:
+        """Whether there is a local copy that may have been invalidated unheard."""
+        return (item := self.local.items.get(text)) is not None and not self.local.trusts(item)
+
+    def paused(self) -> bool:
+        return self._store.fleet.paused_until(self.name, self.settings.origin.name) > self.clock.now()
+
+    def choose(
+        self, text: str, theirs: Entry | None, answer: Answer, asked_at: float
+    ) -> tuple[Copy, Item | None, float]:
+        """The better of Redis's copy and the local one, now kept locally, and a load's `loaded_after`."""
+        held = self.local.items.get(text)
+        theirs, mine = theirs and self.current(theirs), self.current(held.entry) if held else None
+        vouched = held is not None and self.local.trusts(held)
+        copy = freshness.choose(answer, theirs and theirs.as_of, mine and mine.as_of, vouched)
+        entry = mine if copy in (Copy.UNCONFIRMED, Copy.LOST) else theirs
+        loaded_after = entry.loaded_at if entry else ANY_FRESH
+        if answer is Answer.NOBODY and self.bound.entries.pending(text):
+            loaded_after = self.clock.now()
+        try:
+            item = entry and self.item(text, entry)
+        except InvalidValue:
+            self.reads.unreadable += 1
+            item = None
+        if item and copy is Copy.LOST and held and time.monotonic() < held.until:
+            return Copy.UNCONFIRMED, item, loaded_after  # a load landed during the fetch: nothing is lost
+        if item:
+            confirmed = copy in (Copy.PRIMARY, Copy.LOST)
+            self.keep(item, asked_at, _HOLDS[copy], confirmed, trusted=copy is not Copy.REPLICA)
+        return copy, item or None, loaded_after
+
+    def current(self, entry: Entry) -> Entry | None:
+        """The value in force now."""
+        if entry.staged or entry.flags & HARD:
+            gap = (entry.staged.as_of if entry.staged else entry.expires_at) - self.clock.now()
+            if abs(gap) < CUTOVER_GUARD:
+                time.sleep(gap + CUTOVER_GUARD)
+        return entry.at(self.clock.now())
+
+    def cut_over(self, old: Item, asked_at: float) -> Item | None:
+        """Switch to a staged value that the local cache already holds, if its time has come."""
+        entry = self.current(old.entry)
+        if not entry or entry is old.entry or self.clock.now() >= entry.expires_at:
+            return None
+        try:
+            item = self.item(old.text, entry)
+        except InvalidValue:
+            return None
+        self.keep(
+            item, asked_at, old.checked_until - asked_at, confirmed=False, trusted=old.subscription >= 0
+        )
+        return item
+
+    def item(self, text: str, entry: Entry) -> Item:
+        """Raises InvalidValue if the payload cannot be read."""
+        old = self.local.items.get(text)
+        if entry.flags & ABSENT:
+            return Item(text, entry, _nothing, 0, self.bound.tags(text))
+        if old and old.found and old.entry.payload == entry.payload:
+            return Item(text, entry, old.copy, old.size, old.tags)
+        if self.local.settings:
+            return Item(text, entry, *self.codec.copier(entry.payload), self.bound.tags(text))
+        return Item(text, entry, _decoded_once(self.codec.decode, entry.payload), 0, [])
+
+    def keep(
+        self,
+        item: Item,
+        asked_at: float,
+        hold: float = math.inf,
+        confirmed: bool = True,
+        trusted: bool = True,
+    ) -> None:
+        """Put an item in the local cache, until `hold` passes or the refresh margin begins."""
+        if not self.local.settings:
+            return
+        entry = item.entry
+        if not entry.staged:
+            ahead = freshness.reload_at(self.settings, entry) - self.clock.now()
+            hold = min(hold, ahead if ahead > 0 else min(entry.margin / 4, 1.0))
+        self.local.put(item, asked_at, self.clock.offset, hold, confirmed, trusted)
+
+    def call_async(self, function: Callable[[], Any]) -> Any:
+        """For a blocking handle of an async function."""
+        return self.bound.origins.runner.call(function, self.settings.origin)
+
+    def apply(self, change: Change) -> None:
+        local, names = self.local, change.names
+        if change.kind == "changed":
+            local.recheck(names)
+        elif change.kind == "softened":
+            local.soften(names, self.clock.now())
+            self.flights.detach(names)
+        elif change.kind == "dropped":
+            local.drop(names)
+            self.flights.detach(names)
+        elif change.kind == "tagged":
+            if self.settings.tags:
+                local.drop_tags(names)
+                dropped = set(names)
+                self.flights.detach(
+                    [t for t in self.flights.texts() if not dropped.isdisjoint(self.bound.tags(t))]
+                )
+        else:
+            local.drop_all()
+            self.flights.detach(self.flights.texts())
+
+    def prefetch(self, texts: Iterable[str]) -> None:
+        asked_at, pending = time.monotonic(), self.bound.entries.pending
+        for text, entry in self.reads.fetch([text for text in texts if not pending(text)]).items():
+            if entry:
+                self._fill(text, entry, asked_at)
+
+    def collect(self) -> tuple[dict[str, int], Counter[str]]:
+        """Reads since the last call: by tier, and by key."""
+        hits, by_key = self.local.collect()
+        by_key.update([self.read_log.popleft() for _ in range(len(self.read_log))])
+        tally = self.tally.copy()
+        for name, count in tally.items():
+            self.tally[name] -= count
+        tally["local"] += hits
+        tally["unreadable"], self.reads.unreadable = self.reads.unreadable, 0
+        return tally, by_key
+
+    def _linger(self, outcome: Outcome) -> float:
+        if outcome.kind is Kind.UNSTORED and self.settings.local:
+            # A read may have missed the local cache just before the fill, and no lease would stop its load.
+            return 0.1
+        if outcome.kind is not Kind.FAILED or self.settings.in_caller:
+            return 0.0
+        return self._store.shares_failures_for * (
+            not self.settings.function or outcome.failure is Failure.OUTAGE
+        )
+
+    def _landed(self, flight: Flight, outcome: Outcome) -> None:
+        if outcome.kind is Kind.FAILED:
+            self._failed(flight, outcome.failure)
+        if not outcome.entry or outcome.kind not in (Kind.FOUND, Kind.STORED, Kind.UNSTORED):
+            return
+        entry, asked_at = outcome.entry, flight.asked_at
+        if outcome.kind is Kind.UNSTORED:
+            # Redis knows which keys a cutover concerns. Without it, any may be one.
+            for upcoming in self._store.fleet.upcoming:
+                if upcoming.cutover and upcoming.cache == self.name and upcoming.at > entry.as_of:
+                    entry = entry.ending_at(upcoming.at)
+        if flight.loaded_after != NONE_WILL_DO:
+            self._fill(flight.text, entry, asked_at)
+        elif outcome.kind is Kind.STORED:
+            self._announce(Change("changed", self.name, [flight.text]))
+        else:
+            # A refresh that Redis did not take is an invalidation, as such a `set` is.
+            self.bound.invalidate([flight.text])
+            self._announce(Change("dropped", self.name, [flight.text]))
+
+    def _failed(self, flight: Flight, failure: Failure) -> None:
+        function = self.settings.function
+        if function and failure is Failure.ANSWER and flight.loaded_after:
+            self._announce(Change("dropped", self.name, [flight.text]))
+        elif function and self.bound.health.awaits_caller and not self.wants_trial:
+            self.wants_trial = True
+            self.local.recheck_all()
+
+    def _fill(self, text: str, entry: Entry, asked_at: float) -> None:
+        if self.local.settings and (current := entry.at(self.clock.now())):
+            try:
+                self.keep(self.item(text, current), asked_at)
+            except InvalidValue:
+                return  # the read that meets it deals with it
+
+    def _default(self) -> Callable[[], Any] | None:
+        if self.settings.default is None:
+            return None
+        value = self.settings.default.value
+        if self.codec.shape and self.settings.codec is None:
+            return self.codec.copier(self.codec.encode(value))[0]
+        return partial(copying.deepcopy, value)
+
+
+def _nothing() -> None:
+    return None
+
+
+def _decoded_once(decode: Callable[[bytes], Any], payload: bytes) -> Callable[[], Any]:
+    """Without a local cache an item serves one read, which can have the value itself."""
+    value = decode(payload)
+    return lambda: value

@@ -1,0 +1,53 @@
+"""The leases that one process holds, and what taking them has shown of the age of Redis's data."""
+
+import time
+from collections.abc import Iterator
+
+from warmer.store.clock import Clock
+from warmer.store.connection import scripts
+from warmer.store.connection.link import Link
+from warmer.store.outcomes import Lease
+
+LEASE = 3.0
+"""Seconds that a lease outlives its last renewal: short enough for a waiting read to take over."""
+
+_NEWLY_EMPTY = 60.0
+_FIRST_CONTACT = 2.0  # data that began this soon after the process is of its own making
+
+
+class Leases:
+    def __init__(self, link: Link, clock: Clock) -> None:
+        self._link = link
+        self._clock = clock
+        self._started = time.monotonic()
+        self._held: dict[bytes, tuple[Lease, list[str]]] = {}
+        self._data_since: dict[int, float] = {}
+        self.emptied_at = 0.0  # when Redis last lost its data, if it has in this process's life
+
+    def hold(self, lease: Lease, prefixes: list[str]) -> None:
+        """Renew a lease until `let_go`."""
+        self._held[lease.token] = lease, prefixes
+
+    def let_go(self, lease: Lease) -> None:
+        self._held.pop(lease.token, None)
+
+    def renew(self) -> None:
+        life = int(LEASE * 1000)
+        self._link.run([scripts.command(shard, "SET", key, 1, "PX", life) for shard, key in self._keys()])
+
+    def end_all(self) -> None:
+        """So that nobody waits for loads that end with this process."""
+        self._link.run([scripts.command(shard, "DEL", key) for shard, key in self._keys()])
+
+    def note_data_since(self, shard: int, since: float) -> None:
+        known, self._data_since[shard] = self._data_since.get(shard), since
+        if since != known and (known or since > self._started + self._clock.offset + _FIRST_CONTACT):
+            self.emptied_at = max(self.emptied_at, since)
+
+    def newly_empty(self) -> bool:
+        return self._clock.now() < self.emptied_at + _NEWLY_EMPTY
+
+    def _keys(self) -> Iterator[tuple[int, bytes]]:
+        for lease, prefixes in list(self._held.values()):
+            for shard in tuple(lease.shards):
+                yield shard, f"{prefixes[shard]}lease:".encode() + lease.token

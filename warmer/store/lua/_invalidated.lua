@@ -1,0 +1,31 @@
+-- The last minute's invalidations, for loads that read through a transaction older than their lease.
+-- Members are `<cache>:<key>`, `<cache>` for a clear, and `@<tag>`; scores are times. The marker's score is
+-- minus the time since when the set is complete, so that an eviction cannot hide an invalidation.
+local INVALIDATED, MEMORY, MOST_INVALIDATED = SHARD .. '@invalidated', 60, 100000
+
+local function tidy_invalidated()
+  data_since()
+  call('ZADD', INVALIDATED, 'NX', exact(-now), '\0')
+  local old = math.max(call('ZCOUNT', INVALIDATED, '(0', now - MEMORY), call('ZCARD', INVALIDATED) - 1 - MOST_INVALIDATED)
+  if old > 0 then call('ZREMRANGEBYRANK', INVALIDATED, 1, math.min(old, 2000)) end
+end
+
+local function remember_invalidated(prefix, names)
+  local members, at = {}, exact(now)
+  for i, name in ipairs(names) do members[2 * i - 1], members[2 * i] = at, prefix .. name end
+  call('ZADD', INVALIDATED, unpack(members))
+  tidy_invalidated()
+end
+
+-- Whether any of these may have been invalidated at or after `since`.
+local function invalidated_since(since, names)
+  tidy_invalidated()
+  local first = call('ZRANGE', INVALIDATED, 0, 1, 'WITHSCORES')
+  local complete = call('ZCARD', INVALIDATED) > MOST_INVALIDATED and tonumber(first[4]) or -tonumber(first[2])
+  if since < math.max(complete, now - MEMORY) then return true end
+  for _, at in ipairs(call('ZMSCORE', INVALIDATED, unpack(names))) do
+    if at and tonumber(at) >= since then return true end
+  end
+  return false
+end
+

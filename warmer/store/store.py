@@ -1,0 +1,96 @@
+"""One namespace in one Redis, as one process reaches it."""
+
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Callable
+
+from warmer.config import CacheSettings, EventSettings, OriginSettings, Schedule
+from warmer.errors import RedisUnavailable
+from warmer.store import index
+from warmer.store.budget import Budget
+from warmer.store.changes import Change, Listener, Subscription
+from warmer.store.clock import Clock
+from warmer.store.connection.link import Link
+from warmer.store.connection.topology import Topology, connect
+from warmer.store.entries import SHARE_FAILURE, Entries
+from warmer.store.fleet import Fleet
+from warmer.store.interface import EntryStore
+from warmer.store.invalidations import Invalidations
+from warmer.store.layout import Layout
+from warmer.store.leases import Leases
+from warmer.store.shards import Shards
+
+
+class Store:
+    """`role` is "reader", "worker" or "beat"; any other is not counted in the fleet."""
+
+    has_workers = True
+    shares_failures_for = SHARE_FAILURE
+
+    def __init__(
+        self, schedule: Schedule, role: str, clock: Clock | None = None, topology: Topology | None = None
+    ) -> None:
+        self.me = f"{socket.gethostname()}:{os.getpid()}:{os.urandom(3).hex()}"
+        self.clock = clock or Clock()
+        self.layout = Layout(schedule)
+        self._role = role
+        timeout = self._timeout(schedule)
+        topology = topology or connect(schedule.redis, timeout, self.layout.slots)
+        self.link = Link(topology, timeout, schedule.redis.read_from == "replica")
+        self.fleet = Fleet(self.link, self.layout, self.clock, role, self.me, schedule.fleet)
+        self.invalidations = Invalidations(self.link, self.layout, self.me)
+        self.invalidations.allow_for(schedule)
+        self.leases = Leases(self.link, self.clock)
+        self._subscription: Subscription | None = None
+        topology.on_doubt = self.invalidations.doubt
+
+    def shards(
+        self, schedule: Schedule, cache: CacheSettings, definition: bytes, tags: Callable[[str], list[str]]
+    ) -> Shards:
+        link = self.link.with_timeout(self._timeout(schedule))
+        return Shards(link, self.layout, cache, definition, self.me, tags)
+
+    def entries(self, shards: Shards) -> EntryStore:
+        return Entries(shards, self.clock, self.leases, self.invalidations)
+
+    def budget(self, origin: OriginSettings, holder: str = "") -> Budget:
+        return Budget(self.link, self.layout, origin, self.me + holder)
+
+    def invalidate(self, change: Change) -> bool:
+        """True once Redis has it; False if it is queued."""
+        if change.kind == "tagged":
+            return self.invalidations.tags(change.names)
+        if change.kind == "cleared":
+            return self.invalidations.clear(change.cache)
+        return self.invalidations.keys(change.cache, change.names, soft=change.kind == "softened")
+
+    def trigger(self, event: EventSettings) -> bool:
+        return index.trigger(self.link, self.layout, event, self.clock.now())
+
+    def subscribe(self, listener: Listener) -> threading.Event:
+        """Tell `listener` of other processes' changes. The event is set after the first attempt."""
+        self._subscription = Subscription(self.link, self.layout, self.clock, self.me, listener)
+        self._subscription.start()
+        return self._subscription.tried
+
+    def heartbeat(self) -> None:
+        """Raises RedisUnavailable."""
+        self.leases.renew()
+        self.fleet.beat()
+        self.invalidations.forget_old()
+
+    def close(self, leave_fleet: bool) -> None:
+        if self._subscription:
+            self._subscription.close()
+        self.invalidations.replay()
+        self.leases.end_all()
+        if leave_fleet:
+            with contextlib.suppress(RedisUnavailable):
+                self.fleet.beat(leaving=True)
+        self.link.close()
+
+    def _timeout(self, schedule: Schedule) -> float:
+        # Nobody is waiting on a worker, and a false alarm would cost it more than a slow answer.
+        return schedule.redis_timeout if self._role == "reader" else max(schedule.redis_timeout, 1.0)
