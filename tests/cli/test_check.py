@@ -13,7 +13,7 @@ def test_every_fault_is_printed_with_its_place(shop):
     shop.edit("    ttl: 1h", "    tll: 1h")
     shop.edit("rate: 200/s", "rate: fast")
     status, out, err = shop.run("check")
-    assert (status, out) == (2, "") and "shop.yaml:7: " in err and "shop.yaml:13: " in err
+    assert (status, out) == (2, "") and "shop.yaml:6: " in err and "shop.yaml:12: " in err
 
 
 def test_every_import_that_fails_is_reported(shop):
@@ -49,3 +49,14 @@ def test_connect_names_each_part_that_fails_and_no_secret(shop):
     assert failed == ["FAILED  broker", "FAILED  cache product", "FAILED  cache report"]
     assert status == 1 and "colour" in err and "ok      Redis" in out and "opensesame" not in out + err
     assert out.endswith("not all of it works\n")
+
+
+def test_an_event_that_names_a_function_that_runs_in_its_caller_is_warned_of(shop):
+    shop.module(
+        "import warmer\nreader = warmer.Reader('schedules')\n"
+        "here = reader.cached(ttl='1h', name='here')(lambda id: id)\n"
+        "there = reader.cached(ttl='1h', name='there', background=True)(lambda id: id)"
+    )
+    shop.add(f"imports: [{shop.name}]\nevents: {{eve: {{warm: {{here: [1], there: [1]}}}}}}")
+    status, _, err = shop.run("check")
+    assert status == 0 and "'here', which otherwise runs in its caller" in err and "'there'" not in err

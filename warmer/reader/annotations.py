@@ -61,10 +61,10 @@ def wraps_async(function: Callable[..., Any]) -> bool:
 def _enclosing_names(function: Callable[..., Any], signature: inspect.Signature) -> dict[str, Any]:
     """The types that postponed annotations name in the scopes around a definition that is running now."""
     hints = [signature.return_annotation, *(p.annotation for p in signature.parameters.values())]
-    wanted = set(re.findall(r"\w+", " ".join(map(str, hints))))
+    wanted = set(re.findall(r"\w+", " ".join(str(hint) for hint in hints if not isinstance(hint, type))))
     found: dict[str, Any] = {}
     frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    while wanted and (frame := frame and frame.f_back):
         if function.__qualname__.startswith(f"{frame.f_code.co_qualname}."):
             # Only types: in a class, `date` may be a method that hides the class of that name.
             found = {n: v for n, v in frame.f_locals.items() if n in wanted and _is_type(v)} | found

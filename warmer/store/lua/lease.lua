@@ -32,12 +32,14 @@ for i = 1, #texts do
     found = slot and slot.loaded_at > loaded_after[i] and fresh(slot) and uploaded(texts[i], slot)
   end
   if holder and alive[holder] == nil then alive[holder] = token_of(holder) ~= token and lease_lives(holder) end
+  local failure = failures[i] and cmsgpack.unpack(failures[i])[1] > now and (call('GET', CACHE .. 'fk:' .. texts[i]) or 'outage')
+  -- After an answer each waiter asks for itself, and does not wait for the next to have asked.
   if found then
     exceptions[#exceptions + 1] = {i, 'found', raw}
-  elseif holder and alive[holder] and a.insist ~= 'take' then
+  elseif holder and alive[holder] and a.insist ~= 'take' and failure ~= 'answer' then
     exceptions[#exceptions + 1] = a.insist == 'join' and {i, 'joined', token_of(holder)} or {i, 'busy'}
-  elseif failures[i] and cmsgpack.unpack(failures[i])[1] > now then
-    exceptions[#exceptions + 1] = {i, 'failed', failures[i], call('GET', CACHE .. 'fk:' .. texts[i]) or 'outage'}
+  elseif failure then
+    exceptions[#exceptions + 1] = {i, 'failed', failures[i], failure}
   elseif token then
     taken[n + 1], taken[n + 2], n = texts[i], me, n + 2
   end
