@@ -13,6 +13,7 @@ from warmer.loading.health import CacheHealth
 from warmer.loading.jobs import CallResult, Job, Permit
 from warmer.policy.budget import Priority
 from warmer.store.clock import Clock
+from warmer.testing.connections import close_connections
 
 _NEVER_OPENS = BreakerSettings(failures=sys.maxsize, failure_rate=2.0)
 
@@ -38,6 +39,7 @@ class ImmediateExecutor:
                 with borrow():
                     work()
             finally:
+                close_connections()
                 self._threads.discard(thread)
 
         thread = threading.Thread(target=contextvars.Context().run, args=[run], daemon=True)

@@ -9,6 +9,7 @@ from typing import Any
 from warmer.config import CacheSettings, Schedule
 from warmer.keys import Key
 from warmer.origins import Bind, Call, Invocation, Origins
+from warmer.testing.connections import without_tenant
 
 
 class SimulatedOutage(ConnectionError):
@@ -39,7 +40,7 @@ class ScriptedOrigins(Origins):
     def load(self, cache: CacheSettings, keys: Sequence[Key], call: Call) -> list[Any]:
         call = replace(call, restart=False)  # a load must not outlive its test
         stand_in = self._begin(cache, keys)
-        with self._noting_failure():
+        with self._noting_failure(), without_tenant():
             if stand_in is None:
                 return super().load(cache, keys, call)
             return self.runner.load(stand_in, cache.origin, call)
