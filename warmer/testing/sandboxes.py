@@ -94,7 +94,7 @@ class Sandbox:
         store = MemoryStore(schedule, self._clock, self._memory)
         runtime = ReaderRuntime(schedule, store, self._executor, self._make_origins)
         runtime.subscribed(missed_nothing=True)
-        self._runtimes.append(runtime)
+        self._runtimes = [*(each for each in self._runtimes if not each.closed), runtime]
         return runtime
 
     def _make_origins(self, schedule: Schedule) -> ScriptedOrigins:
@@ -116,6 +116,10 @@ def sandbox() -> Iterator[Sandbox]:
     finally:
         _open.remove(box)
         runtimes.replace(before)
+
+
+def is_open() -> bool:
+    return bool(_open)
 
 
 def current() -> Sandbox:

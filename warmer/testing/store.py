@@ -1,6 +1,7 @@
 """The sandbox's store: entries in a dict, with the same leases and fences as in Redis."""
 
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
@@ -31,6 +32,8 @@ class Memory:
     records: dict[tuple[str, str], dict[str, StoredKey]] = field(
         default_factory=dict
     )  # by namespace and cache
+    # For loads in a transaction that began earlier: the monotonic time and namespace of each.
+    invalidations: list[tuple[float, str, Change]] = field(default_factory=list)
     triggered: list[str] = field(default_factory=list)
     outages: int = 0
     lock: threading.RLock = field(default_factory=threading.RLock)
@@ -40,6 +43,11 @@ class Memory:
             for (_, name), records in self.records.items():
                 if name == cache:
                     records.clear()
+
+    def forget_all(self) -> None:
+        with self.lock:
+            for records in self.records.values():
+                records.clear()
 
 
 class MemoryStore(Store):
@@ -56,10 +64,11 @@ class MemoryStore(Store):
     def entries(self, shards: Shards) -> "MemoryEntries":
         with self._memory.lock:
             records = self._memory.records.setdefault((self._namespace, shards.cache.name), {})
-        return MemoryEntries(shards, self.clock, self._memory, records)
+        return MemoryEntries(shards, self._namespace, self.clock, self._memory, records)
 
     def invalidate(self, change: Change) -> bool:
         with self._memory.lock:
+            self._memory.invalidations.append((time.monotonic(), self._namespace, change))
             for (namespace, cache), records in self._memory.records.items():
                 if namespace == self._namespace and change.cache in ("", cache):
                     self._apply(change, records)
@@ -77,16 +86,23 @@ class MemoryStore(Store):
                 records[text] = StoredKey(
                     record.tags, {owner: entry for owner, entry in softened.items() if entry}
                 )
-            elif change.kind == "cleared" or names.intersection(
-                record.tags if change.kind == "tagged" else [text]
-            ):
+            elif _reaches(change, text, record.tags):
                 del records[text]
+
+
+def _reaches(change: Change, text: str, tags: list[str]) -> bool:
+    names = tags if change.kind == "tagged" else [text]
+    return change.kind == "cleared" or any(name in change.names for name in names)
 
 
 class MemoryEntries:
     """No other process can hold a lease, so a key is never busy."""
 
-    def __init__(self, shards: Shards, clock: Clock, memory: Memory, records: dict[str, StoredKey]) -> None:
+    def __init__(
+        self, shards: Shards, namespace: str, clock: Clock, memory: Memory, records: dict[str, StoredKey]
+    ) -> None:
+        self._namespace = namespace
+        self._name = shards.cache.name
         self._definition = shards.definition
         self._tags = shards.tags
         self._is_function = shards.cache.function is not None
@@ -132,8 +148,9 @@ class MemoryEntries:
         with self._memory.lock:
             for text, entry in loaded.items():
                 record = self._record(text)
-                outcomes[text] = Outcome(Kind.STORED if lease.token in record.leases else Kind.FENCED, entry)
-                if lease.token in record.leases:
+                valid = lease.token in record.leases and not self._invalidated_since(lease.snapshot_at, text)
+                outcomes[text] = Outcome(Kind.STORED if valid else Kind.FENCED, entry)
+                if valid:
                     record.entries[self._definition] = entry
                     record.leases.clear()
         return outcomes
@@ -157,6 +174,15 @@ class MemoryEntries:
 
     def good_keys(self) -> list[str]:
         return []
+
+    def _invalidated_since(self, instant: float | None, text: str) -> bool:
+        return instant is not None and any(
+            at + self._clock.offset >= instant
+            and namespace == self._namespace
+            and change.cache in ("", self._name)
+            and _reaches(change, text, self._tags(text))
+            for at, namespace, change in self._memory.invalidations
+        )
 
     def _record(self, text: str) -> StoredKey:
         return self._records.get(text) or self._records.setdefault(text, StoredKey(self._tags(text)))
