@@ -1,0 +1,66 @@
+"""Sessions that no framework manages."""
+
+import pytest
+from sqlalchemy import create_engine
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
+
+import warmer.testing
+from tests.frameworks.orm import Product
+from tests.frameworks.worlds import NEAR_EXPIRY
+from tests.support import wait_until
+
+IDS = range(1, 21)
+
+
+@pytest.fixture
+def engine(database):
+    engine = create_engine(database.url)
+    yield engine
+    engine.dispose()
+
+
+def test_twenty_background_reloads_through_a_scoped_session_hold_no_connection(world, engine, database):
+    session = scoped_session(sessionmaker(engine))
+
+    @world.reader.cached(ttl="1h", background=True)
+    def price(id: int) -> int:
+        return session.get(Product, id).price
+
+    assert list(map(price, IDS)) == [10] * 20
+    database.execute("UPDATE product SET price = 12")
+    world.advance(NEAR_EXPIRY)
+    assert list(map(price, IDS)) == [10] * 20
+    wait_until(lambda: list(map(price, IDS)) == [12] * 20)
+    assert (database.idle_in_transaction(), engine.pool.checkedout()) == (0, 0)
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_the_sandbox_takes_the_transaction_that_a_session_joined_as_committed(engine, database, background):
+    with warmer.testing.sandbox() as caches, engine.connect() as connection, connection.begin() as test:
+        make = sessionmaker(connection, join_transaction_mode="create_savepoint")
+
+        @warmer.Reader(redis="redis://127.0.0.1:9").cached(ttl="1h", background=background)
+        def price(id: int) -> int:
+            with make() as session:
+                return session.get(Product, id).price
+
+        with make.begin() as session:
+            session.add(Product(id=21, price=7))
+        assert ([price(21), price(21)], len(caches.loads)) == ([7, 7], 1)
+        test.rollback()
+    assert database.execute("SELECT count(*) FROM product") == 20
+
+
+def test_the_apps_own_transaction_inside_the_tests_still_makes_a_load_private(engine):
+    with warmer.testing.sandbox(), engine.connect() as connection, connection.begin():
+
+        @warmer.Reader(redis="redis://127.0.0.1:9").cached(ttl="1h", ignore="session")
+        def price(session: Session, id: int) -> int:
+            return session.get(Product, id).price
+
+        with Session(connection, join_transaction_mode="create_savepoint") as session:
+            session.get(Product, 1).price = 1
+            session.flush()
+            assert price(session, 1) == 1
+            session.rollback()
+            assert price(session, 1) == 10
