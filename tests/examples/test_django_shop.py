@@ -12,7 +12,7 @@ assert card(1) == card(1) and card.lookup(1).source == "local"
 ADD = "Product.objects.bulk_create([Product(id=n, name=f'Tea {n}', price=4) for n in (1, 2)])"
 
 ASYNC_TEST = """
-import django.test, warmer.testing
+import django.test
 from shop.catalog import reader
 from shop.models import Product
 
@@ -22,7 +22,6 @@ async def count() -> int:
 
 class Tests(django.test.TestCase):
     async def test_the_async_orm_sees_the_transaction(self):
-        self.enterContext(warmer.testing.sandbox())
         await Product.objects.acreate(name="Tea", price=4)
         self.assertEqual(await count(), 1)
 """
@@ -40,9 +39,11 @@ def test_a_change_through_one_process_reaches_every_preloaded_worker(example, re
     web.wait_for(lambda: shop.http.get("/products/1"), "a page", ignore=[httpx.TransportError])
 
     shop.until_each_has_a_copy(WORKERS, "/products/1")
+    assert shop.http.get("/products?q=green").json() == {}
     saved = shop.http.post("/products/1", data={"name": "Green tea", "price": "5.00"})
     assert saved.json() == {"name": "Green tea", "price": "5.00"}
     shop.until_each(WORKERS, "/products/1", lambda reply: reply.json() == saved.json())
+    wait_until(lambda: shop.http.get("/products?q=green").json() == {"1": "Green tea"})
 
     # The shop's own task, on the workers that also warm.
     shop.until_each_has_a_copy(WORKERS, "/products/1")

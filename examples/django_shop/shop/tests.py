@@ -6,9 +6,6 @@ from shop.models import Product
 
 
 class CardTests(TestCase):
-    def setUp(self):
-        self.caches = self.enterContext(warmer.testing.sandbox())
-
     def test_a_change_shows_once_it_is_committed(self):
         tea = Product.objects.create(id=1, name="Tea", price=4)
         with self.captureOnCommitCallbacks(execute=True):
@@ -19,8 +16,9 @@ class CardTests(TestCase):
         self.assertEqual(card(1).price, 5)
 
     def test_the_page_outlasts_the_database(self):
+        caches = warmer.testing.current()
         Product.objects.create(id=1, name="Coffee", price=6)
         self.client.get("/products/1")
-        self.caches.advance("90m")
-        with self.caches.outage("db"):
+        caches.advance("90m")
+        with caches.outage("db"):
             self.assertEqual(self.client.get("/products/1").json()["name"], "Coffee")

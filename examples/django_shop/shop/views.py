@@ -6,11 +6,15 @@ from django.http import Http404, HttpResponse, JsonResponse
 from django.urls import path
 from django.views.decorators.http import require_POST
 
-from shop.catalog import card
+from shop.catalog import card, search
 from shop.models import Product
 from shop.tasks import halve_price
 
 ProductForm = modelform_factory(Product, fields=["name", "price"])
+
+
+def products(request):
+    return JsonResponse({each.id: each.name for each in search(request.GET.get("q", ""))})
 
 
 def product(request, id):
@@ -31,4 +35,8 @@ def sale(request, id):
     return HttpResponse(status=202)
 
 
-urlpatterns = [path("products/<int:id>", product), path("products/<int:id>/sale", sale)]
+urlpatterns = [
+    path("products", products),
+    path("products/<int:id>", product),
+    path("products/<int:id>/sale", sale),
+]
