@@ -1,6 +1,6 @@
 """Runs every Python snippet of the pages below, against a real Redis. To cover a page, add it to `PAGES`.
 
-A Python or YAML block whose first line is a path, such as `# shop/catalog.py`, is written to that file.
+A Python, YAML or TOML block whose first line is a path, such as `# shop/catalog.py`, is written to that file.
 The other Python blocks run in order as one program, in a folder that also holds `shop.db`.
 """
 
@@ -16,7 +16,9 @@ import pytest
 
 from tests.support.fleet import ROOT, environment
 
-BLOCK = re.compile(r"^```(python|yaml)\n(?:# ([\w/]+\.(?:py|yaml))\n)?(.*?)^```$", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"^```(python|yaml|toml)\n(?:# ([\w/]+\.(?:py|yaml|toml))\n)?(.*?)^```$", re.MULTILINE | re.DOTALL
+)
 
 DATABASE = """
 CREATE TABLE products (id INTEGER PRIMARY KEY, name TEXT, price REAL);
@@ -65,8 +67,23 @@ with TestClient(app) as client:
     "docs/django.md": Page(
         "django_shop",
         before=DJANGO,
-        after="tea.delete()\nassert card(1) is None and 'warmer.nudge' in shop.celery.app.tasks",
+        after="""
+assert shop.catalog.search("te") == [tea] and shop.labels.price_label(1, "de") == "4,00"
+tea.delete()
+assert card(1) is None and shop.catalog.search("te") == [] and "warmer.nudge" in shop.celery.app.tasks
+""",
         commands=("manage test",),
+    ),
+    "docs/flask.md": Page(
+        after="""
+client = store.app.test_client()
+assert client.get("/products/1").json == {"name": "Tea", "price": 4}
+assert client.get("/products/9").status_code == 404
+assert client.put("/products/1", json={"price": 3}).json == {"name": "Tea", "price": 3}
+with store.app.app_context():
+    assert reports.cheapest() == ["Tea", "Cocoa", "Coffee"]
+""",
+        commands=("warmer warm cheapest",),
     ),
     "docs/invalidation.md": Page("django_shop", before=DJANGO),
     "docs/origins.md": Page(
