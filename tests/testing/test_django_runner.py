@@ -147,7 +147,6 @@ def test_a_read_before_the_runner_exists_brings_a_warning_whose_advice_works(pro
 
 
 def test_the_pytest_plugin_covers_pytest_django_from_the_start(project):
-    pytest.importorskip("pytest_django")
     ini = """
 [pytest]
 addopts = -p pytest_django.plugin -p warmer.testing.pytest

@@ -9,6 +9,7 @@ import threading
 import time
 from functools import partial
 
+from warmer import transactions
 from warmer.config import PythonLoader
 from warmer.errors import Unavailable
 from warmer.keys import Key
@@ -129,7 +130,8 @@ class BackgroundLoads:
         scope = current_scope() if waiting else None
         priority = priority_within(scope, settings.origin.name, priority)
         deadline = now + max(_RELOAD_PATIENCE, settings.wait if priority <= Priority.READER else 0.0)
-        requester = Requester(scope, read.loop, read.caller and read.caller.bind, flask.current_app())
+        loop = None if transactions.leads_to_callers_connections(read.loop) else read.loop
+        requester = Requester(scope, loop, read.caller and read.caller.bind, flask.current_app())
         new = []
         for text, miss in misses.items():
             own = BackgroundFlight(text, miss, now, requester)

@@ -8,7 +8,7 @@ The hooks only listen. Asking the server whether it has written would see more, 
 could fail and abort the app's transaction. So writes are told from the text of each statement.
 """
 
-from warmer.transactions.django.lending import lend_test_connections
+from warmer.transactions.django.lending import leads_to_callers_connections, lend_test_connections
 from warmer.transactions.django.tenants import active_schema
 from warmer.transactions.holdings import Holding, holding
 from warmer.transactions.hooks import install
@@ -22,6 +22,7 @@ __all__ = [
     "holding",
     "ignoring_open",
     "install",
+    "leads_to_callers_connections",
     "lend_test_connections",
     "watch",
 ]
