@@ -48,6 +48,7 @@ class CacheReader:
         self.type = type
         self.clock = store.clock
         self.errands = errands
+        self.opened_at = time.monotonic()
         self.closed = False
         self.codec = bound.codec
         if type is not None and settings.codec is None:

@@ -169,6 +169,8 @@ class CallerLoad(Load):
             return
         self.lease.snapshot_at = self.cache.clock.earliest(began)
         self._private |= time.monotonic() > began + OLDEST_SNAPSHOT
+        # Without Redis only the local cache knows of invalidations, and of none from before it was opened.
+        self._private |= began < self._reader.opened_at and not self.lease.stamps
         for text in self.keys:
             self._private |= self._reader.local.changed_since(began, text, self.cache.tags(text))
             if flight := self._misses[text].flight:

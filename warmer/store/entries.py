@@ -165,6 +165,7 @@ class Entries:
                 errors=[errors[text][0] for text in page],
                 failures=self._cache.function and [errors[text][1].value for text in page],
                 share=SHARE_FAILURE,
+                refresh=lease.insist is Insist.TAKE or None,
                 staged=bool(lease.as_of),
                 last=not lease.stamps,
             )

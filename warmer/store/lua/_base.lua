@@ -21,9 +21,18 @@ local function pairs_of(flat)
   return map
 end
 
--- When this shard's data began. Nothing in new data was ever invalidated; see _invalidated.lua.
+-- Since when this server is known to have lost nothing. One that keeps INFO to itself may have, just now.
+local function intact_since()
+  local info = redis.pcall('INFO', 'all')
+  if type(info) ~= 'string' or string.find(info, 'cmdstat_flush') or not string.find(info, 'evicted_keys:0') then return now end
+  return now - (tonumber(string.match(info, 'uptime_in_seconds:(%d+)')) or -1) - 1
+end
+
+-- When this shard's data began. The record of invalidations begins with it; see _invalidated.lua.
 local function data_since()
-  if call('SET', SHARD .. '@born', exact(now), 'NX') then call('ZADD', SHARD .. '@invalidated', 'NX', 0, '\0') end
+  if call('SET', SHARD .. '@born', exact(now), 'NX') then
+    call('ZADD', SHARD .. '@invalidated', 'NX', exact(-intact_since()), '\0')
+  end
   return tonumber(call('GET', SHARD .. '@born'))
 end
 

@@ -2,7 +2,7 @@
 -- Uses: _cache.lua _invalidated.lua
 -- Arguments: token; joined (key -> the token of a lease that this load shares); texts;
 --   errors (for each key, or '' if it was not tried); failures (for a function: each key's kind of failure);
---   share (seconds); staged; last.
+--   share (seconds); staged; last; refresh (its answer is an invalidation even if nothing is stored).
 -- Result: for each key, how many times in a row it has failed; 0 if its lease was gone.
 local attempts, dropped, LEASES, REMEMBER = {}, {}, CACHE .. 'leases', 180
 local holders = call('HMGET', LEASES, unpack(a.texts))
@@ -13,8 +13,9 @@ for i, text in ipairs(a.texts) do
   if token_of(holders[i]) == (failure == 'answer' and a.joined and a.joined[text] or a.token) then
     attempts[i] = 1
     call('HDEL', LEASES, text)
-    if failure == 'answer' and not a.staged and call('UNLINK', CACHE .. 'v:' .. text, CACHE .. 'large:' .. text) > 0 then
-      dropped[#dropped + 1] = text
+    if failure == 'answer' and not a.staged then
+      local had_value = call('UNLINK', CACHE .. 'v:' .. text, CACHE .. 'large:' .. text) > 0
+      if had_value or a.refresh then dropped[#dropped + 1] = text end
     end
     if a.errors[i] ~= '' then
       local before = call('GET', FAILURE .. text)
