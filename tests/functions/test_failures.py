@@ -215,3 +215,36 @@ def test_a_functions_breaker_opens_when_a_caller_fails_to_reload_a_good_key(rig,
     assert (item(0), origin.loads(0)) == ("v1", 2)
     assert raised(item, 9).reason == "breaker"
     assert origin.loads(9) == 0
+
+
+@both_places
+def test_an_answer_drops_a_local_copy_that_redis_has_lost(sync_rig, origin, place):
+    item = sync_rig.cached(local={"ttl": "1ms"}, **place)
+    item(1)
+    sync_rig.server.admin.delete(sync_rig.name(1))
+    origin.error = Http404()
+    wait_until(lambda: raised(item, 1), ignore=pytest.fail.Exception)
+    assert [raised(item, 1) for _ in range(5)] == [origin.error] * 5
+
+
+def test_a_trial_does_not_call_a_function_without_its_callers_ignored_argument(reader):
+    user = reader.cached(ttl="1h", name="user", background=True, ignore="rows")(
+        lambda id, rows=None: rows[id]
+    )
+    rows = {1: "ann", 2: "bob"}
+    assert user(1, rows) == "ann"
+    assert {type(raised(user, id, rows)) for id in range(10, 30)} == {KeyError}
+    assert user(2, rows) == "bob"
+
+
+@pytest.mark.parametrize("place", [{"origin": "db"}, {"background": True}], ids=str)
+def test_a_breaker_that_a_bug_has_opened_brings_no_expired_value_back(sync_rig, place):
+    item = aged(sync_rig, ON_ERROR, ImportError(), **place)
+    errors = [raised(item, 1) for _ in range(12)]
+    assert (type(errors[0]), errors[-1].reason) == (ImportError, "breaker")
+    assert raised(sync_rig.cached(**place), 1).reason == "breaker"
+
+
+def test_an_exception_that_counts_as_false_is_raised_itself(sync_rig, origin):
+    origin.error = type("Errors", (Exception,), {"__len__": lambda self: 0})()
+    assert raised(sync_rig.cached(), 1) is origin.error

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import contextvars
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +15,7 @@ import warmer.testing
 from tests.functions.rig import DUE, ON_ERROR, REVALIDATING
 from tests.reader.rig import PATIENCE, comes_to, seen
 from tests.support import wait_until
+from tests.support.fleet import environment
 
 language, thread = contextvars.ContextVar("language", default="en"), threading.local()
 
@@ -298,3 +301,51 @@ def test_the_handles_of_a_function_of_the_other_kind_load_it(sync_rig):
         comes_to(blocking.cache("a"), 1, "en")
         assert runner.run(other.cache("b").get(1)) == "en"
         runner.run(other.aclose())
+
+
+def test_cold_loads_that_wait_for_calls_on_their_own_threads_do_not_hang(sync_rig, reader):
+    sync_rig.server.kill()
+    everybody = threading.Barrier(16)
+
+    @reader.cached(ttl="1h", wait="100ms")
+    def item(id: int):
+        if id < 0:
+            return id
+        everybody.wait(PATIENCE)
+        return sync_rig.spawn(item, -id).result(PATIENCE)
+
+    calls = [sync_rig.spawn(item, id) for id in range(1, 17)]
+    assert [call.result() for call in calls] == [-id for id in range(1, 17)]
+
+
+INTERRUPTED = """
+import gc, signal, sys, warmer
+from tests.support import wait_until
+
+class Limit(Exception): pass
+
+def interrupt(*_):
+    if armed:
+        raise Limit
+
+reader = warmer.Reader(redis=sys.argv[1])
+item = reader.cached(ttl="1h", name="item")(lambda id: id)
+armed = item(0)
+signal.signal(signal.SIGALRM, interrupt)
+for id in range(1, 1500):
+    try:
+        armed = True
+        signal.setitimer(signal.ITIMER_REAL, 1e-5 * (1 + id % 40))
+        item(id)
+        armed = False
+    except Exception:
+        armed = False
+wait_until(lambda: gc.collect() >= 0 and not reader._runtime().store.leases._held)
+assert item(-1) == -1
+"""
+
+
+def test_a_time_limits_signal_at_any_moment_of_a_miss_crashes_nothing_and_leaves_no_lease(redis_server):
+    command = [sys.executable, "-c", INTERRUPTED, redis_server.url]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=PATIENCE * 3)
+    assert done.returncode == 0, done.stderr[-2000:]

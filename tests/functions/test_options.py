@@ -168,3 +168,36 @@ def test_workers_reload_a_kept_value_before_its_shorter_life_ends(sync_rig, orig
     sync_rig.callback(Staff(discover(reader.schedule)).close)
     wait_until(lambda: origin.loads() == 3)
     assert token(1) == "v1"
+
+
+def test_a_refresh_that_a_later_one_overtakes_still_replaces_the_older_value(sync_rig, origin):
+    item = sync_rig.cached()
+    item(1)
+    origin.rows[1] = "v2"
+    with origin.paused() as first:
+        earlier = sync_rig.spawn(item.refresh, 1)
+        first.wait()
+        origin.rows[1] = "v3"
+        with origin.paused() as second:
+            later = sync_rig.spawn(item.refresh, 1)
+            second.wait()
+            first.over.set()
+            assert [earlier.result(), item(1)] == ["v2"] * 2
+    assert [later.result(), item(1)] == ["v3"] * 2
+
+
+@both_places
+def test_a_value_past_its_own_expiry_is_not_served_because_a_load_is_slow(sync_rig, reader, origin, place):
+    @reader.cached(ttl="1h", name="item", soft_timeout=0, **place)
+    def token(id: int):
+        warmer.context().expires_in(30)
+        return origin.load(id)
+
+    token(1)
+    sync_rig.age(1, 31)
+    origin.rows[1] = "v2"
+    with origin.paused() as pause:
+        calls = [sync_rig.spawn(token, 1) for _ in range(2)]
+        pause.wait()
+        sync_rig.wait_for_waiters(1 + bool(place))
+    assert [call.result() for call in calls] == ["v2"] * 2

@@ -246,3 +246,64 @@ def test_a_result_that_needs_a_name_imported_only_for_type_checkers_names_that_i
     assert names() == ["Oslo"]
     with pytest.raises(warmer.InvalidValue, match=r"needs Sequence: import that outside `if TYPE_CHECKING`"):
         stops()
+
+
+@pytest.mark.parametrize("place", [{}, {"background": True}], ids=["caller", "background"])
+def test_an_id_is_never_taken_for_the_ignored_argument_that_a_decorator_puts_in_front(reader, place):
+    orders = session_first(lambda session, user, page=1: (user, page))
+    cached = reader.cached(ttl="1h", name="f", ignore="session", **place)(orders)
+    for _ in range(2):
+        assert [cached(user=2), cached(7, 2), cached(8, 2), cached(7)] == [(2, 1), (7, 2), (8, 2), (7, 1)]
+    cached.invalidate(user=7, page=2)
+    assert cached.lookup(7, 2).source == "origin"
+    plain = reader.cached(ttl="1h", name="g", ignore="session", **place)(passing(orders.__wrapped__))
+    assert (plain(object(), 7), plain.lookup(object(), 7).source) == ((7, 1), "local")
+
+
+def test_the_first_use_of_a_plain_wrapper_may_be_lookup(reader):
+    async def double(id):
+        return 2 * id
+
+    running = functools.wraps(double)(lambda *args: asyncio.run(double(*args)))
+    assert reader.cached(ttl="1h", name="f")(running).lookup(1).value == 2
+    assert asyncio.run(reader.cached(ttl="1h", name="g")(passing(double)).refresh(1)) == 2
+
+
+def test_another_reader_cannot_cache_another_objects_method_under_the_same_name(redis_server):
+    class Shop:
+        def price(self):
+            return id(self)
+
+    one, other = (warmer.Reader(redis=redis_server.url) for _ in range(2))
+    one.cached(ttl="1h")(Shop().price)
+    with pytest.raises(warmer.ScheduleError, match="name="):
+        other.cached(ttl="1h")(Shop().price)
+
+
+def test_a_batch_of_mixed_spellings_gets_its_own_values(reader):
+    @reader.cached(ttl="1h", batch=10)
+    def show(ids: list[int]):
+        return {id: repr(id) for id in ids}
+
+    assert [show(["1", 2]), show([1, "2"])] == [{"1": "'1'", 2: "2"}, {1: "1", "2": "'2'"}]
+
+
+def test_refresh_reaches_every_spelling(reader):
+    versions = iter(range(9))
+
+    @reader.cached(ttl="1h")
+    def version(id: int):
+        return next(versions)
+
+    assert [version(1), version("1"), version("1"), version.refresh(1), version("1")] == [0, 1, 1, 2, 3]
+
+
+def test_a_method_that_is_decorated_from_outside_has_its_methods_at_once(reader):
+    class Shop:
+        def price(self):
+            return 4
+
+    price = reader.cached(ttl="1h", ignore="self")(Shop.price)
+    assert (price(Shop()), price.lookup(Shop()).source, price.clear()) == (4, "local", True)
+    with pytest.raises(TypeError, match="put @property above it"):
+        reader.cached(ttl="1h")(property(Shop.price))

@@ -6,8 +6,9 @@ import warmer
 from tests.monitor import loaders
 from tests.monitor.rig import LOADERS, Rig, cache, kinds, write_schedule
 from tests.support import Cluster, HttpOrigin, wait_until
+from warmer.loading import discover
 from warmer.monitor.explain import explain
-from warmer.monitor.observer import SharedObserver
+from warmer.monitor.observer import Observer, SharedObserver
 from warmer.store.survey import SAMPLE
 
 
@@ -170,3 +171,15 @@ def test_a_frozen_redis_holds_up_no_event_loop_and_callers_share_one_snapshot(ma
         shared.close()
     assert first.reachable
     assert all(other is first for other in others)
+
+
+def test_an_app_of_functions_that_run_in_their_callers_needs_no_worker_and_has_no_origin(redis_server):
+    with warmer.Reader(redis=redis_server.url, namespace="functions", imports=["os"]) as reader:
+        assert reader.cached(ttl="1h", name="double")(lambda n: 2 * n)(2) == 4
+        with Observer(discover(reader.schedule)) as observer:
+            snapshot = observer.snapshot()
+    assert ([cache.name for cache in snapshot.caches], snapshot.origins, snapshot.problems) == (
+        ["double"],
+        [],
+        [],
+    )

@@ -115,8 +115,6 @@ def results(shared_redis, make_database):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "{}, leader {}, {} idlers".format(*case))
 def test_waiters_that_hold_what_their_leader_needs_do_not_hang(results, case):
-    if case not in results:
-        pytest.skip("Django's pool needs psycopg-pool")
     prices, starved = results[case].result()
     assert set(prices) == {"old"}
     # Were the turns given in order of arrival, the idlers would take all of those of the first two waits.

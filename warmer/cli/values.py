@@ -36,6 +36,8 @@ def get(
         except Unavailable as error:
             cause = describe(error.__cause__, settings) if error.__cause__ else ""
             raise WarmerError(str(error) if cause in str(error) else f"{error} ({cause})") from None
+        except Exception as error:  # a cached function's own
+            raise WarmerError(f"{cache}: {describe(error, settings)}") from None
 
     absent = not result.found and result.source is not Source.DEFAULT
     value = _jsonable(result.value)

@@ -88,6 +88,7 @@ class FunctionSettings:
     is_async: bool = False
     keyed_by: bool = False  # `key_by` makes the key
     needs_caller: bool = False  # a key alone is not enough to call it
+    takes_ignored: bool = False  # callers may pass it what a call by key alone would lack
     batch_field: int = 0  # with `batch`, the key field that the function takes several of
     unresolved: tuple[str, ...] = ()  # names in its return annotation that exist for type checkers only
 

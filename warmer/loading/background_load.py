@@ -13,11 +13,11 @@ from warmer.errors import ABSENT, Unavailable
 from warmer.keys import Key
 from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Job, Permit
-from warmer.loading.load import Load, Outcomes
+from warmer.loading.load import Load, Outcomes, refused
 from warmer.origins import Bind, Blame, Call, OriginTimeout, Scope
 from warmer.policy.budget import Priority
 from warmer.policy.failures import Failure
-from warmer.store.outcomes import Insist, Kind, Lease, Outcome
+from warmer.store.outcomes import Insist, Lease
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -108,7 +108,7 @@ class BackgroundLoad(Load, Job):
     def refuse(self, error: Unavailable) -> None:
         with self._lock:
             self.started = True
-        self._deliver(self.give_up(dict.fromkeys(self.keys, Outcome(Kind.REFUSED, error=error))))
+        self._deliver(self.give_up(dict.fromkeys(self.keys, refused(error))))
 
     def overran(self) -> None:
         origin = self.cache.settings.origin
@@ -123,8 +123,8 @@ class BackgroundLoad(Load, Job):
             self.started = True
         others = self.take_lease() if self.keys else {}
         if self._needs_redis and (unleased := self.keys.keys() - self.lease.stamps.keys()):
-            refused = Outcome(Kind.REFUSED, error=Unavailable("Redis did not grant the lease", "redis"))
-            others |= self.give_up(dict.fromkeys(unleased, refused))
+            no_lease = refused(Unavailable("Redis did not grant the lease", "redis"))
+            others |= self.give_up(dict.fromkeys(unleased, no_lease))
         self._deliver(others)
         self.leased = True
         self._parts = [list(self.keys)]

@@ -194,7 +194,7 @@ class BoundCache:
                 names = " and ".join(function.unresolved)
                 advice = f"its return annotation needs {names}: import that outside `if TYPE_CHECKING`"
                 raise InvalidValue(f"cannot store the result of {self.name}, as {advice}") from error
-            raise
+            raise InvalidValue(f"{self.name}: {error}") from error.__cause__
         return tuple.__new__(Entry, (payload, 0, loaded_at, loaded_at, expires_at, margin, b"", None))
 
     def _encode_typed(self, value: Any) -> bytes:

@@ -67,7 +67,7 @@ class BudgetClient:
             self._throttled_until = max(self._throttled_until, granted.throttled_until)
             for health in healths:
                 if health.tripped or health.name in granted.breakers:
-                    health.learn(granted.breakers.get(health.name, 0.0))
+                    health.learn(granted.breakers.get(health.name))
             answer = granted.calls, granted.wait
         else:
             answer = self._alone(request.wanted, request.holding, request.results)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from warmer.config import BreakerSettings
 from warmer.errors import Unavailable
 from warmer.policy.cache_breaker import CacheBreaker, Reach
+from warmer.policy.failures import Failure
+from warmer.store.budget import Tripped
 from warmer.store.clock import Clock
 
 log = logging.getLogger("warmer")
@@ -15,6 +17,12 @@ log = logging.getLogger("warmer")
 def breaker_name(cache: str, definition: bytes) -> str:
     """With the definition, so that a deploy that mends a query does not inherit the open breaker."""
     return f"{cache} {definition.hex()}"
+
+
+class BreakerOpen(Unavailable):
+    """`failure` is the kind that opened it, so that a read gives what it gave for that."""
+
+    failure = Failure.OUTAGE
 
 
 class CacheHealth:
@@ -30,7 +38,7 @@ class CacheHealth:
         self._changed = changed
         self._breaker = CacheBreaker(settings)
         self._lock = threading.Lock()
-        self._error = ""
+        self._error, self._outage = "", True
         self.tried_by_callers = False
         self._closing_untold = False
 
@@ -41,7 +49,7 @@ class CacheHealth:
 
     @property
     def failing(self) -> bool:
-        return self._breaker.failing
+        return self._breaker.failing and self._outage
 
     @property
     def tripped(self) -> bool:
@@ -53,14 +61,18 @@ class CacheHealth:
         wait = self._breaker.open_until - self._clock.now()
         if wait <= 0 and not (self.tripped and running >= self._probes):
             return None
-        return Unavailable(f"the breaker of cache {self._cache!r} is open", "breaker", max(wait, 0.0) or 1.0)
+        refusal = BreakerOpen(
+            f"the breaker of cache {self._cache!r} is open", "breaker", max(wait, 0.0) or 1.0
+        )
+        refusal.failure = Failure.OUTAGE if self._outage else Failure.ERROR
+        return refusal
 
     def succeeded(self, texts: Sequence[str]) -> None:
         self._change(lambda now: self._breaker.succeeded(texts, now))
 
     def failed(self, texts: Sequence[str], reach: Reach, had_value: bool, error: str) -> bool:
         """Returns whether this failure starts a trial."""
-        self._error = error
+        self._error, self._outage = error, reach is Reach.OUTAGE
         return bool(self._change(lambda now: self._breaker.failed(texts, reach, had_value, now)))
 
     def witnesses(self, others: Sequence[str]) -> list[str]:
@@ -71,22 +83,22 @@ class CacheHealth:
         """Unless a load has ended it meanwhile."""
         self._change(lambda now: self._breaker.end_trial(guilty, now))
 
-    def news(self) -> tuple[float, str] | None:
+    def news(self) -> Tripped | None:
         """What to tell the fleet. An open breaker is told each time, so that a flush cannot close it."""
         with self._lock:
             untold, self._closing_untold = self._closing_untold, False
             if self._breaker.open_until > self._clock.now():
-                return self._breaker.open_until, self._error
-        return (0.0, "") if untold else None
+                return Tripped(self._breaker.open_until, self._error, self._outage)
+        return Tripped(0.0, "", False) if untold else None
 
-    def learn(self, open_until: float) -> None:
+    def learn(self, tripped: Tripped | None) -> None:
         """Take the fleet's word, unless this process has newer news."""
         breaker = self._breaker
         with self._lock:
-            if open_until > breaker.open_until and not self._closing_untold:
-                breaker.open_until = open_until
+            if tripped and tripped.open_until > breaker.open_until and not self._closing_untold:
+                breaker.open_until, self._error, self._outage = tripped
                 breaker.dismiss()
-            elif not open_until and breaker.open_until <= self._clock.now():
+            elif not tripped and breaker.open_until <= self._clock.now():
                 breaker.open_until = 0.0
 
     def _change(self, change: Callable[[float], object]) -> object:

@@ -15,6 +15,7 @@ from typing import Any
 from warmer.errors import InvalidValue, RetryAfter, Unavailable
 from warmer.keys import Key
 from warmer.loading.bound import BoundCache
+from warmer.loading.health import BreakerOpen
 from warmer.loading.jobs import CallResult, Permit
 from warmer.loading.trial import start_trial
 from warmer.origins import NOT_MODIFIED, BadKey, Blame, Call, Scope, Tagged
@@ -31,6 +32,12 @@ def priority_within(scope: Scope | None, origin: str, priority: Priority) -> Pri
     """A loader that waits for another cache of its origin would wait for its own slot."""
     nested = scope and priority is Priority.READER and scope.holds_slot_of(origin)
     return Priority.NESTED if nested else priority
+
+
+def refused(error: Unavailable) -> Outcome:
+    return Outcome(
+        Kind.REFUSED, None, error, 0, error.failure if isinstance(error, BreakerOpen) else Failure.OUTAGE
+    )
 
 
 class Load:

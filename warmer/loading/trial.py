@@ -21,7 +21,7 @@ def start_trial(cache: BoundCache, reach: Reach, call: Call) -> None:
     """`call` is the one that failed last."""
     health, function = cache.health, cache.settings.function
     texts = health.witnesses(cache.entries.good_keys())
-    by_key = not function or not (function.in_caller or function.needs_caller)
+    by_key = not function or not (function.in_caller or function.needs_caller or function.takes_ignored)
     if keys := list(cache.parse(texts).values()) if by_key else []:
         Trial(cache, keys[: _MOST_WITNESSES if reach is Reach.KEY else 1], call).submit()
     elif reach is Reach.KEY or not texts:

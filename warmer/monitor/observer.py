@@ -64,13 +64,17 @@ class Observer:
         snapshot = Snapshot(schedule.namespace, now)
         snapshot.alive = {role: sorted(m.rpartition(":")[0] for m in fleet.members(role)) for role in ROLES}
         counters, watched = fleet.counters(), fleet.events_watched_since()
-        origins = origins_of(schedule)
+        origins, warmed = origins_of(schedule), {name for e in schedule.events.values() for name in e.warm}
+        budgeted = {c.origin.name for c in schedule.caches.values() if c.budgeted or c.name in warmed}
+        budgeted |= origins.keys() - {cache.origin.name for cache in schedule.caches.values()}
         states = {name: self._runtime.store.budget(o).state(now, history=True) for name, o in origins.items()}
         snapshot.caches = [
             watch.status(counters.get(name, {}), states[watch.settings.origin.name], now)
             for name, watch in self._watches.items()
         ]
-        snapshot.origins = [self._origin(origin, states[name], now) for name, origin in origins.items()]
+        snapshot.origins = [
+            self._origin(origin, states[name], now) for name, origin in origins.items() if name in budgeted
+        ]
         snapshot.private_loads = {n: int(c["private"]) for n, c in sorted(counters.items()) if "private" in c}
         snapshot.events = [
             event_status(event, [self._watches[cache] for cache in event.warm], watched.get(name), now)

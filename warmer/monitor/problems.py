@@ -14,9 +14,11 @@ _AT_BUDGET = 0.8
 
 def diagnose(snapshot: Snapshot, schedule: Schedule) -> list[Problem]:
     problems = []
-    if not snapshot.alive["worker"]:
+    # An app that only caches functions in their callers runs neither.
+    needed = not schedule.caches or schedule.events or not all(c.in_caller for c in schedule.caches.values())
+    if needed and not snapshot.alive["worker"]:
         problems.append(Problem(ProblemKind.NO_WORKER, "", "No worker is alive: they are stopped or frozen."))
-    if not snapshot.alive["beat"]:
+    if needed and not snapshot.alive["beat"]:
         message = "No beat is alive: it is stopped or frozen, so workers are sent no work."
         problems.append(Problem(ProblemKind.NO_BEAT, "", message))
     stopped = bool(problems)

@@ -104,7 +104,10 @@ def blame(error: BaseException, answer_on: tuple[type, ...] = (), outage_on: tup
     if isinstance(error, answer_on):
         return Blame.NOT_FOUND if _classify(error) is Blame.NOT_FOUND else Blame.ANSWER
     for each in causes(error):
-        if verdict := outage(each) if isinstance(each, outage_on) else _classify(each):
+        verdict = _classify(each)
+        if isinstance(each, outage_on) and verdict is not Blame.UNREACHABLE:
+            return Blame.OUTAGE
+        if verdict:
             # Code that turns an answer into another error means that error.
             return Blame.UNKNOWN if each is not error and verdict.failure is Failure.ANSWER else verdict
     return Blame.UNKNOWN

@@ -93,7 +93,7 @@ class BackgroundLoads:
             flight = miss.flight
             assert isinstance(flight, BackgroundFlight)
             # From the start of the flight, so that a slow load delays only its first readers.
-            patience = flight.created + settings.soft_timeout if read.has_stale(miss) else math.inf
+            patience = flight.created + settings.soft_timeout if read.may_stop_waiting(miss) else math.inf
             if flight.is_set and flight.outcome:
                 if self._take(read, text, miss, flight.outcome):
                     pass

@@ -212,6 +212,8 @@ class CacheReader:
     def _landed(self, flight: Flight, outcome: Outcome) -> None:
         if outcome.kind is Kind.FAILED:
             self._failed(flight, outcome.failure)
+        if flight.loaded_after == NONE_WILL_DO and outcome.kind in (Kind.STORED, Kind.FENCED, Kind.UNSTORED):
+            return self._refreshed(flight.text, outcome.kind)
         if not outcome.entry or outcome.kind not in (Kind.FOUND, Kind.STORED, Kind.UNSTORED):
             return
         entry, asked_at = outcome.entry, flight.asked_at
@@ -220,18 +222,21 @@ class CacheReader:
             for upcoming in self._store.fleet.upcoming:
                 if upcoming.cutover and upcoming.cache == self.name and upcoming.at > entry.as_of:
                     entry = entry.ending_at(upcoming.at)
-        if flight.loaded_after != NONE_WILL_DO:
-            self._fill(flight.text, entry, asked_at)
-        elif outcome.kind is Kind.STORED:
-            self._announce(Change("changed", self.name, [flight.text]))
-        else:
-            # A refresh that Redis did not take is an invalidation, as such a `set` is.
-            self.bound.invalidate([flight.text])
-            self._announce(Change("dropped", self.name, [flight.text]))
+        self._fill(flight.text, entry, asked_at)
+
+    def _refreshed(self, text: str, kind: Kind) -> None:
+        """As after a `set`: if Redis did not take the value, the key is invalidated."""
+        if kind is Kind.UNSTORED:
+            self.bound.invalidate([text])
+        self._announce(Change("dropped", self.name, [text]))
 
     def _failed(self, flight: Flight, failure: Failure) -> None:
         function = self.settings.function
-        if function and failure is Failure.ANSWER and flight.loaded_after:
+        if (
+            function
+            and failure is Failure.ANSWER
+            and (flight.loaded_after or flight.text in self.local.items)
+        ):
             self._announce(Change("dropped", self.name, [flight.text]))
         elif function and self.bound.health.awaits_caller and not self.wants_trial:
             self.wants_trial = True

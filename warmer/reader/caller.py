@@ -135,7 +135,7 @@ class CallerLoads:
 
     def _stale_at(self, read: Read, miss: Miss, flight: Flight) -> float:
         """When a waiter with a stale value stops waiting."""
-        if not read.has_stale(miss):
+        if not read.may_stop_waiting(miss):
             return math.inf
         return flight.created + (0.0 if self._cache.bound.failing() else self._settings.soft_timeout)
 

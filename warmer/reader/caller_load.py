@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from warmer import transactions
 from warmer.errors import Unavailable
 from warmer.loading.jobs import CallResult
-from warmer.loading.load import Load, Outcomes, priority_within
+from warmer.loading.load import Load, Outcomes, priority_within, refused
 from warmer.loading.permits import PermitRequest
 from warmer.loading.signals import Signal
 from warmer.origins import Call, Scope, current_scope
@@ -61,7 +61,7 @@ class CallerLoad(Load):
         self._request: PermitRequest | None = None
         self._turn: Signal | None = None
         self._lock = threading.Lock()
-        self._called = self._concluding = False
+        self._called = False
 
     def run(self) -> Steps:
         try:
@@ -80,8 +80,8 @@ class CallerLoad(Load):
                 self._slots.leave(self._turn)
             if self._request:
                 self._request.close(CallResult.NEUTRAL if self._called else CallResult.UNUSED)
-            if self.keys and not self._concluding:
-                # Cancelled, perhaps on an event loop and with the lease still on its way.
+            if self.keys:
+                # Cancelled or interrupted, perhaps on an event loop and with the lease still on its way.
                 self._reader.errands.run(self._step(self._abandon).work)
 
     def _waits_until(self, otherwise: float) -> float:
@@ -90,7 +90,7 @@ class CallerLoad(Load):
         if all(miss.can_do_without for miss in misses):
             return now + _SPARE_MOMENT * self.cache.settings.budgeted
         return now + (
-            self.cache.settings.soft_timeout if all(map(self._read.has_stale, misses)) else otherwise
+            self.cache.settings.soft_timeout if all(map(self._read.may_stop_waiting, misses)) else otherwise
         )
 
     def _wait_for_budget(self) -> Steps:
@@ -104,20 +104,21 @@ class CallerLoad(Load):
         yield Wait(request.answered, deadline - time.monotonic())
         if not request.permit:
             refusal = request.refusal or Unavailable("the origin had no budget for it in time", "budget", 1.0)
-            self._note(self._settle(dict.fromkeys(self.keys, Outcome(Kind.REFUSED, error=refusal))))
+            self._note(self._settle(dict.fromkeys(self.keys, refused(refusal))))
 
     def _wait_for_slot(self) -> Steps:
         self._turn = turn = self._slots.ask(self.lease.cold)
         if turn.is_set:
             return
-        deadline, holds = self._waits_until(math.inf), transactions.holding() < transactions.Holding.NOTHING
+        # Whoever holds a connection or a lock goes first, if the running loads seem to be stuck.
+        holds = transactions.holding() < transactions.Holding.NOTHING
+        deadline, patience = self._waits_until(math.inf), self._patience * (1 if holds else 2)
         while not turn.is_set and (left := deadline - time.monotonic()) > 0:
-            yield Wait(turn, min(left, self._patience / 10 if holds else self._patience))
-            if holds:
-                self._slots.jump_if_stuck(turn, self._patience)
+            yield Wait(turn, min(left, patience / 10))
+            self._slots.jump_if_stuck(turn, patience)
         if not turn.is_set:
-            refused = Outcome(Kind.REFUSED, error=Unavailable("too many loads are in progress", "budget"))
-            yield self._step(lambda: self.give_up(dict.fromkeys(self.keys, refused)))
+            crowded = refused(Unavailable("too many loads are in progress", "budget"))
+            yield self._step(lambda: self.give_up(dict.fromkeys(self.keys, crowded)))
         elif all(miss.flight and miss.flight.is_set for miss in self._misses.values()):
             yield self._step(self._abandon)
         self.lease.taken_at = max(self.lease.taken_at, self.cache.clock.now())
@@ -147,7 +148,6 @@ class CallerLoad(Load):
             except Exception as error:
                 failure = error
         self._allow_for(usage)
-        self._concluding = True
         if failure is None:
             yield self._step(partial(self._store, texts, scope, time.monotonic() - began))
             return

@@ -104,20 +104,25 @@ def _undecided(cached: CachedFunction) -> Any:
     """For a plain wrapper of an `async def`. Its first call shows whether callers await it."""
     blocking, awaitable, chosen = _blocking(cached), _awaitable(cached), list[Any]()
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not chosen:
-            result = cached.definition.function(*args, **kwargs)
-            chosen.append(awaitable if inspect.isawaitable(result) else blocking)
-            if not inspect.iscoroutine(result):
-                return result
+    def decide(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = cached.definition.function(*args, **kwargs)
+        chosen.append(awaitable if inspect.isawaitable(result) else blocking)
+        if inspect.iscoroutine(result):
             result.close()
+        return result
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not chosen and not inspect.iscoroutine(result := decide(args, kwargs)):
+            return result
         return chosen[0](*args, **kwargs)
 
     def method(name: str) -> Callable[..., Any]:
         def either(*args: Any, **kwargs: Any) -> Any:
             if not chosen and name in ("invalidate", "clear"):
                 return _Done(getattr(blocking, name)(*args, **kwargs))
-            return getattr(chosen[0] if chosen else awaitable, name)(*args, **kwargs)
+            if not chosen:
+                decide(args, kwargs)
+            return getattr(chosen[0], name)(*args, **kwargs)
 
         return either
 
@@ -136,8 +141,8 @@ class _Method:
     def __init__(self, call: Any, to_class: bool) -> None:
         self._call = call
         self._to_class = to_class
-        # For decorators above this one, which copy its name or read its signature.
-        functools.update_wrapper(self, call, updated=())
+        # So that it can be used unbound, and by decorators above this one that read its name or signature.
+        functools.update_wrapper(self, call)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         call = self._call

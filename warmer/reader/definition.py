@@ -55,10 +55,11 @@ class Definition:
         self.is_async = inspect.iscoroutinefunction(function) or self._annotations.returns_awaitable()
         self.may_be_async = not self.is_async and wraps_async(function)
         self.batched = self._batched_parameter() if self._options.get("batch") is not None else None
-        self.in_caller = False
+        self.in_caller = self._by_workers = False
         cache = self._build()
         if by_workers := bool(cache.keep.hot or cache.keep.declared) or cache.on_miss == "background":
             self.parameters = Parameters(function, ignore, by_workers, self._place)
+        self._by_workers = by_workers
         self.in_caller = not (options.background or by_workers)
         self._check(options, by_workers)
         self._build()
@@ -102,6 +103,7 @@ class Definition:
             is_async=self.is_async or self.may_be_async,
             keyed_by=bool(self.key_by),
             needs_caller=bool(self.key_by or parameters.needs_caller()),
+            takes_ignored=bool(parameters.ignored) and not self._by_workers,
             batch_field=parameters.names.index(self.batched) if self.batched else 0,
         )
         return build_cache(self._schedule, self.name, self._load, self._keys(), self._options, function)

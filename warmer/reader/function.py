@@ -12,12 +12,11 @@ from warmer.reader.definition import Definition
 from warmer.reader.handle import Handle, qualified, tenant
 from warmer.reader.local import Aliases
 from warmer.reader.read import Caller, Read
-from warmer.reader.signature import OMITTED
+from warmer.reader.signature import ANYTHING, OMITTED
 
 if TYPE_CHECKING:
     from warmer.reader.readers import BaseReader
 
-_ANYTHING = SignatureKeys({"argument": Any}, {})
 _MOST_SPELLINGS = 32
 
 
@@ -55,11 +54,15 @@ class CachedFunction:
         self._parameters = parameters = definition.parameters
         self._handles: dict[str, Handle] = {}
         # Its class is part of a classmethod's key even if `cls` is ignored, since subclasses differ.
-        self._class = "cls" if parameters.receiver == "cls" and "cls" in parameters.ignored else None
+        first = next(iter(parameters.signature.parameters), None)
+        takes_class = definition.binding is classmethod or parameters.receiver == "cls"
+        self._class = first if takes_class and first in parameters.ignored else None
         names = [*parameters.names, *filter(None, [self._class])]
+        # Under a wrapper, the class of an ignored argument may show that it is another one, moved along.
+        typed = [*names, *(parameters.ignored if parameters.wrapped else ())]
         self._has_alias = not (definition.key_by or definition.batched)
         self.alias = (
-            parameters.binder([*names, *(f"{name}.__class__" for name in names)])
+            parameters.binder([*names, *(f"{name}.__class__" for name in typed)])
             if self._has_alias
             else _no_alias
         )
@@ -86,7 +89,7 @@ class CachedFunction:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], is_async: bool, forced: bool
     ) -> Request:
         definition, parameters, settings = self.definition, self._parameters, self.settings()
-        arguments, extra = parameters.arguments(args, kwargs)
+        arguments, extra, shifted = parameters.arguments(args, kwargs)
         values = [arguments[name] for name in parameters.names]
         spellings = parameters.spelt_out(arguments) if parameters.wrapped else []
         if parameters.wrapped:
@@ -103,18 +106,21 @@ class CachedFunction:
             return self._batch(
                 arguments, values, spellings, qualifiers, Caller(None, passed, is_async, forced)
             )
-        if definition.key_by:
-            values = [
-                parameters.apply(
-                    definition.key_by, arguments | dict(zip(parameters.names, values, strict=True))
-                )()
-            ]
+        if definition.key_by and parameters.wrapped:
+            values = [definition.key_by(*args, **kwargs)]  # only the wrapper knows how they bind
+        elif definition.key_by:
+            values = [parameters.apply(definition.key_by, arguments)()]
         text, key, spelling = self._key(values)
         caller = Caller(lambda keys: as_passed, passed, is_async, forced)
-        if not (definition.in_caller or definition.key_by or extra):
+        if not (definition.in_caller or definition.key_by or extra or shifted):
             caller = caller._replace(bind=functools.partial(self._from_keys, arguments))
         handle, caller = self._spelt([*spellings, spelling], caller)
-        plain = self._has_alias and settings.local and schema is None and not (extra or spellings or spelling)
+        plain = (
+            self._has_alias
+            and settings.local
+            and schema is None
+            and not (extra or shifted or spellings or spelling)
+        )
         alias = (
             self.alias(*args, **kwargs) if plain and parameters.is_plain(values, settings.key.types) else None
         )
@@ -148,7 +154,10 @@ class CachedFunction:
 
         binder = bind if definition.in_caller else functools.partial(self._from_keys, arguments)
         handle, caller = self._spelt([*spellings, *sorted(spelt)], caller)
-        return Request(handle, keys, caller._replace(bind=binder), items)
+        # One cache serves a call, so ids of several spellings would be stored under each other's.
+        return Request(
+            handle, keys, caller._replace(bind=binder, uncached=caller.uncached or len(spelt) > 1), items
+        )
 
     def _spelt(self, spellings: list[str], caller: Caller) -> tuple[Handle, Caller]:
         """Spellings without end, such as "042" and "0042", are not cached: a visitor may type them."""
@@ -183,7 +192,7 @@ class CachedFunction:
 
 
 def _text(value: Any) -> str:
-    return _ANYTHING.text(_ANYTHING.as_passed((value,))[0])
+    return ANYTHING.text(ANYTHING.as_passed((value,))[0])
 
 
 def _no_alias(*args: Any, **kwargs: Any) -> None:

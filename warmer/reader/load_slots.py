@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 from collections import OrderedDict
 
 from warmer.loading.signals import Signal
@@ -14,7 +15,9 @@ class LoadSlots:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._running: set[Signal] = set()
+        self._running: weakref.WeakSet[Signal] = (
+            weakref.WeakSet()
+        )  # an interrupt must not cost a slot for good
         self._waiting: OrderedDict[Signal, None] = OrderedDict()
         self._moved_at = 0.0
 
@@ -33,7 +36,7 @@ class LoadSlots:
             self._admit(cold=True)
 
     def jump_if_stuck(self, turn: Signal, patience: float) -> None:
-        """For a caller that holds a connection or a lock, which may be what the running loads wait for."""
+        """The running loads may be waiting for this caller, or for a connection or lock that it holds."""
         with self._lock:
             if turn in self._waiting and time.monotonic() > self._moved_at + patience:
                 self._start(turn)

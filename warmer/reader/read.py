@@ -109,7 +109,11 @@ class Read:
         """Use a load's outcome. False if the key needs another load."""
         cache, miss = self._cache, self.misses[text]
         if not outcome.entry:
-            self.give_up(text, outcome.error or Unavailable("it was not loaded"), outcome.failure)
+            self.give_up(
+                text,
+                Unavailable("it was not loaded") if outcome.error is None else outcome.error,
+                outcome.failure,
+            )
             return True
         if outcome.kind is Kind.DEFAULTED and miss.can_do_without:
             self.serve_old(text)
@@ -150,6 +154,11 @@ class Read:
     def has_stale(self, miss: Miss) -> bool:
         """Whether there is a value to serve in an outage."""
         return miss.old is not None and self._judge(miss.old) is not Verdict.UNUSABLE
+
+    def may_stop_waiting(self, miss: Miss) -> bool:
+        """Whether that value will also do when a load is merely slow. Not so one that set its own expiry."""
+        own_expiry = miss.old is not None and miss.old.entry.flags & (HARD | SHORT) == HARD | SHORT
+        return self.has_stale(miss) and (not own_expiry or self._cache.bound.failing())
 
     def give_up(self, text: str, error: BaseException, failure: Failure = Failure.OUTAGE) -> None:
         cache, miss = self._cache, self.misses[text]

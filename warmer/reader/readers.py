@@ -1,5 +1,6 @@
 """`Reader` and `AsyncReader`: an app's way to a schedule's caches."""
 
+import inspect
 import os
 import weakref
 from collections.abc import Callable, Collection
@@ -70,12 +71,12 @@ class BaseReader:
 
         def decorate(function: Callable[..., Any]) -> Any:
             if not hasattr(function, "__qualname__"):
-                raise TypeError(
-                    f"@cached takes a function, not a {type(function).__name__}; wrap it in a def"
-                )
+                kind = type(function).__name__
+                remedy = f"put @{kind} above it" if "property" in kind else "wrap it in a def"
+                raise TypeError(f"@cached takes a function, not a {kind}; {remedy}")
             transactions.install()  # now, so that it sees the transactions that calls will be made in
             definition = Definition(self.schedule, function, name or default_name(function), options)
-            self._declare(definition)
+            self._declare(definition, named=bool(name))
             return decorator.wrap(CachedFunction(self, definition))
 
         return cast(Decorator, decorate)
@@ -111,8 +112,15 @@ class BaseReader:
             handle = self._handles.setdefault((name, type), kind(self, settings, type))
         return cast(H, handle)
 
-    def _declare(self, definition: Definition) -> None:
+    def _declare(self, definition: Definition, named: bool) -> None:
         name, other = definition.name, self._functions.get(definition.name)
+        if inspect.ismethod(definition.function) and not (named or other):
+            # Another reader of the namespace may have the same method of another object.
+            peers = (each for each in list(everywhere) if each.schedule.namespace == self.schedule.namespace)
+            others = (
+                each._functions.get(name) for each in peers if each.schedule.redis == self.schedule.redis
+            )
+            other = next((each for each in others if each and each.function != definition.function), None)
         if name in self.schedule.caches or (
             other and not is_redefinition(other.function, definition.function)
         ):

@@ -6,10 +6,11 @@ import inspect
 import types
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from warmer.errors import Fault, ScheduleError
+from warmer.errors import Fault, InvalidKey, ScheduleError
+from warmer.keys import SignatureKeys
 
 # Equal values of one of these types are always the same key. Not so 0.0 and -0.0, or (1,) and (True,).
 _PLAIN = frozenset({int, str, bool, bytes, UUID, date, types.NoneType})
@@ -27,6 +28,14 @@ class Omitted(enum.Enum):
 
 
 OMITTED = Omitted.ARGUMENT
+
+ANYTHING = SignatureKeys({"argument": Any}, {})
+
+
+class Arguments(NamedTuple):
+    by_name: dict[str, Any]
+    extra: Any  # those that only a wrapper knows, or None
+    shifted: bool  # a wrapper puts an argument in front of them
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -78,19 +87,15 @@ class Parameters:
         binder.__qualname__ = self._function.__qualname__
         return binder  # type: ignore[no-any-return]
 
-    def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
-        """A call's arguments by name, and those that only a wrapper knows, if any. Raises TypeError."""
+    def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        """Raises TypeError for a call that the function would not take."""
         if not self.wrapped:
-            return dict(zip(self._all, self.bind(*args, **kwargs), strict=True)), None
+            return Arguments(dict(zip(self._all, self.bind(*args, **kwargs), strict=True)), None, False)
         room = [p for p in self._all.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         kinds = {p.kind for p in self._all.values()}
         fitting = args if inspect.Parameter.VAR_POSITIONAL in kinds else args[: len(room)]
         known = {n: v for n, v in kwargs.items() if n in self._all or inspect.Parameter.VAR_KEYWORD in kinds}
-        # A wrapper that puts an ignored argument in front moves the others along.
-        if sum(p.default is _EMPTY and p.name not in known for p in room) > len(fitting):
-            supplied = [p for p in room if p.name in self.ignored and p.name != self.receiver]
-        else:
-            supplied = []
+        supplied = self._put_in_front(fitting, [p for p in room if p.name not in known])
         rest = list(fitting)
         spread = [OMITTED if p in supplied or p.name in known else rest.pop(0) for p in room if rest] + rest
         positions = {p.name: at for at, p in enumerate(room) if at < len(spread)}
@@ -101,7 +106,22 @@ class Parameters:
             {n: v for n, v in kwargs.items() if n not in known and n not in positions},
         )
         arguments = dict(zip(self._all, self.bind(*spread, **known), strict=True))
-        return arguments, (extra, len(supplied)) if supplied or any(extra) else None
+        return Arguments(arguments, extra if any(extra) else None, bool(supplied))
+
+    def _put_in_front(self, args: tuple[Any, ...], room: list[inspect.Parameter]) -> list[inspect.Parameter]:
+        """The ignored parameters that a wrapper supplies by position, which moves the others along."""
+        ignored = [p for p in room if p.name in self.ignored and p.name != self.receiver]
+        if sum(p.default is _EMPTY for p in room) > len(args):
+            return ignored
+        if len(args) > len(room) - len(ignored):
+            return []
+        # Both readings fit. A value that looks like a key must not be left out of the key.
+        doubtful = (
+            p.default is _EMPTY and _looks_like_key(value) and type(value).__name__ not in str(p.annotation)
+            for p, value in zip(room, args, strict=False)
+            if p in ignored
+        )
+        return ignored if any(doubtful) else []
 
     def default(self, name: str) -> Any:
         """What an omitted argument counts as in a key."""
@@ -148,6 +168,16 @@ class Parameters:
             keywords = {name: bound.arguments.pop(name) for name in named if name in given}
             return functools.partial(function, *bound.args, **keywords, **bound.kwargs)
         return functools.partial(function, *bound.args, **bound.kwargs)
+
+
+def _looks_like_key(value: Any) -> bool:
+    if value is None or isinstance(value, Mapping):
+        return False
+    try:
+        ANYTHING.as_passed((value,))
+    except InvalidKey:
+        return False
+    return True
 
 
 def _is_default(value: Any, parameter: inspect.Parameter) -> bool:

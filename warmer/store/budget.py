@@ -15,6 +15,14 @@ from warmer.store.layout import Layout
 _ACTIVE = 60.0  # a cache counts as active for this long after a call
 
 
+class Tripped(NamedTuple):
+    """A cache's breaker that is open or half open."""
+
+    open_until: float
+    error: str
+    outage: bool  # the kind of that error
+
+
 class Request(NamedTuple):
     """One process's news and needs. `budget.lua` describes the fields."""
 
@@ -25,7 +33,7 @@ class Request(NamedTuple):
     error: str | None = None
     open_until: float = 0.0
     throttled_until: float = 0.0
-    breakers: Mapping[str, tuple[float, str]] = {}
+    breakers: Mapping[str, Tripped] = {}
     active: Sequence[str] = ()
 
 
@@ -35,14 +43,7 @@ class Grant(NamedTuple):
     open_until: float
     throttled_until: float
     streak: int
-    breakers: dict[str, float]  # `open_until` of each cache's that is open or half open
-
-
-class Tripped(NamedTuple):
-    """A cache's breaker that is open or half open."""
-
-    open_until: float
-    error: str
+    breakers: dict[str, Tripped]
 
 
 @dataclass(frozen=True)
@@ -110,10 +111,7 @@ class Budget:
             in_flight=sum(count for count, until in dict(state[b"holders"]).values() if until > now),
             error=state[b"error"].decode() if b"error" in state else None,
             error_at=state.get(b"error_at", 0.0),
-            breakers={
-                name.decode(): Tripped(until, error.decode())
-                for name, (until, error) in dict(state.get(b"breakers", ())).items()
-            },
+            breakers=_tripped(state.get(b"breakers", ())),
             calls={int(period) * 10.0: int(count) for period, count in counts.items()},
             active=frozenset(name.decode() for name, at in active.items() if float(at) > now - _ACTIVE),
         )
@@ -124,5 +122,11 @@ def grant(reply: Any) -> Grant | None:
     if isinstance(reply, RedisUnavailable):
         return None
     calls, wait, open_until, throttled_until, streak, breakers = reply
-    tripped = {name.decode(): each[0] for name, each in dict(breakers).items()}
-    return Grant(calls, wait, open_until, throttled_until, streak, tripped)
+    return Grant(calls, wait, open_until, throttled_until, streak, _tripped(breakers))
+
+
+def _tripped(packed: Any) -> dict[str, Tripped]:
+    return {
+        name.decode(): Tripped(until, error.decode(), outage)
+        for name, (until, error, outage) in dict(packed).items()
+    }

@@ -122,6 +122,7 @@ class Entries:
                     shard,
                     token=lease.token,
                     joined=lease.joined or None,
+                    refresh=lease.insist is Insist.TAKE or None,
                     snapshot_at=lease.snapshot_at,
                     texts=page,
                     values=values,

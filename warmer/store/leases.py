@@ -1,6 +1,7 @@
 """The leases that one process holds, and what taking them has shown of the age of Redis's data."""
 
 import time
+import weakref
 from collections.abc import Iterator
 
 from warmer.store.clock import Clock
@@ -20,16 +21,17 @@ class Leases:
         self._link = link
         self._clock = clock
         self._started = time.monotonic()
-        self._held: dict[bytes, tuple[Lease, list[str]]] = {}
+        # Weakly, so that the lease of a load that an interrupt has cut short lapses.
+        self._held: weakref.WeakKeyDictionary[Lease, list[str]] = weakref.WeakKeyDictionary()
         self._data_since: dict[int, float] = {}
         self.emptied_at = 0.0  # when Redis last lost its data, if it has in this process's life
 
     def hold(self, lease: Lease, prefixes: list[str]) -> None:
         """Renew a lease until `let_go`."""
-        self._held[lease.token] = lease, prefixes
+        self._held[lease] = prefixes
 
     def let_go(self, lease: Lease) -> None:
-        self._held.pop(lease.token, None)
+        self._held.pop(lease, None)
 
     def renew(self) -> None:
         life = int(LEASE * 1000)
@@ -48,6 +50,7 @@ class Leases:
         return self._clock.now() < self.emptied_at + _NEWLY_EMPTY
 
     def _keys(self) -> Iterator[tuple[int, bytes]]:
-        for lease, prefixes in list(self._held.values()):
-            for shard in tuple(lease.shards):
-                yield shard, f"{prefixes[shard]}lease:".encode() + lease.token
+        for reference in self._held.keyrefs():
+            if (lease := reference()) and (prefixes := self._held.get(lease)):
+                for shard in tuple(lease.shards):
+                    yield shard, f"{prefixes[shard]}lease:".encode() + lease.token

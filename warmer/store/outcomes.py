@@ -54,7 +54,7 @@ class Insist(enum.StrEnum):
     TAKE = "take"  # take the lease, which fences its holder
 
 
-@dataclass
+@dataclass(eq=False)
 class Lease:
     """The keys that one load may store. Tokens are random, since a counter would repeat after a flush."""
 

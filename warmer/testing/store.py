@@ -151,6 +151,8 @@ class MemoryEntries:
                 valid = lease.token in record.leases and not self._invalidated_since(lease.snapshot_at, text)
                 outcomes[text] = Outcome(Kind.STORED if valid else Kind.FENCED, entry)
                 if valid:
+                    if lease.insist is Insist.TAKE:
+                        record.entries.clear()
                     record.entries[self._definition] = entry
                     record.leases.clear()
         return outcomes

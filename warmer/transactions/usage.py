@@ -107,6 +107,10 @@ class Usage:
             except Exception as error:
                 log.warning("Could not close a session that a load left open: %s", type(error).__name__)
 
+    def _saw_data_of(self, instant: float | None) -> None:
+        if instant is not None and instant <= self._started_at:
+            self.began = instant if self.began is None else min(instant, self.began)
+
     def _is_callers(self, failure: _Failure) -> bool:
         if failure.transaction.serial < self._serial:
             return True
@@ -129,9 +133,13 @@ def report_transaction(transaction: Transaction) -> None:
             usage._transactions.add(transaction)
             if transaction.wrote:
                 usage.uncommitted = True
-            began = transaction.began
-            if began is not None and began <= usage._started_at:
-                usage.began = began if usage.began is None else min(began, usage.began)
+            usage._saw_data_of(transaction.began)
+
+
+def report_read_since(instant: float | None) -> None:
+    """The loads use something that was read from a database at some time after `instant`."""
+    for usage in _active():
+        usage._saw_data_of(instant)
 
 
 def report_session(session: Session) -> None:

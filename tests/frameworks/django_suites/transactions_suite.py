@@ -130,3 +130,22 @@ def test_a_background_function_in_a_test_case_stores_none_of_the_apps_uncommitte
         return price()
 
     assert with_a_price_of_20(scenario) == 20
+
+
+def test_an_instance_that_the_request_read_before_an_invalidation_is_not_stored_after_it(world):
+    price = world.reader.cached(ttl="1h", name="price", key_by=lambda product: product.pk)(
+        lambda it: it.price
+    )
+
+    @transaction.non_atomic_requests
+    def view(request):
+        product = Product.objects.get()
+        if "edit" in request.GET:
+            database.execute("UPDATE product SET price = 20")
+            price.invalidate(product)
+        result = price.lookup(product)
+        return JsonResponse([result.value, result.source == "origin"], safe=False)
+
+    route(page=view)
+    pages = [Client().get(f"/page?{query}").json() for query in ("edit", "", "")]
+    assert pages == [[10, True], [20, True], [20, False]]

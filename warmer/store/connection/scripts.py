@@ -47,8 +47,9 @@ def decode(reply: bytes) -> Any:
 
 def evaluate(name: str, shard: int, key: str, arguments: dict[str, Any], context: bytes = b"") -> Command:
     found = script(name)
-    return Command(shard, pack(("EVALSHA", found.sha, 1, key, encode(arguments), context)), found)
+    return Command(shard, pack(("EVALSHA", found.sha, "1", key, encode(arguments), context)), found)
 
 
 def command(shard: int, *words: Any) -> Command:
-    return Command(shard, pack(words))
+    # hiredis crashes if a signal handler raises while it turns a number into text.
+    return Command(shard, pack(tuple([word if isinstance(word, bytes) else str(word) for word in words])))

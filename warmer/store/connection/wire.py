@@ -95,7 +95,7 @@ class Dialer:
         if user or password:
             self.greeting.append(pack(("AUTH", user, password or "") if user else ("AUTH", password)))
         if settings.db and not sentinel:
-            self.greeting.append(pack(("SELECT", settings.db)))
+            self.greeting.append(pack(("SELECT", str(settings.db))))
         self._names = _Names()
         self.reached: dict[str, str] = {}  # the address at which each host last answered
         self._tls = settings.tls

@@ -6,7 +6,7 @@
 --   'neutral', 'unused');
 --   error; open_until and throttled_until (as I know them); wanted (nested, reader, event, routine);
 --   waited (for each of those, seconds since I was last served);
---   breakers (of caches: name -> {open_until, error} for those that I know open, with 0 to close one);
+--   breakers (of caches: name -> {open_until, error, outage} for those that I know open, with 0 to close one);
 --   active (the caches whose calls these were).
 -- Result: {granted for each priority, seconds until it is worth asking again, open_until,
 --   throttled_until, failures in a row, breakers}.

@@ -1,7 +1,8 @@
 -- Stores loaded values, each only while the loader's lease and generations still stand.
 -- Uses: _cache.lua _entry.lua _invalidated.lua
 -- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged; in_turn; last;
---   joined (key -> the token of a lease that this load shares); snapshot_at (when its transaction began).
+--   joined (key -> the token of a lease that this load shares); snapshot_at (when its transaction began);
+--   refresh (it replaces the values of every definition, as a `set` does).
 -- Result: {fenced indexes, {index, flags, expires_at, margin} for values cut short}.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 local names = prefixed(CACHE .. 'v:', texts)
@@ -26,7 +27,7 @@ local function merge(text, raw, new)
   for _, slot in ipairs(old) do
     local keep
     if slot.definition ~= c.definition then
-      keep = slot.expires_at + 60 > now
+      keep = slot.expires_at + 60 > now and not a.refresh
     elseif slot.stamp == new.stamp then
       keep = slot.as_of > new.as_of or (a.staged and slot.as_of < new.as_of)
     end
@@ -51,7 +52,14 @@ local function outdated(text, tags, stamp)
   return (present and present.loaded_at > a.snapshot_at) or invalidated_since(a.snapshot_at, names)
 end
 
-local simple = #events == 0 and c.lag == 0 and not a.staged
+-- A refresh whose lease a later one took must not leave an older value in place. That value also shows that
+-- no invalidation came in between, since one would have dropped it.
+local function replaces_older(text, new, tags)
+  local present = new.stamp == stamp_of(tags) and pick(parse(call('GET', CACHE .. 'v:' .. text)), new.stamp)
+  return present and present.loaded_at < new.loaded_at and not has(present, SOFTENED)
+end
+
+local simple = #events == 0 and c.lag == 0 and not a.staged and not a.refresh
 local stamp = not a.tags and stamp_of()
 local values, drop_at, token, leases, changes = a.values, a.drop_at, a.token, 0, 0
 local joined, snapshot_at, holder, leased = a.joined, a.snapshot_at
@@ -64,6 +72,7 @@ for i = 1, #texts do
   end
   if leased then mine[leases + 1], leases = text, leases + 1 end
   local valid = leased and sub(value, 8, 15) == (stamp or stamp_of(tags))
+  if a.refresh and not leased then valid = replaces_older(text, parse(value)[1], tags) end
   if valid and snapshot_at then valid = not outdated(text, tags, sub(value, 8, 15)) end
   local large = byte(value, 16) % (2 * APART) >= APART
   valid = valid and (not large or uploaded(text, parse(value)[1]))
@@ -93,5 +102,9 @@ if #mine > 0 then
   if call('EXISTS', CACHE .. 'failing') == 1 then call('DEL', unpack(prefixed(FAILURE, mine))) end
 end
 if a.last then call('DEL', CACHE .. 'lease:' .. a.token) end
-if #changed > 0 then announce('changed', changed) end
+if a.refresh then
+  announce('dropped', texts)
+elseif #changed > 0 then
+  announce('changed', changed)
+end
 return cmsgpack.pack({fenced, shortened})

@@ -10,11 +10,12 @@ from contextlib import suppress
 from typing import Any
 
 from warmer.transactions.connection import ConnectionTracker
+from warmer.transactions.django.requests import request_began
 from warmer.transactions.holdings import holders
 from warmer.transactions.patching import Method, before, guarded, wrap
 from warmer.transactions.statements import READS, WRITES, effects_of
 from warmer.transactions.transaction import Transaction
-from warmer.transactions.usage import argument_inspectors
+from warmer.transactions.usage import argument_inspectors, report_read_since
 
 # Methods of the driver's cursor, which Django hands out as they are.
 _DRIVER_METHODS = frozenset({"copy", "copy_expert", "copy_from", "copy_to", "executescript", "stream"})
@@ -239,6 +240,7 @@ def _inspect_argument(argument: Any) -> None:
     if issubclass(type(argument), lazy):
         argument = argument._wrapped
     if issubclass(type(argument), getattr(models, "Model", ())):
+        report_read_since(request_began.get())
         for database in callers_databases():
             if database.alias == argument._state.db:
                 tracker_of(database).use()
