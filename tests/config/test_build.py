@@ -17,7 +17,8 @@ def forecast(city):
 
 
 def decorated(schedule, name="forecast", **options):
-    return config.build_cache(schedule, name, forecast, KeySchema({"city": "str"}), {"ttl": "1h", **options})
+    key, function = KeySchema({"city": "str"}), config.FunctionSettings(in_caller=False)
+    return config.build_cache(schedule, name, forecast, key, {"ttl": "1h", **options}, function)
 
 
 def test_a_full_schedule_gives_its_settings(shop):
@@ -118,7 +119,7 @@ def test_a_decorated_function_keeps_no_keys_unless_asked():
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"batch": 5}, "has no setting 'batch'"),
+        ({"rows": "many"}, "has no setting 'rows'"),
         ({"origin": "api"}, "is not an origin"),
         ({"tags": ["{town}"]}, "not a field of the key"),
         ({"name": "a b"}, "not a valid name"),

@@ -2,6 +2,9 @@
 
 A flight is either in a `BackgroundLoad` of this process, or watching Redis for somebody else's. One that
 is still waiting for budget watches too, since another process may get there first.
+
+Each invalidation gives later reads a new flight. Two flights of a key load at most; the others watch, and
+take the value of a load that began after their reads did.
 """
 
 import math
@@ -28,12 +31,14 @@ from warmer.reader.watcher import Watcher
 from warmer.store.outcomes import Insist, Kind, Outcome, SharedFailure
 
 _RELOAD_PATIENCE = 2.0
+_MOST_LOADS = 2  # of one key; Redis holds the fleet to the same
 _WHILE_QUEUED = 0.05  # between the looks of a flight that waits for budget
 
 
 class BackgroundFlight(Flight):
-    def __init__(self, text: str, miss: Miss, asked_at: float, requester: Requester) -> None:
-        super().__init__(text, miss.loaded_after, asked_at)
+    def __init__(self, text: str, miss: Miss, read_at: float, requester: Requester) -> None:
+        super().__init__(text, miss.loaded_after, time.monotonic())
+        self.read_at = read_at  # when its first read began
         self.key = miss.key
         self.insist = miss.insist
         self.requester = requester
@@ -58,6 +63,7 @@ class BackgroundLoads:
         self._lock = threading.Lock()
         self._boarding: tuple[BackgroundLoad, Aboard] | None = None
         self._watching: set[BackgroundFlight] = set()
+        self._under_way: dict[str, list[BackgroundFlight]] = {}
 
     def settle(self, read: Read) -> Steps:
         if not (self._cache.prepared or self._by_workers) and importing():
@@ -134,13 +140,15 @@ class BackgroundLoads:
         requester = Requester(scope, loop, read.caller and read.caller.bind, flask.current_app())
         new = []
         for text, miss in misses.items():
-            own = BackgroundFlight(text, miss, now, requester)
+            own = BackgroundFlight(text, miss, read.started, requester)
             flight = miss.flight = (
                 own if miss.alone else self._flights.join(own, replace=miss.insist is Insist.TAKE)
             )
             assert isinstance(flight, BackgroundFlight)
             miss.led = flight is own
             with self._lock:
+                if miss.led and not miss.alone:
+                    self._under_way.setdefault(text, []).append(own)
                 flight.priority = min(flight.priority, priority)
                 flight.deadline = max(flight.deadline, deadline)
                 if flight.load:
@@ -166,7 +174,7 @@ class BackgroundLoads:
                 keys: dict[str, Key] = {text: flight.key for text, flight in group.items()}
                 for texts in self._cache.batches(list(group), keys):
                     boarding = self._boarding if shared else None
-                    for flight in map(group.__getitem__, texts):
+                    for flight in filter(self._may_load, map(group.__getitem__, texts)):
                         if not (boarding and boarding[0].add(flight.text, flight.key, flight.loaded_after)):
                             boarding = self._new_load(flight)
                             loads.append(boarding[0])
@@ -176,6 +184,11 @@ class BackgroundLoads:
         for load in loads:
             load.submit()
         self._watch([flight for flight in flights if flight.insist is Insist.NO], _WHILE_QUEUED)
+
+    def _may_load(self, flight: BackgroundFlight) -> bool:
+        others = self._under_way.get(flight.text, ())
+        room = len(others) <= _MOST_LOADS or sum(each.load is not None for each in others) < _MOST_LOADS
+        return not flight.outcome and (room or flight.insist is not Insist.NO)
 
     def _new_load(self, flight: BackgroundFlight) -> tuple[BackgroundLoad, Aboard]:
         aboard: Aboard = {}
@@ -208,6 +221,14 @@ class BackgroundLoads:
         with self._lock:
             self._watching.discard(flight)
             flight.load, flight.requester = None, Requester()
+            others = [each for each in self._under_way.pop(flight.text, ()) if each is not flight]
+            if others:
+                self._under_way[flight.text] = others
+        if outcome.entry and outcome.kind in (Kind.STORED, Kind.UNSTORED, Kind.FENCED):
+            began = outcome.entry.loaded_at - self._cache.clock.offset
+            for other in others:
+                if other.read_at <= began and not (other.load or other.outcome) and other.insist is Insist.NO:
+                    self._land(other, Outcome(Kind.FENCED, outcome.entry))
 
     def _watch(self, flights: list[BackgroundFlight], after: float) -> None:
         look_at = time.monotonic() + after
@@ -222,8 +243,11 @@ class BackgroundLoads:
     def _look(self, now: float) -> float:
         with self._lock:
             self._watching = {f for f in self._watching if not (f.load and f.load.leased)}
-            # One flight of each key at a time; a detached one takes its turn later.
-            due = {flight.text: flight for flight in self._watching if flight.look_at <= now}
+            # The oldest flight of each key. Its turn to load serves those that were begun by then.
+            due: Aboard = {}
+            for flight in sorted((f for f in self._watching if f.look_at <= now), key=lambda f: f.read_at):
+                if due.setdefault(flight.text, flight) is not flight:
+                    flight.look_later(now, _WHILE_QUEUED)
         try:
             self._look_at_redis(due, now)
         except Exception as error:
@@ -235,7 +259,10 @@ class BackgroundLoads:
             return max(now + 0.002, min((flight.look_at for flight in self._watching), default=math.inf))
 
     def _look_at_redis(self, due: Aboard, now: float) -> None:
-        seen = self._cache.entries.lease({text: flight.loaded_after for text, flight in due.items()}, None)
+        seen = self._cache.entries.look(
+            {text: flight.loaded_after for text, flight in due.items()},
+            {text: flight.read_at for text, flight in due.items()},
+        )
         free = []
         for text, flight in due.items():
             outcome = seen.get(text)
@@ -244,7 +271,7 @@ class BackgroundLoads:
                 flight.look_later(now, _WHILE_QUEUED if load else 0.003)
             if flight.outcome:
                 continue
-            if outcome and outcome.kind in (Kind.FOUND, Kind.FAILED):
+            if outcome and outcome.kind in (Kind.FOUND, Kind.FENCED, Kind.FAILED):
                 if not load or load.remove(text):
                     flight.watched = True
                     self._land(flight, outcome)

@@ -178,7 +178,7 @@ class CallerLoads:
     def _wait(self, read: Read, now: float) -> Blocking | Wait:
         flights = {miss.flight: miss for miss in read.misses.values() if miss.flight}
         if due := [flight for flight, miss in flights.items() if miss.led and flight.look_at <= now]:
-            return Blocking(partial(self._look, due))
+            return Blocking(partial(self._look, due, read.started))
         patience, soonest = self._patience(), math.inf
         for flight, miss in flights.items():
             into = (now - flight.created) % patience
@@ -191,9 +191,10 @@ class CallerLoads:
         awaited = next((flight for flight in flights if flight.is_set), flight)
         return Wait(awaited, min(soonest - now, math.inf if len(flights) == 1 else _HEAD_START))
 
-    def _look(self, flights: list[Flight]) -> None:
+    def _look(self, flights: list[Flight], asked_at: float) -> None:
         """At keys that another process is loading."""
-        seen = self._cache.bound.entries.lease({each.text: each.loaded_after for each in flights}, None)
+        loaded_after = {each.text: each.loaded_after for each in flights}
+        seen = self._cache.bound.entries.look(loaded_after, dict.fromkeys(loaded_after, asked_at))
         for flight in flights:
             assert isinstance(flight, CallerFlight)
             outcome = seen.get(flight.text, Outcome(Kind.FREE))

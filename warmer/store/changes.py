@@ -83,6 +83,7 @@ class Subscription:
                 except ConnectionError:
                     # It may be a restart from a snapshot, too quick for any other call to notice.
                     self._link.topology.doubt(server)
+                    self._link.topology.on_ready()
                     raise
                 finally:
                     self._listener.unsubscribed()

@@ -36,63 +36,18 @@ class Entries:
         invalidations.register(shards)
 
     def lease(
-        self, loaded_after: Mapping[str, float], lease: Lease | None, want_old: bool = False
+        self, loaded_after: Mapping[str, float], lease: Lease, want_old: bool = False
     ) -> dict[str, Outcome]:
-        """Lease the keys that are free; without `lease`, only look. Returns what became of the others.
+        """Lease the keys that are free. Returns what became of the others.
 
         A value loaded later than `loaded_after` is taken instead of a lease. Keys whose shard did not answer
         are neither leased nor returned.
         """
-        shards = self._shards
-        split = shards.split(loaded_after)
-        calls = [
-            shards.call(
-                "lease",
-                shard,
-                texts=page,
-                loaded_after=[loaded_after[text] for text in page],
-                tags=shards.tags_of(page),
-                as_of=lease and lease.as_of,
-                token=lease and lease.token,
-                lease=int(LEASE * 1000),
-                life=self._generation_life,
-                want_old=want_old or None,
-                in_turn=lease and lease.in_turn,
-                insist=lease.insist.value if lease and lease.insist is not Insist.NO else None,
-            )
-            for shard, page in split
-        ]
-        others: dict[str, Outcome] = {}
-        for (shard, page), reply in zip(split, self._link.run(calls), strict=True):
-            if isinstance(reply, RedisUnavailable):
-                continue
-            now, stamps, exceptions, old, data_since = reply
-            stamped = (
-                dict(zip(page, stamps, strict=True)) if self._cache.tags else dict.fromkeys(page, stamps[0])
-            )
-            for index, status, *detail in exceptions:
-                text = page[index - 1]
-                if lease and status == b"joined":
-                    lease.joined[text] = detail[0]
-                else:
-                    others[text] = self._outcome(text, status, detail, stamped.pop(text))
-            if lease is None:
-                others.update(dict.fromkeys(stamped, Outcome(Kind.FREE)))
-                continue
-            lease.stamps.update(stamped)
-            lease.shards.add(shard)
-            if data_since:
-                self._leases.note_data_since(shard, data_since)
-            lease.taken_at = min(lease.taken_at, now)
-            for text, raw in zip(page, old, strict=False):
-                entry = text in stamped and raw and self.reads.whole(text, raw, stamped[text])
-                if entry and (current := entry.at(now)):
-                    lease.old[text] = current
-        if lease:
-            lease.cold = len(lease.stamps) + len(others) < len(loaded_after) or self._leases.newly_empty()
-            if lease.stamps:
-                self._leases.hold(lease, shards.prefixes)
-        return others
+        return self._ask(loaded_after, lease, want_old)
+
+    def look(self, loaded_after: Mapping[str, float], asked_at: Mapping[str, float]) -> dict[str, Outcome]:
+        """As `lease`, taking nothing. A fenced load's value will do for a read that began before it."""
+        return self._ask(loaded_after, None, asked_at=asked_at)
 
     def commit(self, lease: Lease, loaded: Mapping[str, Entry]) -> dict[str, Outcome]:
         """Store what the lease covers, and take those keys off it."""
@@ -196,6 +151,65 @@ class Entries:
             if isinstance(reply, bytes) and reply.startswith(definition)
         ]
 
+    def _ask(
+        self,
+        loaded_after: Mapping[str, float],
+        lease: Lease | None,
+        want_old: bool = False,
+        asked_at: Mapping[str, float] | None = None,
+    ) -> dict[str, Outcome]:
+        shards = self._shards
+        split = shards.split(loaded_after)
+        calls = [
+            shards.call(
+                "lease",
+                shard,
+                texts=page,
+                loaded_after=[loaded_after[text] for text in page],
+                asked_at=asked_at and [asked_at[text] + self._clock.offset for text in page],
+                tags=shards.tags_of(page),
+                as_of=lease and lease.as_of,
+                token=lease and lease.token,
+                lease=int(LEASE * 1000),
+                life=self._generation_life,
+                want_old=want_old or None,
+                in_turn=lease and lease.in_turn,
+                insist=lease.insist.value if lease and lease.insist is not Insist.NO else None,
+            )
+            for shard, page in split
+        ]
+        others: dict[str, Outcome] = {}
+        for (shard, page), reply in zip(split, self._link.run(calls), strict=True):
+            if isinstance(reply, RedisUnavailable):
+                continue
+            now, stamps, exceptions, old, data_since = reply
+            stamped = (
+                dict(zip(page, stamps, strict=True)) if self._cache.tags else dict.fromkeys(page, stamps[0])
+            )
+            for index, status, *detail in exceptions:
+                text = page[index - 1]
+                if lease and status == b"joined":
+                    lease.joined[text] = detail[0]
+                else:
+                    others[text] = self._outcome(text, status, detail, stamped.pop(text))
+            if lease is None:
+                others.update(dict.fromkeys(stamped, Outcome(Kind.FREE)))
+                continue
+            lease.stamps.update(stamped)
+            lease.shards.add(shard)
+            if data_since:
+                self._leases.note_data_since(shard, data_since)
+            lease.taken_at = min(lease.taken_at, now)
+            for text, raw in zip(page, old, strict=False):
+                entry = text in stamped and raw and self.reads.whole(text, raw, stamped[text])
+                if entry and (current := entry.at(now)):
+                    lease.old[text] = current
+        if lease:
+            lease.cold = len(lease.stamps) + len(others) < len(loaded_after) or self._leases.newly_empty()
+            if lease.stamps:
+                self._leases.hold(lease, shards.prefixes)
+        return others
+
     def _run_for(self, lease: Lease, calls: list[scripts.Command]) -> list[Any]:
         try:
             return self._link.run(calls)
@@ -203,24 +217,23 @@ class Entries:
             if not lease.stamps:
                 self._leases.let_go(lease)
 
-    def _set(self, text: str, entry: Entry) -> bool | None:
+    def _set(self, text: str, entry: Entry, receipt: tuple[str, int]) -> bool | None:
         shards = self._shards
         shard = shards.layout.shard(self._cache.name, text)
         if len(entry.payload) > large.LARGE:
             if not (uploaded := large.upload(shards, {text: entry})):
-                (dropped,) = self._link.run([shards.invalidation(shard, [text], soft=False)])
+                (dropped,) = self._link.run([shards.invalidation(shard, [text], receipt)])
                 return None if isinstance(dropped, RedisUnavailable) else False
             entry = uploaded[text]
-        call = shards.call(
-            "invalidate",
+        call = shards.invalidation(
             shard,
-            texts=[text],
+            [text],
+            receipt,
             value=entry_format.pack(entry, shards.definition, bytes(8)),
             tags=shards.tags_of([text]),
             token=os.urandom(8),
             life=self._generation_life,
             deadline=self._clock.now() + 1.0 + 4 * self._link.timeout,
-            longest_load=self._cache.origin.timeout,
         )
         reply = self._link.run([call])[0]
         return None if isinstance(reply, RedisUnavailable) else bool(reply)
@@ -230,6 +243,9 @@ class Entries:
             # A large payload may have been replaced since, and is then worth another look.
             entry = self.reads.whole(text, detail[0], stamp)
             return Outcome(Kind.FOUND if entry else Kind.BUSY, entry)
+        if status == b"late":
+            entry = self.reads.whole(text, detail[0], detail[1])
+            return Outcome(Kind.FENCED if entry else Kind.BUSY, entry)
         if status == b"busy":
             return Outcome(Kind.BUSY)
         _, attempts, message = scripts.decode(detail[0])

@@ -1,8 +1,8 @@
 """Invalidations, which must reach Redis in the end.
 
 Those that Redis does not take wait in a bounded queue, and until they are through, this process does
-not believe Redis about their keys. Those that it did take are remembered for a while and queued again
-when the server changes, because a promoted replica or a reloaded snapshot may not have seen them.
+not believe Redis about their keys. Those that it did take are remembered for a while, because a promoted
+replica or a reloaded snapshot may not have seen them. Only one whose receipt Redis lacks is sent again.
 """
 
 import logging
@@ -10,20 +10,22 @@ import math
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from warmer.config import Schedule
 from warmer.errors import RedisUnavailable
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
+from warmer.store.connection.scripts import Command
 from warmer.store.entry import ANY_TAG
 from warmer.store.layout import Layout, pages
+from warmer.store.receipts import Receipts
 from warmer.store.shards import Shards
 
 log = logging.getLogger("warmer")
 
-MOST_QUEUED = 10_000
+MOST_QUEUED = 100_000
 """For a cache's keys, and for tags, in each shard. Past this, whole caches are invalidated instead."""
 
 _REMEMBER = 30.0
@@ -36,6 +38,18 @@ class Sort(NamedTuple):
     cache: str = ""
 
 
+class Sent(NamedTuple):
+    receipt: int
+    at: float
+    again: bool = False
+
+
+class Page(NamedTuple):
+    shard: int
+    names: list[str]
+    receipt: int
+
+
 _CACHES, _TAGS = Sort("caches"), Sort("tags")
 
 
@@ -44,15 +58,21 @@ class Invalidations:
         self._link = link
         self._layout = layout
         self._me = me
+        self._receipts = Receipts(link, layout, me)
         self._remember = 0  # milliseconds for which the origins that lag need to know of a dropped generation
         self._lock = threading.Lock()
         self._replaying = threading.Lock()
         self._caches: dict[str, Shards] = {}
-        self._recent: OrderedDict[tuple[Sort, str], float] = OrderedDict()
-        self._turn = 0
+        self._recent: list[OrderedDict[tuple[Sort, str], Sent]] = [OrderedDict() for _ in layout.shards]
+        self._taken: list[list[int]] = [[] for _ in layout.shards]  # receipts that `check` is to look for
+        self._doubts: dict[int, object] = {}  # shards that may lack recent invalidations
         # By shard, so that a dead one does not make the others hear of a clear again and again.
-        # Each name has its turn, which tells a replayed invalidation from a newer one.
+        # Each name has its receipt, which also tells a replayed invalidation from a newer one.
         self.queued: dict[tuple[int, Sort], dict[str, int]] = {}
+
+    @property
+    def unsettled(self) -> bool:
+        return bool(self._doubts or self.queued)
 
     def register(self, shards: Shards) -> None:
         self._caches[shards.cache.name] = shards
@@ -63,15 +83,20 @@ class Invalidations:
 
     def pending(self, cache: str, text: str) -> bool:
         """Whether Redis may still hold a value of this key that this process has invalidated."""
-        if not self.queued:
+        if not self.unsettled:
             return False
         shard = self._layout.shard(cache, text)
-        return any(name in self.queued.get((shard, sort), ()) for sort, name in self._reaching(cache, text))
+        return (shard in self._doubts and self.wrote_lately(cache, [text])) or any(
+            name in self.queued.get((shard, sort), ()) for sort, name in self._reaching(cache, text)
+        )
 
     def wrote_lately(self, cache: str, texts: Iterable[str]) -> bool:
         """Whether a replica may still be behind this process's own writes to these keys."""
-        recent = self._recent
-        return bool(recent) and any(each in recent for text in texts for each in self._reaching(cache, text))
+        return any(self._recent) and any(
+            each in self._recent[self._layout.shard(cache, text)]
+            for text in texts
+            for each in self._reaching(cache, text)
+        )
 
     def keys(self, cache: str, texts: Iterable[str], soft: bool = False) -> bool:
         return self._send(Sort("soft keys" if soft else "keys", cache), list(texts))
@@ -82,117 +107,154 @@ class Invalidations:
     def tags(self, tags: Iterable[str]) -> bool:
         return self._send(_TAGS, list(tags))
 
-    def set(self, cache: str, text: str, send: Callable[[], bool | None]) -> bool:
-        """`send` says whether the value was stored or the key only dropped; None if Redis did not answer."""
+    def set(self, cache: str, text: str, send: Callable[[tuple[str, int]], bool | None]) -> bool:
+        """`send` takes the receipt's place, and says whether the value was stored or the key only dropped.
+
+        It returns None if Redis did not answer.
+        """
         self.replay()
         sort = Sort("keys", cache)
-        self._note(sort, [text])
-        stored = send()
-        if stored is None:
-            self._queue(self._layout.shard(cache, text), sort, [text])
+        page = self._note(sort, self._layout.shard(cache, text), [text])
+        stored = send(self._receipts.place(page.receipt))
+        self._ended(sort, page, taken=stored is not None)
         return bool(stored)
 
-    def doubt(self, shards: Collection[int]) -> None:
-        """Queue the recent invalidations of these shards again."""
+    def doubt(self, shards: Iterable[int]) -> None:
+        """Until the next `replay`, these shards are not believed about recent invalidations."""
         with self._lock:
-            recent = list(self._recent)
-        for sort, name in recent:
-            for shard, names in self._split(sort, [name]):
-                if shard in shards:
-                    self._queue(shard, sort, names)
+            self._doubts.update({shard: object() for shard in shards if self._recent[shard]})
 
     def replay(self) -> None:
-        if not self.queued or not self._replaying.acquire(blocking=False):
+        """Send what Redis turns out to lack."""
+        if not self.unsettled or not self._replaying.acquire(blocking=False):
             return
         try:
+            for shard, doubt in list(self._doubts.items()):
+                if self._link.reading_server(shard, replica_ok=False) and self._queue_lost(shard):
+                    with self._lock:
+                        if self._doubts.get(shard) is doubt:
+                            del self._doubts[shard]
             for shard, sort in list(self.queued):
                 if self._link.reading_server(shard, replica_ok=False):
                     self._replay(shard, sort)
         finally:
             self._replaying.release()
 
-    def forget_old(self) -> None:
-        """Command while Redis answers: by now its replicas have these."""
-        with self._lock:
-            while self._recent and next(iter(self._recent.values())) < time.monotonic() - _REMEMBER:
-                self._recent.popitem(last=False)
+    def check(self) -> None:
+        """Call while Redis answers. Finds a loss that no failed call gave away, and forgets old writes."""
+        for shard, recent in enumerate(self._recent):
+            taken, count = self._taken[shard], len(self._taken[shard])
+            if shard in self._doubts or (held := self._receipts.held(shard, taken[:count])) is None:
+                continue
+            # Each only once, since a Redis that is short of memory may evict every receipt.
+            if not held.issuperset(taken[:count]) and not self._queue_lost(shard, only_once=True):
+                continue
+            with self._lock:
+                while recent and next(iter(recent.values())).at < time.monotonic() - _REMEMBER:
+                    recent.popitem(last=False)
+                # What a server loses is its latest writes, so the last receipt stands for the earlier ones.
+                taken[:count] = [max(held)] if held and recent else []
+        self.replay()
 
     def _reaching(self, cache: str, text: str) -> list[tuple[Sort, str]]:
         """Every invalidation that would reach a key."""
         own = [(Sort("keys", cache), text), (Sort("soft keys", cache), text), (_CACHES, cache)]
         return own + [(_TAGS, tag) for tag in self._caches[cache].tags(text)]
 
-    def _split(self, sort: Sort, names: list[str]) -> list[tuple[int, list[str]]]:
-        if sort.cache:
-            return self._layout.split(sort.cache, names)
-        return [(shard, page) for page in pages(names) for shard in self._layout.shards]
-
     def _send(self, sort: Sort, names: list[str]) -> bool:
-        # Noted before it is sent, so that a failover during the call still finds it.
-        self._note(sort, names)
-        missed = [each for group in pages(self._split(sort, names), 32) for each in self._write(sort, group)]
-        for shard, page in missed:
-            self._queue(shard, sort, page)
-        return not missed
+        if sort.cache:
+            split = self._layout.split(sort.cache, names)
+        else:
+            split = [(shard, page) for page in pages(names) for shard in self._layout.shards]
+        whole = True
+        for group in pages([self._note(sort, *each) for each in split], 32):
+            replies = self._link.run([self._command(sort, page) for page in group])
+            for page, reply in zip(group, replies, strict=True):
+                taken = not isinstance(reply, RedisUnavailable)
+                self._ended(sort, page, taken)
+                whole &= taken
+        return whole
+
+    def _command(self, sort: Sort, page: Page) -> Command:
+        receipt = self._receipts.place(page.receipt)
+        if sort.cache:
+            return self._caches[sort.cache].invalidation(
+                page.shard, page.names, receipt, soft=sort.of == "soft keys"
+            )
+        terms = {"remember": self._remember, "channel": self._layout.channel, "sender": self._me}
+        key = self._layout.prefixes[page.shard] + "@voided"
+        return scripts.evaluate(
+            "drop_generations", page.shard, key, {sort.of: page.names, "receipt": receipt, **terms}
+        )
+
+    def _note(self, sort: Sort, shard: int, names: list[str], again: bool = False) -> Page:
+        """Before it is sent, so that a failover during the call still finds it."""
+        recent = self._recent[shard]
+        with self._lock:
+            sent = Sent(self._receipts.issue(), time.monotonic(), again)
+            for name in names:
+                recent[sort, name] = sent
+                recent.move_to_end((sort, name))
+            while len(recent) > MOST_QUEUED // len(self._recent):
+                recent.popitem(last=False)
+        return Page(shard, names, sent.receipt)
+
+    def _ended(self, sort: Sort, page: Page, taken: bool) -> None:
+        if taken:
+            self._taken[page.shard].append(page.receipt)
+            self._unqueue(page.shard, sort, dict.fromkeys(page.names, page.receipt) if self.queued else {})
+        else:
+            self._queue(sort, page)
+
+    def _queue_lost(self, shard: int, only_once: bool = False) -> bool:
+        """False if the shard did not answer."""
+        with self._lock:
+            recent = [each for each in self._recent[shard].items() if not (only_once and each[1].again)]
+        if (held := self._receipts.held(shard, {sent.receipt for _, sent in recent})) is None:
+            return False
+        with self._lock:
+            for (sort, name), sent in recent:
+                if sent.receipt not in held:
+                    self.queued.setdefault((shard, sort), {}).setdefault(name, sent.receipt)
+        return True
 
     def _replay(self, shard: int, sort: Sort) -> None:
         with self._lock:
             batch = dict(self.queued.get((shard, sort), {}))
-        for page in pages(list(batch)):
-            if self._write(sort, [(shard, page)]):
+        if (held := self._receipts.held(shard, set(batch.values()))) is None:
+            return
+        self._unqueue(shard, sort, {name: receipt for name, receipt in batch.items() if receipt in held})
+        for names in pages([name for name, receipt in batch.items() if receipt not in held]):
+            page = self._note(sort, shard, names, again=True)
+            if isinstance(self._link.run([self._command(sort, page)])[0], RedisUnavailable):
                 return
-            self._note(sort, page, renew=False)
-            with self._lock:
-                queued = self.queued.get((shard, sort), {})
-                for name in page:
-                    if queued.get(name) == batch[name]:
-                        del queued[name]
-                if not queued:
-                    self.queued.pop((shard, sort), None)
+            self._unqueue(shard, sort, dict.fromkeys(names, page.receipt))
 
-    def _write(self, sort: Sort, split: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
-        """Returns the pages that Redis did not take."""
-        terms = {"remember": self._remember, "channel": self._layout.channel, "sender": self._me}
-        calls = [
-            self._caches[sort.cache].invalidation(shard, page, soft=sort.of == "soft keys")
-            if sort.cache
-            else scripts.evaluate(
-                "drop_generations",
-                shard,
-                self._layout.prefixes[shard] + "@voided",
-                {sort.of: page, **terms},
-            )
-            for shard, page in split
-        ]
-        replies = zip(split, self._link.run(calls), strict=True)
-        return [each for each, reply in replies if isinstance(reply, RedisUnavailable)]
-
-    def _note(self, sort: Sort, names: Iterable[str], renew: bool = True) -> None:
-        now = time.monotonic()
+    def _unqueue(self, shard: int, sort: Sort, taken: dict[str, int]) -> None:
+        """Redis has these names' receipts, which make earlier ones needless."""
         with self._lock:
-            for name in names:
-                if renew:
-                    self._recent.pop((sort, name), None)
-                self._recent.setdefault((sort, name), now)
-            while len(self._recent) > MOST_QUEUED:
-                self._recent.popitem(last=False)
+            queued = self.queued.get((shard, sort), {})
+            for name, receipt in taken.items():
+                if queued.get(name, math.inf) <= receipt:
+                    del queued[name]
+            if not queued:
+                self.queued.pop((shard, sort), None)
 
-    def _queue(self, shard: int, sort: Sort, names: list[str]) -> None:
+    def _queue(self, sort: Sort, page: Page) -> None:
+        shard = page.shard
         wider = (_CACHES, sort.cache) if sort.cache else (_TAGS, ANY_TAG) if sort == _TAGS else None
         with self._lock:
-            self._turn += 1
-            if wider and wider[1] in self.queued.get((shard, wider[0]), ()):
-                sort, names = wider[0], [wider[1]]
             queued = self.queued.setdefault((shard, sort), {})
-            queued.update(dict.fromkeys(names, self._turn))
+            queued.update({name: max(page.receipt, queued.get(name, 0)) for name in page.names})
             if not wider or len(queued) <= MOST_QUEUED:
                 return
             # The wider one first: `pending` takes no lock.
-            self.queued.setdefault((shard, wider[0]), {})[wider[1]] = self._turn
+            receipt = self._receipts.issue()
+            self.queued.setdefault((shard, wider[0]), {})[wider[1]] = receipt
             if sort.cache:
                 del self.queued[shard, sort]
             else:
-                self.queued[shard, sort] = {ANY_TAG: self._turn}
+                self.queued[shard, sort] = {ANY_TAG: receipt}
         log.warning(
             "Too many invalidations are waiting for Redis, so all of %s will be invalidated",
             sort.cache or "the caches with tags",

@@ -111,7 +111,7 @@ class Reads:
     def _plan(self, texts: Collection[str]) -> tuple[Fetch, bool]:
         """What to ask Redis, and whether a replica may answer."""
         invalidations, name = self._invalidations, self._cache.name
-        if invalidations.queued:
+        if invalidations.unsettled:
             texts = [text for text in texts if not invalidations.pending(name, text)]
         replica_ok = bool(self._link.topology.replicas) and not invalidations.wrote_lately(name, texts)
         return self._commands(texts), replica_ok

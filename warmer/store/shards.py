@@ -50,8 +50,9 @@ class Shards:
         given = {name: value for name, value in arguments.items() if value is not None}
         return scripts.evaluate(script, shard, self.prefixes[shard] + "meta", given, self._context)
 
-    def invalidation(self, shard: int, texts: list[str], soft: bool) -> Command:
-        return self.call("invalidate", shard, texts=texts, soft=soft, longest_load=self.cache.origin.timeout)
+    def invalidation(self, shard: int, texts: list[str], receipt: tuple[str, int], **how: Any) -> Command:
+        longest_load = self.cache.origin.timeout
+        return self.call("invalidate", shard, texts=texts, receipt=receipt, longest_load=longest_load, **how)
 
     def tags_of(self, texts: Sequence[str]) -> list[list[str]] | None:
         return [self.tags(text) for text in texts] if self.cache.tags else None

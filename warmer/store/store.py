@@ -44,7 +44,7 @@ class Store:
         self.invalidations.allow_for(schedule)
         self.leases = Leases(self.link, self.clock)
         self._subscription: Subscription | None = None
-        topology.on_doubt = self.invalidations.doubt
+        topology.on_doubt, topology.on_ready = self.invalidations.doubt, self.invalidations.replay
 
     def shards(
         self, schedule: Schedule, cache: CacheSettings, definition: bytes, tags: Callable[[str], list[str]]
@@ -79,7 +79,7 @@ class Store:
         """Raises RedisUnavailable."""
         self.leases.renew()
         self.fleet.beat()
-        self.invalidations.forget_old()
+        self.invalidations.check()
 
     def close(self, leave_fleet: bool) -> None:
         if self._subscription:

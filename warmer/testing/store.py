@@ -143,6 +143,9 @@ class MemoryEntries:
                     lease.stamps[text] = b""
         return others
 
+    def look(self, loaded_after: Mapping[str, float], asked_at: Mapping[str, float]) -> dict[str, Outcome]:
+        return self.lease(loaded_after, None)
+
     def commit(self, lease: Lease, loaded: Mapping[str, Entry]) -> dict[str, Outcome]:
         outcomes = {}
         with self._memory.lock:

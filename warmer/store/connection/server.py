@@ -147,11 +147,12 @@ class Server:
             return
         if outage:
             # Before any read: the server may have come back without the latest invalidations.
-            self._on_change(self, Health.UP)
+            self._on_change(self, Health.SUSPECT)
             log.warning("Redis at %s is back", where["redis"], extra={"event": "redis_up", **where})
         with self._lock:
             self.health = Health.UP
             self._judged.set()
+        self._on_change(self, Health.UP)
 
 
 def _was_dropped(error: BaseException) -> bool:

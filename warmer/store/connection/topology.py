@@ -28,6 +28,7 @@ class Topology:
         self.version = 0
         # Called with some shards, before reads go to a server that may lack their recent writes.
         self.on_doubt: Callable[[set[int]], None] = lambda shards: None
+        self.on_ready: Callable[[], None] = lambda: None  # once that server can be asked
         self._settings = settings
         self._timeout = timeout
         self._dialer = Dialer(settings)
@@ -59,8 +60,10 @@ class Topology:
         return shards
 
     def _health_changed(self, server: Server, health: Health) -> None:
-        if health is Health.UP:
+        if health is Health.SUSPECT:
             self.doubt(server)
+        elif health is Health.UP:
+            self.on_ready()
         self._wake.set()
 
 
@@ -106,6 +109,7 @@ class Discovered(Topology):
                 self.version += 1
                 names = ", ".join(sorted({show(address) for address in primaries if address}))
                 log.warning("Redis's primary changed: now %s", names, extra={"event": "redis_failover"})
+                self.on_ready()
         self.replicas = [self.server(address) for address in replicas]
         for address in set(self._servers) - {*primaries, *replicas}:
             self._servers.pop(address).close()

@@ -23,7 +23,7 @@ end
 
 -- Since when this server is known to have lost nothing. One that keeps INFO to itself may have, just now.
 local function intact_since()
-  local info = redis.pcall('INFO', 'all')
+  local info = (not redis.acl_check_cmd or redis.acl_check_cmd('INFO')) and redis.pcall('INFO', 'all')
   if type(info) ~= 'string' or string.find(info, 'cmdstat_flush') or not string.find(info, 'evicted_keys:0') then return now end
   return now - (tonumber(string.match(info, 'uptime_in_seconds:(%d+)')) or -1) - 1
 end

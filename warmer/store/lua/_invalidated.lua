@@ -17,6 +17,12 @@ local function remember_invalidated(prefix, names)
   tidy_invalidated()
 end
 
+-- Shows the sender that this took effect; see receipts.py.
+local function give_receipt()
+  call('SETBIT', SHARD .. a.receipt[1], a.receipt[2], 1)
+  call('EXPIRE', SHARD .. a.receipt[1], 600)
+end
+
 -- Whether any of these may have been invalidated at or after `since`.
 local function invalidated_since(since, names)
   tidy_invalidated()

@@ -1,6 +1,6 @@
 -- Claims due keys by moving their due times a few seconds ahead. If the worker dies, they fall due again.
 -- A claim is not a lease: a reader that needs one of these keys does not wait behind it.
--- Uses: _cache.lua
+-- Uses: _cache.lua _fenced.lua
 -- Arguments: queue; limit; horizon (the latest due time to take); mark (the new due time).
 -- Result: {texts, the due times that they had, as text}.
 local QUEUE, LEASES, mark = CACHE .. a.queue, CACHE .. 'leases', exact(a.mark)
@@ -15,7 +15,8 @@ repeat
   for i = 1, count do
     local due = all_due and now or tonumber(found[2 * i])
     -- A key that is being loaded waits too, rather than spend budget on finding that out.
-    if n < a.limit and (due <= now or not is_pinned(due)) and not (holders[i] and lease_lives(holders[i])) then
+    local busy = lease_lives(holders[i]) or (fencing ~= false and #fenced_loads(listed[i]) >= MOST_FENCED)
+    if n < a.limit and (due <= now or not is_pinned(due)) and not busy then
       n = n + 1
       texts[n], times[n], moves[2 * n - 1], moves[2 * n] = listed[i], found[2 * i], mark, listed[i]
     end

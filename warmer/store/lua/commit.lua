@@ -1,5 +1,5 @@
 -- Stores loaded values, each only while the loader's lease and generations still stand.
--- Uses: _cache.lua _entry.lua _invalidated.lua
+-- Uses: _cache.lua _entry.lua _fenced.lua _invalidated.lua
 -- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged; in_turn; last;
 --   joined (key -> the token of a lease that this load shares); snapshot_at (when its transaction began);
 --   refresh (it replaces the values of every definition, as a `set` does).
@@ -59,6 +59,14 @@ local function replaces_older(text, new, tags)
   return present and present.loaded_at < new.loaded_at and not has(present, SOFTENED)
 end
 
+-- For the reads that were turned away from a key with too many loads, if there are any.
+local function share_late(text, value)
+  local key = CACHE .. 'late:' .. text
+  local present = not a.staged and call('GET', key)
+  local slot = parse(present)[1]
+  if present and not (slot and slot.loaded_at > parse(value)[1].loaded_at) then redis.pcall('SET', key, value, 'PX', LATE_FOR) end
+end
+
 local simple = #events == 0 and c.lag == 0 and not a.staged and not a.refresh
 local stamp = not a.tags and stamp_of()
 local values, drop_at, token, leases, changes = a.values, a.drop_at, a.token, 0, 0
@@ -81,6 +89,8 @@ for i = 1, #texts do
   if type(raw) == 'table' then raw = not call('SET', names[i], value, 'PXAT', drop_at[i]) end
   if not valid then
     fenced[#fenced + 1] = i
+    share_late(text, value)
+    end_fenced(text, token)
   elseif simple and not large and (not raw or (single(raw) and sub(raw, 1, 16) == sub(value, 1, 16))) then
     -- The same definition, stamp and flags: there was nothing to merge.
     if raw and (#raw ~= #value or sub(raw, 45) ~= sub(value, 45)) then

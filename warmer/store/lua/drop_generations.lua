@@ -1,7 +1,7 @@
 -- Drops generations, which invalidates every entry of some caches, or of some tags, in constant time.
 -- Uses: _invalidated.lua
 -- KEYS[1] is the shard's `@voided`.
--- Arguments: caches or tags; remember (ms for which a lagging origin needs to know); channel; sender.
+-- Arguments: caches or tags; remember (ms for which a lagging origin needs to know); channel; sender; receipt.
 -- Result: true.
 local function drop(generation, lag_mark)
   call('DEL', generation)
@@ -22,4 +22,5 @@ if a.tags then
   remember_invalidated('@', a.tags)
   publish(a.channel, a.sender, 'tagged', '', a.tags)
 end
+give_receipt()
 return cmsgpack.pack(true)

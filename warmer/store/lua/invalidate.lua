@@ -1,6 +1,7 @@
 -- Drops keys, softens them, or sets one, and fences the loads in progress by deleting their leases.
--- Uses: _cache.lua _entry.lua _invalidated.lua
--- Arguments: texts; longest_load (seconds); soft; or value (a one-slot string), with tags, token, life and deadline.
+-- Uses: _cache.lua _entry.lua _fenced.lua _invalidated.lua
+-- Arguments: texts; receipt; longest_load (seconds); soft;
+--   or value (a one-slot string), with tags, token, life and deadline.
 -- Result: whether the value was stored. If it was not, the key is dropped.
 local texts = a.texts
 local names = prefixed(CACHE .. 'v:', texts)
@@ -9,7 +10,9 @@ local names = prefixed(CACHE .. 'v:', texts)
 -- This comes first, so that a full Redis refuses it.
 local stored = a.value and now <= a.deadline and uploaded(texts[1], parse(a.value)[1])
   and not redis.pcall('SET', names[1], '').err
+local holders = call('HMGET', CACHE .. 'leases', unpack(texts))
 call('HDEL', CACHE .. 'leases', unpack(texts))
+for i, holder in ipairs(holders) do note_fenced(texts[i], holder) end
 call('DEL', unpack(prefixed(FAILURE, texts)))
 
 if stored then
@@ -47,4 +50,5 @@ for queue in pairs(stages()) do call('ZADD', CACHE .. queue, 'XX', unpack(due)) 
 
 if c.is_function then remember_invalidated(c.name .. ':', texts) end
 announce(a.soft and 'softened' or 'dropped', texts)
+give_receipt()
 return cmsgpack.pack(stored or false)

@@ -1,11 +1,11 @@
 -- Takes the right to load keys, or only looks.
--- Uses: _cache.lua _entry.lua
+-- Uses: _cache.lua _entry.lua _fenced.lua
 -- Arguments: texts; loaded_after (for each key: a value loaded later than this will do); tags; as_of, to stage;
 --   token and lease (ms), to take; life (ms, of tag generations); want_old, to get back the present strings;
---   in_turn, for a routine reload; insist (see outcomes.py).
+--   in_turn, for a routine reload; insist (see outcomes.py); asked_at (for each key, when its read began).
 -- Result: {now, stamps, exceptions, old, data since}. `stamps` has one stamp, or one a key if there are tags.
---   An exception is {index, 'found', string}, {index, 'busy'}, {index, 'joined', token} or
---   {index, 'failed', record, kind}; other keys are free, and with a token now leased.
+--   An exception is {index, 'found', string}, {index, 'late', string, its stamp}, {index, 'busy'},
+--   {index, 'joined', token} or {index, 'failed', record, kind}; other keys are free, and with a token now leased.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 if a.token then call('SET', CACHE .. 'lease:' .. a.token, 1, 'PX', a.lease) end
 
@@ -17,30 +17,50 @@ local holders = call('HMGET', LEASES, unpack(texts))
 local failures = {}
 if not a.insist and call('EXISTS', CACHE .. 'failing') == 1 then failures = call('MGET', unpack(prefixed(FAILURE, texts))) end
 
+local function late_value(i)
+  local raw = call('GET', CACHE .. 'late:' .. texts[i])
+  local slot = parse(raw)[1]
+  return slot and slot.definition == c.definition and slot.loaded_at >= a.asked_at[i] and uploaded(texts[i], slot) and raw
+end
+
+local function crowded(text, outdated)
+  if a.insist == 'join' or a.insist == 'take' then return false end
+  return #fenced_loads(text) + (lease_lives(outdated) and 1 or 0) >= MOST_FENCED
+end
+
 local stamps, exceptions, taken, alive, n = {}, {}, {}, {}, 0
 local tags, loaded_after, token, read = a.tags, a.loaded_after, a.token, struct.unpack
 local me
 if not tags then stamps[1] = stamp_of(nil, token) end
 for i = 1, #texts do
   if tags then stamps[i] = stamp_of(tags[i], token, a.life) end
-  local raw, holder, found = raws[i], holders[i], false
+  local raw, holder, found, outdated = raws[i], holders[i], false, false
   if token and (tags or not me) then me = token .. c.definition .. stamps[i] end
   -- A load under a generation that has since been dropped will be fenced, so nobody need wait for it.
-  if holder and sub(holder, 9, 14) == c.definition and sub(holder, 15) ~= (stamps[i] or stamps[1]) then holder = false end
+  if holder and sub(holder, 9, 14) == c.definition and sub(holder, 15) ~= (stamps[i] or stamps[1]) then
+    holder, outdated = false, holder
+  end
   if raw and (not single(raw) or read('>d', raw, 17) > loaded_after[i]) then
     local slot = pick(parse(raw), stamps[i] or stamps[1], a.as_of)
     found = slot and slot.loaded_at > loaded_after[i] and fresh(slot) and uploaded(texts[i], slot)
   end
   if holder and alive[holder] == nil then alive[holder] = token_of(holder) ~= token and lease_lives(holder) end
   local failure = failures[i] and cmsgpack.unpack(failures[i])[1] > now and (call('GET', CACHE .. 'fk:' .. texts[i]) or 'outage')
+  local late = a.asked_at and not found and late_value(i)
   -- After an answer each waiter asks for itself, and does not wait for the next to have asked.
   if found then
     exceptions[#exceptions + 1] = {i, 'found', raw}
+  elseif late then
+    exceptions[#exceptions + 1] = {i, 'late', late, sub(late, 8, 15)}
   elseif holder and alive[holder] and a.insist ~= 'take' and failure ~= 'answer' then
     exceptions[#exceptions + 1] = a.insist == 'join' and {i, 'joined', token_of(holder)} or {i, 'busy'}
   elseif failure then
     exceptions[#exceptions + 1] = {i, 'failed', failures[i], failure}
+  elseif (outdated or fencing ~= false) and crowded(texts[i], outdated) then
+    exceptions[#exceptions + 1] = {i, 'busy'}
+    redis.pcall('SET', CACHE .. 'late:' .. texts[i], '', 'NX', 'PX', LATE_FOR)
   elseif token then
+    if outdated then note_fenced(texts[i], outdated) end
     taken[n + 1], taken[n + 2], n = texts[i], me, n + 2
   end
 end

@@ -1,5 +1,5 @@
 -- Gives up leases, and shares each failure so that the waiters do not all try in turn.
--- Uses: _cache.lua _invalidated.lua
+-- Uses: _cache.lua _fenced.lua _invalidated.lua
 -- Arguments: token; joined (key -> the token of a lease that this load shares); texts;
 --   errors (for each key, or '' if it was not tried); failures (for a function: each key's kind of failure);
 --   share (seconds); staged; last; refresh (its answer is an invalidation even if nothing is stored).
@@ -26,6 +26,8 @@ for i, text in ipairs(a.texts) do
       call('SET', CACHE .. 'failing', 1, 'EX', REMEMBER)
       if failure then call('SET', CACHE .. 'fk:' .. text, failure, 'PX', ms(a.share)) end
     end
+  else
+    end_fenced(text, a.token)
   end
 end
 if #dropped > 0 then

@@ -1,0 +1,77 @@
+"""After trouble with Redis, only what it lacks is sent again."""
+
+import redis
+
+from tests.reader.rig import cut_off, events, seen
+from tests.support import Proxy, wait_until
+
+
+def settled(cache):
+    store = cache._reader._runtime().store
+    wait_until(lambda: store.link.reading_server(0, False) and not store.invalidations.unsettled)
+
+
+def test_a_stall_repeats_no_invalidation_and_drops_no_value(sync_rig, origin, caplog):
+    cache, server = sync_rig.cache(local=False), sync_rig.server
+    assert cache.clear()
+    assert cache.invalidate_many(range(100, 12_100))
+    assert cache.set(1, "set")
+    cache.get_many([2, 3, 100])
+    server.freeze()
+    assert not cache.invalidate(3)
+    wait_until(lambda: "redis_down" in events(caplog))
+    server.thaw()
+    settled(cache)
+    assert [seen(cache, key) for key in (1, 2, 100)] == [("set", "redis"), ("v1", "redis"), ("v1", "redis")]
+    assert seen(cache, 3) == ("v1", "origin")
+
+
+def test_a_clear_whose_reply_was_lost_is_not_repeated(sync_rig):
+    with Proxy(sync_rig.server) as proxy:
+        writer, other = sync_rig.cache(redis=proxy.url), sync_rig.cache(local=False)
+        assert writer.clear()
+        other.get(1)
+        with proxy.hold_replies():
+            assert not writer.clear()
+            assert seen(other, 1) == ("v1", "origin")
+        settled(writer)
+        assert seen(other, 1) == ("v1", "redis")
+
+
+def test_a_set_makes_the_queued_invalidation_of_its_key_needless(sync_rig):
+    with Proxy(sync_rig.server) as proxy:
+        writer = sync_rig.cache(redis=proxy.url)
+        with cut_off(proxy):
+            assert not writer.invalidate(1)
+        wait_until(lambda: writer.set(1, "set"))
+        settled(writer)
+        assert seen(sync_rig.cache(), 1) == ("set", "redis")
+
+
+def test_a_restart_from_a_snapshot_is_sent_only_what_came_after_it(sync_rig, origin):
+    cache, server = sync_rig.cache(local=False), sync_rig.server
+    assert cache.clear()
+    assert cache.set(1, "set")
+    cache.get(2)
+    server.admin.save()
+    assert cache.invalidate(2)
+    server.kill()
+    server.process.start()
+    server.process.wait_for(server.admin.ping, "Redis to answer", ignore=(redis.RedisError,))
+    wait_until(lambda: not server.admin.exists(sync_rig.name(2)), what="the replay")
+    settled(cache)
+    assert seen(cache, 1) == ("set", "redis")
+
+
+def test_a_loss_that_breaks_no_connection_is_found_too(sync_rig):
+    cache, admin = sync_rig.cache(local=False), sync_rig.server.client()
+    cache.get(1)
+    snapshot = {key: admin.dump(key) for key in admin.scan_iter()}
+    assert cache.invalidate(1)
+    with admin.pipeline() as rollback:
+        rollback.flushall()
+        for key, dump in snapshot.items():
+            if dump:
+                rollback.restore(key, 0, dump)
+        assert rollback.exists(sync_rig.name(1)).execute()[-1]
+    wait_until(lambda: not admin.exists(sync_rig.name(1)), what="the replay")
