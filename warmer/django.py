@@ -4,11 +4,11 @@ setup: warmer.django:setup
 around_load: warmer.django:around_load
 """
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
-_thread = threading.local()
+_loading = ContextVar("warmer_django_loading", default=False)
 
 
 def setup() -> None:
@@ -24,15 +24,15 @@ def setup() -> None:
 @contextmanager
 def around_load() -> Iterator[None]:
     """Does for a load what Django does for a request: drops broken and expired connections."""
-    if getattr(_thread, "loading", False):  # the outer loader is still using them
+    if _loading.get():  # the outer loader is still using them
         yield
         return
     _close_old_connections()
-    _thread.loading = True
+    _loading.set(True)
     try:
         yield
     finally:
-        _thread.loading = False
+        _loading.set(False)
         _close_old_connections()
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import warmer
 from tests.support import apart, free_port, wait_until
 from warmer.store import entry
+from warmer.store.connection import scripts
 
 PATIENCE = 20.0
 
@@ -171,9 +172,19 @@ def events(caplog):
     return [getattr(record, "event", None) for record in caplog.records]
 
 
+@contextlib.contextmanager
+def announcements(server, namespace="warmer"):
+    """The changes that are published from now on, without the ticks."""
+    with server.client().pubsub() as listener:
+        listener.subscribe(f"{namespace}:changes:0")
+        assert listener.get_message(timeout=PATIENCE)["type"] == "subscribe"
+        messages = (scripts.decode(listener.get_message(timeout=PATIENCE)["data"]) for _ in range(100))
+        yield (message for message in messages if isinstance(message, list))
+
+
 def fetching(id):
     """Picks the proxy's connections whose latest command is the fetch of this key."""
-    return lambda link: link.sent.endswith(b":guard\r\n") and f":v:{id}\r\n".encode() in link.sent[-90:]
+    return lambda link: b":guard\r\n" in (last := link.sent[-150:]) and f":v:{id}\r\n".encode() in last
 
 
 @contextlib.contextmanager

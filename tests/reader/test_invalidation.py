@@ -3,7 +3,7 @@
 import pytest
 
 import warmer
-from tests.reader.rig import comes_to, fetching, hold_locally, seen
+from tests.reader.rig import announcements, comes_to, fetching, hold_locally, seen
 from tests.support import Proxy, wait_until
 
 TAGS = {"tags": ["item:{id}", "all"]}
@@ -107,10 +107,12 @@ def test_a_reload_elsewhere_replaces_a_local_copy(rig, origin):
 
 def test_a_reload_that_changes_nothing_is_not_announced(sync_rig, origin):
     cache = sync_rig.cache(local=False)
-    cache.get(1)
-    sync_rig.age(1, 5000)
-    assert (seen(cache, 1), origin.loads()) == (("v1", "origin"), 2)
-    assert "cmdstat_publish" not in sync_rig.server.admin.info("commandstats")
+    with announcements(sync_rig.server) as heard:
+        cache.get(1)
+        sync_rig.age(1, 5000)
+        assert (seen(cache, 1), origin.loads()) == (("v1", "origin"), 2)
+        cache.invalidate(2)
+        assert next(heard)[1:] == [b"dropped", b"item", [b"2"]]
 
 
 @pytest.mark.parametrize("own", [True, False])

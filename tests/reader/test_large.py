@@ -1,6 +1,8 @@
 """Values too large to pass through a script, which lie apart from their entries."""
 
 import random
+import sys
+import traceback
 
 import pytest
 
@@ -32,6 +34,23 @@ def test_a_value_of_50_mb_reaches_no_script_and_causes_no_outage(rig, origin, ca
     client = rig.server.client()
     logged = [entry[3] for entry in client.execute_command("SLOWLOG", "GET", -1)]
     assert {words[0] for words in logged if any(b"(4999" in word for word in words)} == {b"HSET"}
+
+
+def test_threads_that_read_one_value_at_once_share_its_download(proxy, sync_rig, origin, caplog):
+    value = random.Random(1).randbytes(50_000_000)
+    assert sync_rig.cache(local=False, codec=Verbatim()).set(1, value)
+    cache = sync_rig.cache(redis=proxy.url, top={"redis_timeout": "20s"}, codec=Verbatim())
+    with proxy.hold_requests(b"HMGET") as gate:
+        reads = [sync_rig.spawn(lambda: cache.get(1) == value) for _ in range(32)]
+        gate.wait()
+        wait_until(lambda: sum(each.count("complete") for each in stacks()) == 32, what="all to want it")
+    assert [read.result() for read in reads] == [True] * 32
+    assert sync_rig.server.admin.info("stats")["total_net_output_bytes"] < 60_000_000
+    assert (origin.loads(), events(caplog)) == (0, [])
+
+
+def stacks():
+    return [[frame.name for frame in traceback.extract_stack(top)] for top in sys._current_frames().values()]
 
 
 def test_each_change_replaces_a_large_value_everywhere_and_leaves_no_garbage(rig, origin):

@@ -76,6 +76,7 @@ def test_against_a_model_nothing_dropped_is_served_and_the_bounds_hold(seed):
     chance, settings = random.Random(seed), LocalSettings(size=20, memory=20_000, ttl=3600)
     local = LocalCache(settings)
     local.subscription_changed(True)
+    local.alive_until = float("inf")
     version = dict.fromkeys(map(str, range(40)), 0)  # what Redis holds
     tags = {text: [f"t{int(text) % 5}", f"t{int(text) % 3}"] for text in version}
     fetches, fast, hits, served = [], {}, 0, 0

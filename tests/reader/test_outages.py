@@ -110,7 +110,7 @@ def test_a_load_from_before_a_flush_cannot_overwrite_one_from_after_it(rig, orig
     assert [earlier.get(1), rig.cache().get(1), origin.loads()] == ["v2", "v2", 2]
 
 
-def test_local_copies_bridge_a_restart_except_those_invalidated_meanwhile(proxy, rig, origin):
+def test_local_copies_bridge_a_restart_as_stale_except_those_invalidated_meanwhile(proxy, rig, origin):
     cache, writer = rig.cache(redis=proxy.url, default="none", **TAGS), rig.reader(**TAGS)
     hold_locally(cache, 1, 2, 3)
     with proxy.hold_requests(Proxy.subscribers):
@@ -118,7 +118,7 @@ def test_local_copies_bridge_a_restart_except_those_invalidated_meanwhile(proxy,
         wait_until(lambda: writer.cache("item").invalidate(2) and writer.invalidate_tag("item:3"))
     reconnected(rig, cache)
     origin.error = ValueError("down")
-    assert [seen(cache, key) for key in (1, 2, 3)] == [("v1", "local"), *[("none", "default")] * 2]
+    assert [seen(cache, key) for key in (1, 2, 3)] == [("v1", "local", "stale"), *[("none", "default")] * 2]
 
 
 def test_an_invalidation_that_a_restarted_redis_forgot_is_sent_again(proxy, sync_rig, origin, caplog):

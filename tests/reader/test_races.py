@@ -2,6 +2,7 @@
 
 import redis
 
+from tests.reader.rig import fetching
 from tests.support import Proxy, wait_until
 
 
@@ -23,7 +24,7 @@ def test_a_miss_that_is_answered_after_the_load_has_landed_causes_no_second_load
         with rig.origin.paused() as pause:
             first = rig.spawn(cache.get, 1)
             pause.wait()
-            gate = proxy.hold_replies(lambda link: link.sent.endswith(b"item:guard\r\n"))
+            gate = proxy.hold_replies(fetching(1))
             second = rig.spawn(cache.get, 1)
             gate.wait()
         assert first.result() == "v1"

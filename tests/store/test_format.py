@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from redis.crc import key_slot
 
 import warmer.store
-from tests.reader.rig import Rig
+from tests.reader.rig import Rig, announcements
 from tests.support import RedisServer
 from warmer.config import build_schedule
 from warmer.store import entry
@@ -76,11 +76,9 @@ def test_the_bytes_of_an_entry_are_pinned():
 
 def test_the_names_fingerprint_and_messages_that_a_reader_writes_are_pinned(redis_server):
     client = redis_server.client()
-    with Rig(redis_server, namespace="shop") as rig, client.pubsub() as listener:
-        listener.subscribe("shop:changes:0")
-        assert listener.get_message(timeout=20)["type"] == "subscribe"
+    with Rig(redis_server, namespace="shop") as rig, announcements(redis_server, "shop") as heard:
         assert rig.cache(key={"id": "int", "lang": "str"}, tags=["t:{id}"]).set((7, "a:b"), {"n": 1})
-        message = scripts.decode(listener.get_message(timeout=20)["data"])
+        message = next(heard)
     assert message[1:] == [b"dropped", b"item", [b"7:a%3Ab"]]
     raw = client.get("shop:{0}:item:v:7:a%3Ab")
     assert (raw[:7].hex(), raw[49:]) == ("019f342d5c8c15", b"\x81\xa1n\x01")

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.reader.rig import Rig, comes_to, hold_locally, seen
+from tests.reader.rig import Rig, comes_to, hold_locally, pass_time, seen
 from tests.support import SentinelGroup, free_port, wait_until
 
 
@@ -20,6 +20,7 @@ def group():
         wait_until(
             lambda: watcher.sentinel_slaves(group.master)[0]["flags"] == "slave", what="a usable replica"
         )
+        group.primary().admin.pipeline(False).set("streaming", 1).wait(1, 5000).execute()
         yield group
 
 
@@ -162,3 +163,21 @@ def test_a_replay_that_reaches_the_old_primary_at_the_last_moment_is_sent_to_the
     runtime.store.link.topology.on_doubt = doubt_and_replay
     new = group.failover()
     wait_until(lambda: not new.admin.exists(rig.name(1)), 10, "the invalidation to reach the new primary")
+
+
+def test_a_replica_that_has_lost_its_primary_is_not_used(group, rig):
+    cache, writer = rig.cache(redis=group.setting | {"read_from": "replica"}, local=False), rig.cache()
+    writer.get(1)
+    replica = replicated(rig, 1)
+    wait_until(lambda: cache.get(1) and fetches(replica), what="a read from the replica")
+    stop_replication(group.primary())
+    rig.origin.rows[1] = "v2"
+    assert writer.invalidate(1)
+    pass_time(2)
+    before = fetches(replica)
+    assert (cache.get(1), fetches(replica)) == ("v2", before)
+
+    (primary := group.primary()).freeze()
+    rig.origin.rows[1] = "v3"
+    assert [cache.get(1) for _ in range(3)] == ["v3"] * 3
+    primary.thaw()

@@ -4,6 +4,7 @@ import contextlib
 import socket
 import socketserver
 import threading
+import time
 
 from tests.support.process import HOST, Service, free_port
 
@@ -61,11 +62,11 @@ class Proxy(Service):
     """Stands before `target`: a loopback port, or a server with a `port`.
 
     `only` picks connections, present and future: bytes that the client has lately sent, or a
-    function of the `Link`, such as `Proxy.subscribers` or `Proxy.commands`.
+    function of the `Link`, such as `Proxy.subscribers` or `Proxy.commands`. Requests wait `delay`.
     """
 
-    def __init__(self, target):
-        self.target = target
+    def __init__(self, target, delay=0.0):
+        self.target, self.delay = target, delay
         self.host, self.port = HOST, free_port()
         self.links = []
         self._gates = []
@@ -137,6 +138,8 @@ class Proxy(Service):
                 if direction == "request":
                     link.sent = link.sent[-65536:] + data
                     link.subscribed |= b"SUBSCRIBE\r\n" in data.upper()
+                    if self.delay:
+                        time.sleep(self.delay)
                 if self._passes(link, direction):
                     sink.sendall(data)
         link.close()

@@ -1,11 +1,13 @@
 """Threads for loads. They are daemons, so that a loader that hangs cannot keep a process from ending."""
 
-import contextvars
 import logging
 import math
+import os
 import queue
 import threading
 from collections.abc import Callable
+
+from warmer import threads
 
 log = logging.getLogger("warmer")
 
@@ -21,6 +23,7 @@ class Pool:
     def __init__(self, name: str, most: float = math.inf) -> None:
         self._name = name
         self._most = most
+        self._pid = os.getpid()
         self._work: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._threads = 0
@@ -34,9 +37,7 @@ class Pool:
                 return
             self._spare += 1
             self._threads += 1
-        # An empty context, because some Pythons give a new thread a copy of its maker's.
-        serve = contextvars.Context().run
-        threading.Thread(target=serve, args=[self._serve], name=self._name, daemon=True).start()
+        threads.start(self._name, self._serve)
 
     def close(self) -> None:
         """Let the idle threads end now."""
@@ -44,7 +45,8 @@ class Pool:
             self._work.put(None)
 
     def _serve(self) -> None:
-        while True:
+        # Under gevent, a forked child must not do its parent's work on its parent's connections.
+        while os.getpid() == self._pid:
             try:
                 work = self._work.get(timeout=_IDLE)
             except queue.Empty:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Self
 
+from warmer import threads
 from warmer.config import CacheSettings, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.loading.bound import BoundCache
@@ -33,7 +34,7 @@ class Runtime:
         self.store = store
         self.clock = store.clock
         self.fleet = store.fleet
-        self.pool = Pool("warmer-load")
+        self.pool = Pool("load")
         self.executor = executor or LoadDispatcher(store, self.pool)
         self.greeted = threading.Event()  # the first heartbeat has been tried, and with it the clock set
         self.closed = False
@@ -64,8 +65,7 @@ class Runtime:
                     log.exception("The %s failed", name, extra={"event": "internal_error"})
                 self._stopped.wait(interval)
 
-        self._threads.append(threading.Thread(target=loop, name=f"warmer-{name}", daemon=True))
-        self._threads[-1].start()
+        self._threads.append(threads.start(name, loop))
 
     def origins(self, schedule: Schedule) -> Origins:
         hooks = schedule.setup, schedule.around_load, schedule.imports

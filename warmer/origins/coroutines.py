@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
+from warmer import threads
 from warmer.config.settings import OriginSettings
 from warmer.origins.failures import OriginError, OriginTimeout
 
@@ -78,8 +79,7 @@ class BackgroundLoop:
             if self._running is None:
                 loop, started = asyncio.new_event_loop(), threading.Event()
                 loop.call_soon(started.set)
-                thread = threading.Thread(target=_serve, args=(loop,), name="warmer-async", daemon=True)
-                thread.start()
+                thread = threads.start("async", lambda: _serve(loop))
                 started.wait()
                 self._running = loop, thread
             return self._running[0]

@@ -5,10 +5,10 @@ import importlib
 import inspect
 import os
 import sys
-import threading
 from types import FrameType
 from typing import Any
 
+from warmer import threads
 from warmer.config.settings import Ref
 from warmer.errors import WarmerError
 from warmer.origins.failures import Blame, OriginError
@@ -80,23 +80,19 @@ class _Once:
     """Runs each `setup` hook once in a process, however many readers name it."""
 
     def __init__(self) -> None:
-        self._reset()
-        os.register_at_fork(after_in_child=self._reset)
-
-    def _reset(self) -> None:
-        self._lock = threading.RLock()  # the hook may import code that reads a cache
-        self._started: list[Any] = []
+        self._lock = threads.ProcessLock()  # re-entrant: the hook may import code that reads a cache
+        self._started: list[tuple[int, Any]] = []
 
     def __call__(self, ref: Ref) -> None:
         hook = resolve(ref)
-        with self._lock:
-            if hook in self._started:
+        with self._lock():
+            if (here := (os.getpid(), hook)) in self._started:
                 return
-            self._started.append(hook)
+            self._started.append(here)
             try:
                 hook()
             except BaseException:
-                self._started.remove(hook)
+                self._started.remove(here)
                 raise
 
 

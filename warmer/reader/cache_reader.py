@@ -2,6 +2,7 @@
 
 import copy as copying
 import math
+import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
@@ -49,7 +50,7 @@ class CacheReader:
         self.clock = store.clock
         self.errands = errands
         self.opened_at = time.monotonic()
-        self.closed = False
+        self.open_in: int | None = os.getpid()  # the process that may use it
         self.codec = bound.codec
         if type is not None and settings.codec is None:
             self.codec = make_codec(type)
@@ -73,7 +74,7 @@ class CacheReader:
         self._announce = announce
 
     def close(self) -> None:
-        self.closed = True
+        self.open_in = None
         self.local.retire()
 
     def unvouched(self, text: str) -> bool:
@@ -92,6 +93,8 @@ class CacheReader:
         vouched = held is not None and self.local.trusts(held)
         copy = freshness.choose(answer, theirs and theirs.as_of, mine and mine.as_of, vouched)
         entry = mine if copy in (Copy.UNCONFIRMED, Copy.LOST) else theirs
+        if copy is Copy.LOST and entry and held and self.local.spans_a_gap(held):
+            entry = entry._replace(expires_at=min(entry.expires_at, self.clock.now()), staged=None)
         loaded_after = entry.loaded_at if entry else ANY_FRESH
         if answer is Answer.NOBODY and self.bound.entries.pending(text):
             loaded_after = self.clock.now()
@@ -118,7 +121,8 @@ class CacheReader:
     def cut_over(self, old: Item, asked_at: float) -> Item | None:
         """Switch to a staged value that the local cache already holds, if its time has come."""
         entry = self.current(old.entry)
-        if not entry or entry is old.entry or self.clock.now() >= entry.expires_at:
+        unheard = self.local.subscribed and asked_at >= self.local.alive_until
+        if unheard or not entry or entry is old.entry or self.clock.now() >= entry.expires_at:
             return None
         try:
             item = self.item(old.text, entry)

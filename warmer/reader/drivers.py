@@ -113,7 +113,7 @@ async def errand(pool: Pool, work: Callable[[], T]) -> T:
 
 async def first_use(work: Callable[[], T]) -> T:
     """An errand for when there may be no runtime. Its pool is not shared, so a fork finds no dead threads."""
-    pool = Pool("warmer-open")
+    pool = Pool("open")
     try:
         return await errand(pool, work)
     finally:

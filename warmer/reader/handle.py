@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from datetime import date
+from os import getpid
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -55,13 +56,13 @@ class Handle:
 
     def _open(self) -> CacheReader:
         """May block, the first time in a process."""
-        if (cache := self._cache) is None or cache.closed:
+        if (cache := self._cache) is None or cache.open_in != getpid():
             cache = self._cache = self._reader._open(self._settings, self._type)
         return cache
 
     async def _open_async(self) -> CacheReader:
         cache = self._cache
-        return cache if cache and not cache.closed else await drivers.first_use(self._open)
+        return cache if cache and cache.open_in == getpid() else await drivers.first_use(self._open)
 
     def _invalidate(self, kind: str, texts: Iterable[str]) -> bool:
         self._open()

@@ -3,6 +3,7 @@
 A hit takes no lock and moves nothing: it finds an item under the very object that the caller passed,
 compares one deadline with the clock, and counts. Everything else (expiry, the refresh margin, a change
 elsewhere, a lost subscription) works by lowering that deadline, which sends the next read the long way.
+The deadline is never past the subscription's last proof of life, so it holds even if no thread can run.
 
 A fill must not bring back a value that was invalidated while it was being fetched:
 
@@ -36,7 +37,7 @@ Aliases = dict[Any, "Item"]
 class Item:
     __slots__ = (
         *("aliases", "banked", "checked_until", "copy", "credit", "entry", "found", "kinds", "reads"),
-        *("size", "subscription", "tags", "text", "total", "touched", "until"),
+        *("size", "subscription", "tags", "text", "total", "touched", "until", "valid_until"),
     )
 
     def __init__(self, text: str, entry: Entry, copy: Callable[[], Any], size: int, tags: list[str]) -> None:
@@ -47,6 +48,7 @@ class Item:
         self.tags = tags
         self.found = not entry.flags & ABSENT
         self.until = 0.0  # served without further thought before this monotonic time
+        self.valid_until = 0.0  # the same, for as long as the subscription is alive
         self.checked_until = 0.0  # need not be checked against Redis before this
         self.subscription = -1  # the one under which Redis vouched for it
         self.aliases: tuple[tuple[Aliases, Hashable], ...] = ()
@@ -63,6 +65,9 @@ class Item:
         self.reads = reads + 1
         if not reads:
             self.touched.append(self)
+
+    def disarm(self) -> None:
+        self.until = self.valid_until = self.checked_until = 0.0
 
     @property
     def weight(self) -> int:
@@ -82,6 +87,7 @@ class LocalCache:
         self.touched: deque[Item] = deque()
         self.memory = 0
         self.subscribed = False
+        self.alive_until = 0.0  # of the subscription
         self._lock = threading.Lock()
         self._aliases: dict[int, Aliases] = {}
         self._rings: dict[bool, OrderedDict[str, None]] = {True: OrderedDict(), False: OrderedDict()}
@@ -107,7 +113,18 @@ class LocalCache:
 
     def trusts(self, item: Item) -> bool:
         """Whether this process would have heard of any invalidation since the item was put."""
-        return self.subscribed and item.subscription >= self._vouched_from
+        alive = self.subscribed and time.monotonic() < self.alive_until
+        return alive and item.subscription >= self._vouched_from
+
+    def spans_a_gap(self, item: Item) -> bool:
+        """Whether the subscription was lost since it was put. Redis may have been emptied of the news."""
+        return item.subscription != self._subscription
+
+    def renew(self, item: Item) -> float:
+        """Let an item's deadline follow the subscription's. Returns it."""
+        with self._lock:
+            self._arm(item)
+        return item.until
 
     def put(
         self, item: Item, asked_at: float, offset: float, hold: float, confirmed: bool, trusted: bool = True
@@ -126,7 +143,8 @@ class LocalCache:
                 return  # a slower fetch of an older value
             if self.subscribed or not confirmed:
                 item.checked_until = time.monotonic() + min(hold, self.settings.ttl)
-                item.until = min(item.checked_until, entry.expires_at - offset - CUTOVER_GUARD)
+                item.valid_until = min(item.checked_until, entry.expires_at - offset - CUTOVER_GUARD)
+                self._arm(item)
             if trusted:
                 item.subscription = (
                     self._subscription if confirmed or not old or old.entry is not entry else old.subscription
@@ -152,7 +170,7 @@ class LocalCache:
         """Redis has other values for these keys. The copies stay, in case Redis goes away."""
         with self._lock:
             for item in self._mark(texts):
-                item.until = item.checked_until = 0.0
+                item.disarm()
 
     def soften(self, texts: Iterable[str], now: float) -> None:
         with self._lock:
@@ -199,6 +217,7 @@ class LocalCache:
         with self._lock:
             for _ in range(len(self.touched)):
                 item = self.touched.popleft()
+                self._arm(item)
                 self._bank(item)
                 reads, item.banked = item.banked, 0
                 hits += reads
@@ -211,6 +230,9 @@ class LocalCache:
         with self._lock:
             return {text: item.total + 1 for text, item in self.items.items() if item.total and item.found}
 
+    def _arm(self, item: Item) -> None:
+        item.until = min(item.valid_until, self.alive_until) if self.subscribed else item.valid_until
+
     def _bank(self, item: Item) -> None:
         reads, item.reads = item.reads, 0
         item.banked += reads
@@ -219,7 +241,7 @@ class LocalCache:
 
     def _disarm(self) -> None:
         for item in self.items.values():
-            item.until = item.checked_until = 0.0
+            item.disarm()
 
     def _mark_all(self) -> None:
         self._all_marked_at = time.monotonic()
@@ -268,7 +290,7 @@ class LocalCache:
         self._remove(self.items[next(iter(ring))])
 
     def _remove(self, item: Item) -> None:
-        item.until = item.checked_until = 0.0
+        item.disarm()
         del self.items[item.text], self._rings[item.found][item.text]
         self.memory -= item.weight
         for aliases, alias in item.aliases:

@@ -208,7 +208,7 @@ class Read:
         self._entries = entries = list[Entry | None]()
         for text, key in keys.items():
             item = local.items.get(text)
-            if item and now < item.until:
+            if item and (now < item.until or (now < item.valid_until and now < local.renew(item))):
                 item.count_read()
                 if item.found:
                     self.values[text] = item.copy()

@@ -84,7 +84,7 @@ class BaseReader:
     def stats(self) -> dict[str, dict[str, int]]:
         """This process's reads of each cache: by source, and those stale, unavailable or unreadable."""
         totals: dict[str, dict[str, int]] = {}
-        for upkeep in self._attached.upkeeps() if self._attached and not self._attached.closed else ():
+        for upkeep in self._attached.upkeeps() if self._attached and self._attached.usable else ():
             if self._user in upkeep.users:
                 upkeep.collect()
                 counts = totals.setdefault(upkeep.cache.name, {})
@@ -94,7 +94,7 @@ class BaseReader:
 
     def _runtime(self) -> ReaderRuntime:
         """May block, the first time in a process."""
-        if (runtime := self._attached) is None or runtime.closed:
+        if (runtime := self._attached) is None or not runtime.usable:
             runtime = self._attached = runtimes.attach(self._user, self.schedule)
         return runtime
 
@@ -195,7 +195,7 @@ class AsyncReader(BaseReader):
 
     async def _runtime_async(self) -> ReaderRuntime:
         runtime = self._attached
-        return runtime if runtime and not runtime.closed else await drivers.first_use(self._runtime)
+        return runtime if runtime and runtime.usable else await drivers.first_use(self._runtime)
 
 
 def _tagged(tags: tuple[str, ...]) -> Change:

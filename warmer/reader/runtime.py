@@ -6,6 +6,7 @@ processes' as the subscription hears of them.
 
 import contextlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -41,15 +42,21 @@ class ReaderRuntime(Runtime):
         make_origins: Callable[[Schedule], Origins] = Origins,
     ) -> None:
         super().__init__(schedule, store, executor, make_origins)
-        self.errands = Pool("warmer-errand", most=16)  # blocking calls, on behalf of event loops
+        self.errands = Pool("errand", most=16)  # blocking calls, on behalf of event loops
         self.users: set[object] = set()
         self._watcher = Watcher(self.pool)
         self._open: dict[str, tuple[Upkeep, ...]] = {}
         self._lock = threading.Lock()
+        self._pid = os.getpid()
         self._subscribed = False
+        self._alive_until = 0.0
         self._epoch: bytes | None = None
         self._tried = threading.Event()
         self._ready_by = 0.0
+
+    @property
+    def usable(self) -> bool:
+        return not self.closed and self._pid == os.getpid()
 
     def start(self) -> None:
         self._ready_by = time.monotonic() + 2 * self.store.link.timeout
@@ -76,6 +83,7 @@ class ReaderRuntime(Runtime):
                 self._open[settings.name] = (*others, upkeep)
                 if self._subscribed:
                     new.local.subscription_changed(True)
+                    new.local.alive_until = self._alive_until
             upkeep.users.add(user)
         if self.closed:
             upkeep.cache.close()
@@ -124,6 +132,12 @@ class ReaderRuntime(Runtime):
         # A load that began without Redis has no lease, so only a message could have fenced it.
         for upkeep in () if missed_nothing else self.upkeeps():
             upkeep.cache.flights.detach(upkeep.cache.flights.texts())
+
+    def alive_until(self, instant: float) -> None:
+        with self._lock:
+            self._alive_until = instant
+            for upkeep in self.upkeeps():
+                upkeep.cache.local.alive_until = instant
 
     def unsubscribed(self) -> None:
         self._subscription_changed(False, False)

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 
+from warmer import threads
 from warmer.config import Schedule
 from warmer.reader.runtime import ReaderRuntime
 
@@ -18,7 +19,8 @@ def connect(schedule: Schedule) -> ReaderRuntime:
 class Runtimes:
     def __init__(self) -> None:
         self._make: Callable[[Schedule], ReaderRuntime] = connect
-        self._lock = threading.Lock()
+        self._lock = threads.ProcessLock()
+        self._pid = os.getpid()
         self._running: dict[tuple[object, str], ReaderRuntime] = {}
         self._closing: list[threading.Thread] = []
         self._inherited: list[ReaderRuntime] = []
@@ -26,7 +28,8 @@ class Runtimes:
     def attach(self, user: object, schedule: Schedule) -> ReaderRuntime:
         """May block, the first time in a process."""
         identity = schedule.redis, schedule.namespace
-        with self._lock:
+        self.leave_parents()
+        with self._lock():
             if (runtime := self._running.get(identity)) is None:
                 runtime = self._running[identity] = self._make(schedule)
             runtime.users.add(user)
@@ -35,7 +38,8 @@ class Runtimes:
         return runtime
 
     def detach(self, user: object) -> None:
-        with self._lock:
+        self.leave_parents()
+        with self._lock():
             used = {identity: each for identity, each in self._running.items() if user in each.users}
             for identity, runtime in used.items():
                 runtime.users.discard(user)
@@ -54,7 +58,7 @@ class Runtimes:
 
     def replace(self, make: Callable[[Schedule], ReaderRuntime]) -> Callable[[Schedule], ReaderRuntime]:
         """Close every runtime, and make later ones with `make`. Returns the maker that it replaces."""
-        with self._lock:
+        with self._lock():
             before, self._make = self._make, make
             running, self._running = self._running, {}
         for runtime in running.values():
@@ -63,18 +67,21 @@ class Runtimes:
 
     def at_exit(self) -> None:
         """A reload that has begun is seen through, or its budget would be spent for nothing."""
+        self.leave_parents()
         running, self._running = self._running, {}
         for runtime in running.values():
             runtime.close(finish_loads=True)
         for thread in self._closing:
             thread.join()
 
-    def after_fork(self) -> None:
-        # The parent's sockets are left alone, even by the garbage collector: the parent still uses them.
-        self._inherited += self._running.values()
-        self._lock, self._running, self._closing = threading.Lock(), {}, []
-        for runtime in self._inherited:
-            runtime.stop_reads()
+    def leave_parents(self) -> None:
+        """After a fork. The parent's connections are left alone, even by the garbage collector."""
+        with self._lock():
+            if self._pid != os.getpid():
+                self._inherited += self._running.values()
+                self._pid, self._running, self._closing = os.getpid(), {}, []
+                for runtime in self._inherited:
+                    runtime.stop_reads()
 
     def _close(self, runtime: ReaderRuntime) -> None:
         runtime.stop_reads()
@@ -85,9 +92,8 @@ class Runtimes:
             runtime.close(finish_loads=True)
 
     def _on_thread(self, work: Callable[[], None], otherwise: Callable[[], None] = lambda: None) -> None:
-        thread = threading.Thread(target=work, name="warmer-close", daemon=True)
         try:
-            thread.start()
+            thread = threads.start("close", work)
         except RuntimeError:  # at exit, where no thread can start
             otherwise()
         else:
@@ -96,4 +102,4 @@ class Runtimes:
 
 runtimes = Runtimes()
 atexit.register(runtimes.at_exit)
-os.register_at_fork(after_in_child=runtimes.after_fork)
+threads.after_fork(runtimes.leave_parents)

@@ -1,16 +1,25 @@
-"""The subscription on which a reader hears that other processes changed values."""
+"""The subscription on which a reader hears that other processes changed values.
+
+A half-open connection is silent, and so is one whose process was frozen, or whose server has been replaced.
+So silence proves nothing. A pong does: all that was published before its ping has arrived by then. That
+includes the latest tick that the heartbeat has seen, unless the two no longer reach the same server.
+"""
 
 import logging
+import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple, Protocol
 
+from warmer import threads
 from warmer.store.clock import Clock
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
 from warmer.store.connection.server import Health, Server
 from warmer.store.connection.wire import Refusal, Wire, pack
+from warmer.store.fleet import Fleet
 from warmer.store.layout import Layout
 
 log = logging.getLogger("warmer")
@@ -18,6 +27,8 @@ log = logging.getLogger("warmer")
 _PING = pack(("PING",))
 _PING_EVERY = 0.5
 _PONG_WITHIN = 1.0
+_CLOCK_ERROR = 0.25
+_PROOF_LASTS = 1.9  # within the 2 s in which a change is seen, and past the time for the next pong
 
 
 class Change(NamedTuple):
@@ -31,23 +42,29 @@ class Listener(Protocol):
 
     def subscribed(self, missed_nothing: bool) -> None: ...
 
+    def alive_until(self, instant: float) -> None:
+        """The subscription may be relied on until this monotonic time."""
+
     def unsubscribed(self) -> None: ...
 
 
 class Subscription:
-    def __init__(self, link: Link, layout: Layout, clock: Clock, me: str, listener: Listener) -> None:
+    def __init__(
+        self, link: Link, layout: Layout, clock: Clock, fleet: Fleet, me: str, listener: Listener
+    ) -> None:
         self._link = link
         self._layout = layout
         self._clock = clock
+        self._fleet = fleet
         self._me = me.encode()
         self._listener = listener
         self._stop = threading.Event()
-        self._sure_until = 0.0
+        self._sure_until = self._tick = 0.0
         self._refused = False
         self.tried = threading.Event()
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="warmer-changes", daemon=True).start()
+        threads.start("changes", self._run)
 
     def close(self) -> None:
         self._stop.set()
@@ -70,18 +87,23 @@ class Subscription:
             self._stop.wait(1.0 if self._refused else 0.05)
 
     def _session(self, server: Server, version: int) -> None:
-        timeout = self._link.timeout
+        timeout, demotions = self._link.timeout, server.demotions
         try:
             with closing(server.dialer.open(server.address, timeout)) as wire:
+                asked_at = time.monotonic()
                 wire.send(pack(("SUBSCRIBE", self._layout.channel)), timeout)
                 if self._was_refused(wire.receive(1, timeout)[0]):
                     return
                 self._listener.subscribed(self._catch_up())
+                self._listener.alive_until(asked_at + _PROOF_LASTS)
                 self.tried.set()
                 try:
-                    self._listen(wire, version)
+                    self._listen(
+                        wire, lambda: (self._link.topology.version, server.demotions) == (version, demotions)
+                    )
                 except ConnectionError:
-                    # It may be a restart from a snapshot, too quick for any other call to notice.
+                    # It may be a failover or a restart from a snapshot, which no other call has noticed.
+                    server.drop_connections()
                     self._link.topology.doubt(server)
                     self._link.topology.on_ready()
                     raise
@@ -117,14 +139,15 @@ class Subscription:
         self._sure_until = self._clock.now()
         return whole
 
-    def _listen(self, wire: Wire, version: int) -> None:
-        """A half-open connection is silent too, so only a pong shows that nothing was missed."""
-        pinged_at, answered = time.monotonic(), True
-        while not self._stop.is_set() and self._link.topology.version == version:
+    def _listen(self, wire: Wire, still_primary: Callable[[], bool]) -> None:
+        pinged_at, answered, published = time.monotonic(), True, 0.0
+        # Within a cluster a message may arrive after the pong, and a replaced server is told by discovery.
+        self._tick = math.inf if len(self._layout.shards) > 1 else self._clock.now() + _CLOCK_ERROR
+        while not self._stop.is_set() and still_primary():
             waited = time.monotonic() - pinged_at
             if answered and waited >= _PING_EVERY:
+                pinged_at, answered, published = time.monotonic(), False, self._fleet.tick
                 wire.send(_PING, _PONG_WITHIN)
-                pinged_at, answered = time.monotonic(), False
             elif not answered and waited > _PONG_WITHIN:
                 return
             try:
@@ -134,13 +157,19 @@ class Subscription:
             if not isinstance(reply, list):
                 return
             if reply[0] == b"pong":
+                if published > self._tick:
+                    raise ConnectionError("the subscription is on another server than the heartbeat")
                 answered, self._sure_until = True, self._clock.now()
+                self._listener.alive_until(pinged_at + _PROOF_LASTS)
             elif reply[0] == b"message":
                 self._deliver(reply[2])
 
     def _deliver(self, message: bytes) -> None:
         try:
-            sender, kind, cache, names, *_ = scripts.decode(message)
+            if isinstance(decoded := scripts.decode(message), float | int):
+                self._tick = max(self._tick, decoded)
+                return
+            sender, kind, cache, names, *_ = decoded
             change = Change(kind.decode(), cache.decode(), [name.decode() for name in names])
         except (ValueError, TypeError, AttributeError):
             return  # not one of ours

@@ -49,6 +49,7 @@ class Fleet:
         self.epoch: bytes | None = None  # changes when Redis loses its data
         self.alive = dict.fromkeys(ROLES, 0)
         self.upcoming: list[Upcoming] = []
+        self.tick = 0.0  # when the primary last published a sign of life
 
     @property
     def size(self) -> int:
@@ -81,11 +82,12 @@ class Fleet:
             "counters": counters,
             "pauses": {**self._pauses, **(pauses or {})},
             "leaving": leaving,
+            "channel": self._layout.channel,
         }
         call = scripts.evaluate("heartbeat", self._shard, self._key, arguments)
         sent = time.monotonic()
         try:
-            now, self.epoch, alive, known, upcoming = self._link.one(call)
+            now, self.epoch, alive, known, upcoming, self.tick = self._link.one(call)
         except RedisUnavailable:
             with self._lock:
                 self._counters.update(counters)
@@ -98,6 +100,12 @@ class Fleet:
             Upcoming(cache.decode(), source.decode(), at, cutover)
             for cache, source, at, cutover in map(scripts.decode, upcoming)
         ]
+
+    def check_replicas(self) -> None:
+        tick = scripts.command(self._shard, "GET", f"{self._key}:tick")
+        if not self._link.check_replicas(tick, self._clock.offset):
+            time.sleep(0.02)  # this question may have overtaken the tick
+            self._link.check_replicas(tick, self._clock.offset)
 
     def announce(self, upcoming: Upcoming) -> None:
         self._command("ZADD", "upcoming", repr(upcoming.at), scripts.encode(tuple(upcoming)))

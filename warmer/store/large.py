@@ -7,6 +7,7 @@ plain commands, and the entry holds only its digest.
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 from warmer.store.connection import scripts
@@ -56,30 +57,42 @@ def digests(entry: Entry | None) -> list[bytes]:
     return [] if entry is None else [entry.payload] * bool(entry.flags & APART) + digests(entry.staged)
 
 
-def download(shards: Shards, entries: Mapping[str, Entry | None]) -> dict[str, Entry | None]:
-    """The entries with their real payloads, less the slots whose payloads are gone.
+class Downloads:
+    """Threads that want the same payload at the same time share one download."""
 
-    Keys whose shard did not answer are left out.
-    """
-    link = shards.link
-    calls = {
-        text: _on(shards, text, "HMGET", *wanted)
-        for text, entry in entries.items()
-        if (wanted := digests(entry))
-    }
-    if link.topology.replicas and not link.reading_server(0, replica_ok=False):
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+        self._under_way: dict[tuple[bytes, ...], Future[Any]] = {}
+
+    def complete(self, entries: Mapping[str, Entry | None]) -> dict[str, Entry | None]:
+        """The entries with their real payloads, less the slots whose payloads are gone.
+
+        Keys whose shard did not answer are left out.
+        """
+        wanted = {text: (text.encode(), *each) for text, entry in entries.items() if (each := digests(entry))}
+        mine = {text: Future[Any]() for text in wanted}
+        shared = {text: self._under_way.setdefault(wanted[text], mine[text]) for text in wanted}
+        leading = [text for text in wanted if shared[text] is mine[text]]
+        replies = {}
+        try:
+            calls = [_on(self._shards, text, "HMGET", *wanted[text][1:]) for text in leading]
+            replies = dict(zip(leading, self._fetch(calls), strict=True))
+        finally:
+            for text in leading:
+                self._under_way.pop(wanted[text]).set_result(replies.get(text))
+        whole = {text: entry for text, entry in entries.items() if text not in wanted}
+        for text, download in shared.items():
+            if isinstance(reply := download.result(), list):
+                whole[text] = _filled(entries[text], iter(reply))
+        return whole
+
+    def _fetch(self, calls: list[Command]) -> list[Any]:
+        link = self._shards.link
+        if not link.topology.replicas or link.reading_server(0, replica_ok=False):
+            return _run(self._shards, calls)
         # A replica's miss is no answer: it may only be behind.
-        replies = [
-            reply if isinstance(reply, list) and all(reply) else None
-            for reply in link.read(list(calls.values()), True)[0]
-        ]
-    else:
-        replies = _run(shards, list(calls.values()))
-    whole = {text: entry for text, entry in entries.items() if text not in calls}
-    for text, reply in zip(calls, replies, strict=True):
-        if isinstance(reply, list):
-            whole[text] = _filled(entries[text], iter(reply))
-    return whole
+        replies = link.read(calls, True)[0]
+        return [reply if isinstance(reply, list) and all(reply) else None for reply in replies]
 
 
 def _filled(entry: Entry | None, payloads: Iterator[bytes | None]) -> Entry | None:

@@ -30,6 +30,7 @@ class Reads:
         self._link = shards.link
         self._cache = shards.cache
         self._invalidations = invalidations
+        self._downloads = large.Downloads(shards)
         self._values = [prefix + "v:" for prefix in shards.prefixes]
         self._generations = [prefix + "guard" for prefix in shards.prefixes]
         self.unreadable = 0
@@ -94,7 +95,7 @@ class Reads:
 
     def _download(self, fetch: Fetch, found: Found) -> Found:
         """Complete the entries whose payloads lie apart."""
-        return large.download(self._shards, found) if fetch.apart else found
+        return self._downloads.complete(found) if fetch.apart else found
 
     def _unpack(self, texts: list[str], raws: list[Any], stamp: bytes, apart: list[str]) -> Found:
         found, unreadable, plain = entry_format.unpack_many(
@@ -106,7 +107,7 @@ class Reads:
         return found
 
     def whole(self, text: str, raw: bytes, stamp: bytes) -> Entry | None:
-        return large.download(self._shards, self._unpack([text], [raw], stamp, [])).get(text)
+        return self._downloads.complete(self._unpack([text], [raw], stamp, [])).get(text)
 
     def _plan(self, texts: Collection[str]) -> tuple[Fetch, bool]:
         """What to ask Redis, and whether a replica may answer."""

@@ -71,7 +71,7 @@ class Store:
 
     def subscribe(self, listener: Listener) -> threading.Event:
         """Tell `listener` of other processes' changes. The event is set after the first attempt."""
-        self._subscription = Subscription(self.link, self.layout, self.clock, self.me, listener)
+        self._subscription = Subscription(self.link, self.layout, self.clock, self.fleet, self.me, listener)
         self._subscription.start()
         return self._subscription.tried
 
@@ -79,6 +79,8 @@ class Store:
         """Raises RedisUnavailable."""
         self.leases.renew()
         self.fleet.beat()
+        if self._subscription:
+            self.fleet.check_replicas()
         self.invalidations.check()
 
     def close(self, leave_fleet: bool) -> None:

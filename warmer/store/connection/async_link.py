@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import ssl
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import hiredis
 
+from warmer.store.connection.exchange import Demoted, Exchange
 from warmer.store.connection.link import Link
 from warmer.store.connection.scripts import Command
 from warmer.store.connection.server import Server
@@ -16,9 +18,15 @@ _MOST_CONNECTIONS = 32
 
 
 class _Wire:
-    def __init__(self, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter]) -> None:
+    def __init__(
+        self, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter], exchange: Exchange
+    ) -> None:
+        self.exchange = exchange
         self._reader, self._writer = streams
         self._parser = hiredis.Reader()
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        await self._writer.start_tls(context, server_hostname=host)
 
     async def call(self, packed: bytes, count: int, timeout: float) -> list[Any]:
         self._writer.write(packed)
@@ -29,8 +37,13 @@ class _Wire:
                 if data:
                     deadline = deadline or ReplyDeadline(timeout)
                     deadline.check(len(data))
-                async with asyncio.timeout(timeout):
-                    data = await self._reader.read(1 << 20)
+                try:
+                    async with asyncio.timeout(timeout):
+                        data = await self._reader.read(1 << 20)
+                except TimeoutError:
+                    # A busy loop finds the reply and the deadline in the same turn.
+                    async with asyncio.timeout(0):
+                        data = await self._reader.read(1 << 20)
                 if not data:
                     raise ConnectionError("Redis closed the connection")
                 self._parser.feed(data)
@@ -84,14 +97,20 @@ class AsyncLink:
         async with self._turns[server]:
             if not server.usable(patient=False):
                 return [None] * len(calls)
-            wire = idle.pop() if idle else None
+            while idle and idle[-1].exchange.generation != server.generation:
+                idle.pop().close()
             try:
-                wire = wire or await self._open(server, timeout)
-                replies = await wire.call(b"".join([c.packed for c in calls]), len(calls), timeout)
+                wire = idle.pop() if idle else await self._open(server, timeout)
+            except (OSError, hiredis.ProtocolError):
+                return None  # a slow handshake is no outage, and the blocking link has a connection
+            try:
+                packed = wire.exchange.frame(b"".join([c.packed for c in calls]))
+                replies = wire.exchange.accept(
+                    await wire.call(packed, len(calls) + wire.exchange.extra, timeout)
+                )
             except BaseException as error:
-                if wire:
-                    wire.close()
-                if isinstance(error, TimeoutError):
+                wire.close()
+                if isinstance(error, TimeoutError | Demoted):
                     server.failed(error)
                 if isinstance(error, OSError | hiredis.ProtocolError):
                     return None
@@ -111,17 +130,21 @@ class AsyncLink:
         if self._janitor is None:
             self._janitor = self._close_with_loop()
             await anext(self._janitor)
+        await asyncio.sleep(0)  # the burst of reads that needs this connection is no part of its time
+        address, dialer, exchange = server.address, server.dialer, server.exchange()
         async with asyncio.timeout(timeout):
-            if isinstance(server.address, str):
-                server.dialer.check_owner(server.address)
-                wire = _Wire(await asyncio.open_unix_connection(server.address))
+            if isinstance(address, str):
+                dialer.check_owner(address)
+                wire = _Wire(await asyncio.open_unix_connection(address), exchange)
             else:
                 # Names are looked up by the blocking link, to which any failure here falls back.
-                (host, port), context = server.address, server.dialer.context()
-                at, name = server.dialer.reached.get(host, host), host if context else None
-                wire = _Wire(await asyncio.open_connection(at, port, ssl=context, server_hostname=name))
+                at = dialer.reached.get(address[0], address[0])
+                wire = _Wire(await asyncio.open_connection(at, address[1]), exchange)
         try:
-            for command in server.dialer.greeting:
+            if (context := dialer.context()) and not isinstance(address, str):
+                async with asyncio.timeout(2 * timeout):  # up to two round trips
+                    await wire.start_tls(context, address[0])
+            for command in dialer.greeting:
                 check_greeting((await wire.call(command, 1, timeout))[0])
         except BaseException:
             wire.close()

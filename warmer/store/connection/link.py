@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import logging
+import math
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("warmer")
 
 _SLOWEST_UPLOAD = 10e6  # bytes a second; a large write gets time in proportion
+_MOST_LAG = 1.75  # with the time for which a replica's answer is kept, the 2 s in which a change is seen
 _UP = Health.UP
 _ASKING = pack(("ASKING",))
 
@@ -98,10 +100,24 @@ class Link:
         primary = self.topology.primaries[shard]
         primary_up = primary is not None and primary.health is _UP
         if replica_ok and (self._prefer_replica or not primary_up):
+            # With the primary away, one that kept up for as long as that could be known.
+            since = (time.monotonic() if primary_up else self.topology.primary_seen_at) - _MOST_LAG
             for replica in self.topology.replicas:
-                if replica.health is _UP:
+                if replica.health is _UP and replica.current_at >= since:
                     return replica
         return primary if primary_up else None
+
+    def check_replicas(self, tick: Command, offset: float) -> bool:
+        """Call just after a heartbeat. `tick` reads a server's latest. False if a replica is behind."""
+        seen_at, replicas = time.monotonic(), list[Server | None](self.topology.replicas)
+        replies = self._exchange([tick] * len(replicas), replicas, patient=False)
+        for replica, reply in zip(replicas, replies, strict=True):
+            if replica and not isinstance(reply, RedisUnavailable):
+                replica.current_at = float(reply or -math.inf) - offset
+        self.topology.primary_seen_at = seen_at
+        return all(
+            each.current_at > seen_at - 0.5 or each.health is not _UP for each in self.topology.replicas
+        )
 
     def read(self, calls: Sequence[Command], replica_ok: bool) -> tuple[list[Any], bool]:
         """Replies to read-only calls, and whether a replica gave them."""

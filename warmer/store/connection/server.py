@@ -6,18 +6,24 @@ dead server. Reads skip the server from that moment, and a probe on a new connec
 
 import enum
 import logging
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from warmer import threads
 from warmer.errors import RedisUnavailable
-from warmer.store.connection.wire import Address, Dialer, Refusal, Wire, pack, show
+from warmer.store.connection.exchange import Demoted, Exchange
+from warmer.store.connection.wire import Address, Dialer, Wire, show
 
 log = logging.getLogger("warmer")
 
-_PING = pack(("PING",))
 _PROBE_EVERY = 0.1
 _MOST_IDLE = 64
+
+
+Sent = tuple[Wire, Exchange, bool]
+"""A call under way, with whether its connection had been idle."""
 
 
 class Health(enum.Enum):
@@ -28,15 +34,24 @@ class Health(enum.Enum):
 
 class Server:
     def __init__(
-        self, address: Address, dialer: Dialer, timeout: float, on_change: Callable[["Server", Health], None]
+        self,
+        address: Address,
+        dialer: Dialer,
+        timeout: float,
+        on_change: Callable[["Server", Health], None],
+        primary_only: bool,
     ) -> None:
         self.address = address
         self.dialer = dialer
         self.health = Health.UP
+        self.generation = 0  # of the connections that may be used again
+        self.demotions = 0
+        self.current_at = -math.inf  # a replica has all that its primary had at this monotonic time
+        self._primary_only = primary_only
         self._timeout = timeout
         self._on_change = on_change
         self._cause = ""
-        self._idle: list[Wire] = []
+        self._idle: list[tuple[Wire, Exchange]] = []
         self._lock = threading.Lock()
         self._judged = threading.Event()
         self._closed = threading.Event()
@@ -58,80 +73,85 @@ class Server:
     def error(self) -> RedisUnavailable:
         return RedisUnavailable(f"Redis at {show(self.address)} is unreachable: {self._cause}")
 
-    def send(self, packed: bytes, timeout: float) -> tuple[Wire, bool]:
-        """Start a call. Returns its wire, and whether that wire had been idle."""
+    def send(self, packed: bytes, timeout: float) -> Sent:
+        """Start a call."""
         try:
-            wire = self._idle.pop()
+            wire, exchange = self._idle.pop()
         except IndexError:
-            return self._send_anew(packed, timeout), False
+            return self._send_anew(packed, timeout)
         try:
-            wire.send(packed, timeout)
+            wire.send(exchange.frame(packed), timeout)
         except BaseException as error:
             wire.close()
             if not _was_dropped(error):
                 raise
-            return self._send_anew(packed, timeout), False
-        return wire, True
+            return self._send_anew(packed, timeout)
+        return wire, exchange, True
 
-    def receive(self, sent: tuple[Wire, bool], packed: bytes, count: int, timeout: float) -> list[Any]:
-        wire, reused = sent
+    def receive(self, sent: Sent, packed: bytes, count: int, timeout: float) -> list[Any]:
+        wire, exchange, reused = sent
         try:
-            replies = wire.receive(count, timeout)
+            replies = exchange.accept(wire.receive(count + exchange.extra, timeout))
         except BaseException as error:
             wire.close()
             if not (reused and _was_dropped(error)):
                 raise
             # The server may have closed the connection while it was idle.
-            return self.receive((self._send_anew(packed, timeout), False), packed, count, timeout)
-        if len(self._idle) < _MOST_IDLE and not self._closed.is_set():
-            self._idle.append(wire)
+            return self.receive(self._send_anew(packed, timeout), packed, count, timeout)
+        if exchange.generation == self.generation and len(self._idle) < _MOST_IDLE:
+            self._idle.append((wire, exchange))
         else:
             wire.close()
         return replies
 
+    def exchange(self) -> Exchange:
+        """For a new connection."""
+        return Exchange(self._primary_only, -1 if self._closed.is_set() else self.generation)
+
     def failed(self, error: OSError, confirmed: bool = False) -> None:
         """Note a failed call. It is `confirmed` if it already waited as long as a probe would."""
         with self._lock:
+            self.demotions += isinstance(error, Demoted)
             if self.health is not Health.UP:
                 return
             self._cause = str(error) or type(error).__name__
             self._judged.clear()
             self.health = Health.DOWN if confirmed else Health.SUSPECT
-        threading.Thread(target=self._probe, name="warmer-probe", daemon=True).start()
+        threads.start("probe", self._probe)
+
+    def drop_connections(self) -> None:
+        """Those that are in use, or that belong to an event loop, are closed when they are next handled."""
+        self.generation += 1
+        idle, self._idle = self._idle, []
+        for wire, _ in idle:
+            wire.close()
 
     def close(self) -> None:
         self._closed.set()
-        self._drop_idle()
+        self.drop_connections()
 
-    def _send_anew(self, packed: bytes, timeout: float) -> Wire:
+    def _send_anew(self, packed: bytes, timeout: float) -> Sent:
+        exchange = self.exchange()
         wire = self.dialer.open(self.address, timeout)
         try:
-            wire.send(packed, timeout)
+            wire.send(exchange.frame(packed), timeout)
         except BaseException:
             wire.close()
             raise
-        return wire
-
-    def _drop_idle(self) -> None:
-        idle, self._idle = self._idle, []
-        for wire in idle:
-            wire.close()
+        return wire, exchange, False
 
     def _answers(self, tries: int = 3) -> bool:
         try:
-            sent = self._send_anew(_PING, self._timeout), False
-            reply = self.receive(sent, _PING, 1, self._timeout)[0]
+            self.receive(self._send_anew(b"", self._timeout), b"", 0, self._timeout)
         except OSError as error:
             self._cause = str(error) or type(error).__name__
             # Whatever cut the caller's connection may cut the probe's too, and trying again takes no time.
             cut = _was_dropped(error) and not isinstance(error, ConnectionRefusedError)
             return cut and tries > 1 and self._answers(tries - 1)
-        if isinstance(reply, Refusal):
-            self._cause = str(reply)
-        return not isinstance(reply, Refusal)
+        return True
 
     def _probe(self) -> None:
-        self._drop_idle()
+        self.drop_connections()
         where = {"redis": show(self.address)}
         outage = False
         while not self._closed.is_set() and not self._answers():
@@ -145,9 +165,9 @@ class Server:
         if self._closed.is_set():
             self._judged.set()
             return
+        # Before any read: what answers now may lack the latest invalidations.
+        self._on_change(self, Health.SUSPECT)
         if outage:
-            # Before any read: the server may have come back without the latest invalidations.
-            self._on_change(self, Health.SUSPECT)
             log.warning("Redis at %s is back", where["redis"], extra={"event": "redis_up", **where})
         with self._lock:
             self.health = Health.UP
@@ -156,4 +176,4 @@ class Server:
 
 
 def _was_dropped(error: BaseException) -> bool:
-    return isinstance(error, OSError) and not isinstance(error, TimeoutError)
+    return isinstance(error, OSError) and not isinstance(error, TimeoutError | Demoted)

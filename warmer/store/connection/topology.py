@@ -4,6 +4,7 @@ Discovery runs in the background. A read only ever looks at the last answer.
 """
 
 import logging
+import math
 import random
 import threading
 import time
@@ -11,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
+from warmer import threads
 from warmer.config.settings import RedisSettings
 from warmer.store.connection.server import Health, Server
 from warmer.store.connection.wire import Address, Dialer, Refusal, pack, show
@@ -26,6 +28,7 @@ class Topology:
         self.replicas: list[Server] = []
         self.cause = "no server is known"
         self.version = 0
+        self.primary_seen_at = -math.inf
         # Called with some shards, before reads go to a server that may lack their recent writes.
         self.on_doubt: Callable[[set[int]], None] = lambda shards: None
         self.on_ready: Callable[[], None] = lambda: None  # once that server can be asked
@@ -43,8 +46,10 @@ class Topology:
         self._wake.set()
 
     def server(self, address: Address) -> Server:
+        # Nobody tells of a failover behind a single address, so there each connection has to ask.
         return self._servers.get(address) or self._servers.setdefault(
-            address, Server(address, self._dialer, self._timeout, self._health_changed)
+            address,
+            Server(address, self._dialer, self._timeout, self._health_changed, isinstance(self, Single)),
         )
 
     def close(self) -> None:
@@ -81,7 +86,7 @@ class Discovered(Topology):
         self._informants: list[Address] = list(settings.nodes)
         self._informant_dialer = dialer
         self._known = threading.Event()
-        threading.Thread(target=self._watch, name="warmer-topology", daemon=True).start()
+        threads.start("topology", self._watch)
 
     def wait_known(self, timeout: float) -> None:
         self._known.wait(timeout)

@@ -6,15 +6,19 @@ read's deadline. Here a call is one attempt, and an error reply is a value.
 
 import contextlib
 import ipaddress
+import os
 import socket
 import ssl
 import threading
 import time
+import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import hiredis
 
+from warmer import threads
 from warmer.config.private import is_private
 from warmer.config.settings import RedisSettings
 
@@ -48,6 +52,7 @@ class Wire:
         self._sock = sock
         self._timeout = timeout
         self._parser = hiredis.Reader()
+        _open_wires.add(self)
 
     def send(self, packed: bytes, timeout: float) -> None:
         if timeout != self._timeout:
@@ -78,9 +83,25 @@ class Wire:
     def close(self) -> None:
         self._sock.close()
 
+    def sever(self) -> None:
+        """In a forked child: leave the connection to the parent, and fail whoever is using it here."""
+        if self._sock.fileno() >= 0:
+            with socket.socket() as unconnected:
+                unconnected.setblocking(False)
+                os.dup2(unconnected.fileno(), self._sock.fileno(), inheritable=False)
+
     def _limit(self, timeout: float) -> None:
         self._sock.settimeout(timeout)
         self._timeout = timeout
+
+
+_open_wires: "weakref.WeakSet[Wire]" = weakref.WeakSet()
+
+
+@threads.after_fork
+def _sever_inherited() -> None:
+    for wire in list(_open_wires):
+        wire.sever()
 
 
 class Dialer:
@@ -88,6 +109,7 @@ class Dialer:
 
     def __init__(self, settings: RedisSettings, sentinel: bool = False) -> None:
         self._private = settings.kind == "private"
+        self._pid = os.getpid()
         user, password = settings.username, settings.password
         if sentinel:
             user, password = settings.sentinel_username, settings.sentinel_password
@@ -112,11 +134,16 @@ class Dialer:
             self._context = context
         return self._context
 
+    def check_process(self) -> None:
+        if os.getpid() != self._pid:
+            raise ConnectionError("this call began before the process forked")
+
     def check_owner(self, path: str) -> None:
         if self._private and not is_private(path):
             raise ConnectionError("no private Redis is running for this schedule; `warmer up` starts one")
 
     def open(self, address: Address, timeout: float) -> Wire:
+        self.check_process()
         sock = self._unix(address, timeout) if isinstance(address, str) else self._tcp(address, timeout)
         wire = Wire(sock, timeout)
         try:
@@ -173,7 +200,7 @@ class _Names:
             return [str(ipaddress.ip_address(host))]
         answered = threading.Event()
         if (asking := self._asking.setdefault(host, answered)) is answered:
-            threading.Thread(target=self._look_up, args=[host], name="warmer-lookup", daemon=True).start()
+            threads.start("lookup", partial(self._look_up, host))
         asking.wait(timeout / 2 if host in self._known else timeout)
         if host not in self._known:
             raise ConnectionError(f"cannot find the host {host!r}")

@@ -1,7 +1,7 @@
 -- Says that a process is alive, adds its counters, and tells it what the whole fleet should know.
 -- KEYS[1] is `@fleet`; the other keys extend its name.
--- Arguments: role; me; epoch (used if there is none); counters; pauses (as I remember them); leaving.
--- Result: {now, epoch, {role -> processes alive}, pauses, cutovers}.
+-- Arguments: role; me; epoch (used if there is none); counters; pauses (as I remember them); leaving; channel.
+-- Result: {now, epoch, {role -> processes alive}, pauses, cutovers, the latest tick}.
 even_when_full()
 local FLEET, alive = KEYS[1], {}
 for _, role in ipairs({'reader', 'worker', 'beat'}) do
@@ -26,6 +26,14 @@ for name, pause in pairs(a.pauses) do
   end
 end
 
+-- A tick reaches replicas and subscribers as changes do, so whoever has it has all that came before.
+local tick = tonumber(call('GET', FLEET .. ':tick')) or 0
+if math.abs(now - tick) > 0.4 then
+  tick = now
+  call('SET', FLEET .. ':tick', exact(now))
+  redis.pcall('PUBLISH', a.channel, cmsgpack.pack(now))
+end
+
 call('ZREMRANGEBYSCORE', FLEET .. ':upcoming', '-inf', now)
 local upcoming = call('ZRANGE', FLEET .. ':upcoming', 0, 199)
-return cmsgpack.pack({now, call('GET', FLEET), alive, pauses, upcoming})
+return cmsgpack.pack({now, call('GET', FLEET), alive, pauses, upcoming, tick})

@@ -1,0 +1,62 @@
+"""Threads and locks that behave alike with and without gevent, and across a fork."""
+
+import contextlib
+import contextvars
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+_greenlets: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def after_fork(hook: Callable[[], None]) -> Callable[[], None]:
+    """Run `hook` in each child. A server that forks in C may skip it, so the pid must be checked too."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=hook)
+    return hook
+
+
+def start(name: str, work: Callable[[], object]) -> threading.Thread:
+    """A daemon thread, which a forked child does not inherit even if gevent has made it a greenlet."""
+    pid = os.getpid()
+
+    def run() -> None:
+        monkey = sys.modules.get("gevent.monkey")
+        if not (monkey and monkey.is_module_patched("threading")):
+            work()
+        elif os.getpid() == pid:
+            gevent = sys.modules["gevent"]
+            _greenlets.add(gevent.getcurrent())
+            with contextlib.suppress(gevent.GreenletExit):
+                work()
+
+    # An empty context, because some Pythons give a new thread a copy of its maker's.
+    thread = threading.Thread(
+        target=contextvars.Context().run, args=[run], name=f"warmer-{name}", daemon=True
+    )
+    thread.start()
+    return thread
+
+
+class ProcessLock:
+    """A re-entrant lock for an object that is made at import.
+
+    A fork may leave a plain lock held. And one that was made before gevent patched the process blocks every
+    greenlet, its holder included. So each process has its own, and another once it is patched.
+    """
+
+    def __init__(self) -> None:
+        self._locks: dict[object, threading.RLock] = {}
+
+    def __call__(self) -> "threading.RLock":
+        return self._locks.setdefault((os.getpid(), threading.Lock), threading.RLock())
+
+
+@after_fork
+def _end_inherited_greenlets() -> None:
+    for greenlet in list(_greenlets):
+        if greenlet is not sys.modules["gevent"].getcurrent():
+            greenlet.kill(block=False)
