@@ -133,7 +133,7 @@ def test_the_breakers_in_lua_and_in_python_agree(rig, seed):
     for step in range(300):
         ok = chance.random() < 0.55
         mirror.record(ok, now=step + 1)
-        request = Request([0] * 4, [0] * 4, results=["ok" if ok else "failed"])
+        request = Request([], results=["ok" if ok else "failed"])
         grant = read_grant(rig.observer.store.link.one(budget.command(request)))
         assert (bool(grant.open_until), grant.streak) == (bool(mirror.open_until), mirror.streak)
         states.add(bool(grant.open_until))

@@ -63,7 +63,7 @@ def test_routine_calls_in_a_cycle_follow_from_how_batches_form(kept, batch, call
     [
         ({}, 100),
         ({"cache": {"batch": 10}}, 10),
-        ({"load_time": 0.5, "origin": {"concurrency": 10}, "cache": {"ttl": "30d"}}, 500),
+        ({"load_time": 0.5, "origin": {"concurrency": 11}, "cache": {"ttl": "30d"}}, 500),
         ({"kept": 10 * CYCLE}, 10_000 / 90),
         ({"kept": 50 * CYCLE}, 10_000 / 80),
         ({"cutover": True}, 200),

@@ -16,7 +16,7 @@ from warmer.loading.jobs import Executor
 from warmer.origins import Blame, Origins, blame, describe, resolve
 from warmer.origins.failures import Rejected
 from warmer.origins.usercode import exception_class
-from warmer.policy import timing
+from warmer.policy import budget, timing
 from warmer.store import entry as flags
 from warmer.store.changes import Change
 from warmer.store.entry import Entry
@@ -69,7 +69,7 @@ class BoundCache:
         self.entries = store.entries(self.shards)
         self.index = Index(self.shards)
         self.queue = executor.queue(cache.origin)
-        self.health = self.queue.health(cache.name, self.definition)
+        self.health = self.queue.health(cache.name, self.definition, budget.shares_origin(cache, schedule))
         self.revalidates = isinstance(cache.loader, HttpLoader)
         self.load_time = 0.0
         self.prepared = False

@@ -28,7 +28,7 @@ class BudgetClient:
         self._breaker = Breaker(origin.breaker)
         self._share: Share | None = None
         self._throttled_until = 0.0
-        self._request = Request((), ())
+        self._request = Request(())
 
     def throttle(self, seconds: float) -> None:
         now = self._clock.now()
@@ -58,7 +58,7 @@ class BudgetClient:
         return self._budget.command(self._request)
 
     def answer(self, reply: Any, healths: Sequence[CacheHealth]) -> tuple[list[int], float]:
-        """The calls granted for each priority, and the seconds until it is worth asking again."""
+        """The calls granted for each lane, and the seconds until it is worth asking again."""
         breaker, request = self._breaker, self._request
         was_open_until = breaker.open_until
         if granted := grant(reply):
@@ -70,23 +70,23 @@ class BudgetClient:
                     health.learn(granted.breakers.get(health.name))
             answer = granted.calls, granted.wait
         else:
-            answer = self._alone(request.wanted, request.holding, request.results)
+            answer = self._alone(request)
         if breaker.open_until and not was_open_until:
             self._log("breaker_opened", "keeps failing; its breaker is open")
         elif was_open_until and not breaker.open_until:
             self._log("breaker_closed", "is well again")
         return answer
 
-    def _alone(self, wanted: Sequence[int], holding: int, results: Sequence[str]) -> tuple[list[int], float]:
+    def _alone(self, request: Request) -> tuple[list[int], float]:
         now = self._clock.now()
-        for result in results:
+        for result in request.results:
             if result in ("ok", "failed"):
                 self._breaker.record(result == "ok", now)
         if self.refusal():
-            return [0] * len(wanted), 0.25
+            return [0] * len(request.lanes), 0.25
         self._share = share = self._share or Share(self._origin, self._fleet.size, now)
         slots = 1 if self._breaker.open_until else share.concurrency
-        calls, wait = share.take(wanted, slots - holding, now)
+        calls, wait = share.take(request.lanes, request.holding, slots, now)
         # Not too long, so as to notice that Redis is back.
         return calls, min(wait or 0.25, 0.25)
 

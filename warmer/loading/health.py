@@ -32,7 +32,7 @@ class CacheHealth:
         self, cache: str, name: str, settings: BreakerSettings, clock: Clock, changed: Callable[[], None]
     ) -> None:
         self.name = name
-        self._cache = cache
+        self.cache = cache
         self._probes = settings.probes
         self._clock = clock
         self._changed = changed
@@ -62,7 +62,7 @@ class CacheHealth:
         if wait <= 0 and not (self.tripped and running >= self._probes):
             return None
         refusal = BreakerOpen(
-            f"the breaker of cache {self._cache!r} is open", "breaker", max(wait, 0.0) or 1.0
+            f"the breaker of cache {self.cache!r} is open", "breaker", max(wait, 0.0) or 1.0
         )
         refusal.failure = Failure.OUTAGE if self._outage else Failure.ERROR
         return refusal
@@ -112,5 +112,5 @@ class CacheHealth:
         if bool(after) != bool(before):
             event = "breaker_opened" if after else "breaker_closed"
             what = "keeps failing; its breaker is open" if after else "is well again"
-            log.warning("Cache %s %s", self._cache, what, extra={"event": event, "cache": self._cache})
+            log.warning("Cache %s %s", self.cache, what, extra={"event": event, "cache": self.cache})
         return result

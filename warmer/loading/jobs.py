@@ -14,6 +14,9 @@ from warmer.policy.budget import Priority
 _TIMEOUT_GRACE = 0.05  # lets an adapter report its own, more telling, timeout
 
 
+Place = tuple[Priority, str]
+
+
 class CallResult(enum.StrEnum):
     """A call, as the origin's budget and breaker count it."""
 
@@ -31,6 +34,11 @@ class Job:
     needs_thread = True  # false if `run` only hands the permit to a caller, who makes the call
     finishes_at_exit = False  # a process that is ending waits for it
 
+    @property
+    def place(self) -> Place:
+        """Its priority and its cache."""
+        return self.priority, self.health.cache if self.health else ""
+
     def run(self, permit: "Permit") -> None:
         raise NotImplementedError
 
@@ -46,6 +54,7 @@ class Permit:
 
     def __init__(self, job: Job, slot: bool) -> None:
         self.job = job
+        self.place = job.place  # as granted, even if the job is hurried later
         self.slot = slot
         self.timeout = self.overruns_at = math.inf
         self.overrun = False
@@ -71,7 +80,7 @@ class Queue(Protocol):
 
     def failing(self) -> bool: ...
 
-    def health(self, cache: str, definition: bytes) -> CacheHealth: ...
+    def health(self, cache: str, definition: bytes, shared: bool) -> CacheHealth: ...
 
 
 class Executor(Protocol):

@@ -8,7 +8,7 @@ because the origin is still working on it.
 import math
 import threading
 import time
-from collections import OrderedDict
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,7 +18,8 @@ from warmer.errors import Unavailable
 from warmer.loading.budget_client import BudgetClient
 from warmer.loading.health import CacheHealth, breaker_name
 from warmer.loading.jobs import CallResult, Job, Permit
-from warmer.policy.budget import Priority
+from warmer.loading.lanes import Lanes
+from warmer.policy.budget import Holding, Lane, Priority
 from warmer.store.budget import Request
 from warmer.store.clock import Clock
 from warmer.store.connection.scripts import Command
@@ -45,7 +46,9 @@ class OriginQueue:
         self._wake = wake
         self._start_thread = start
         self._lock = threading.Lock()
-        self._waiting: list[OrderedDict[Job, None]] = [OrderedDict() for _ in Priority]
+        self._waiting = Lanes()
+        self._asked: list[Lane] = []
+        self._limited: set[str] = set()  # the caches that share the origin
         self._running: set[Permit] = set()
         self._healths: dict[str, CacheHealth] = {}
         self._results: list[str] = []
@@ -53,10 +56,11 @@ class OriginQueue:
         self._error: str | None = None
         self._has_news = False  # something happened that the budget should hear of now
         self._ask_at = self._asked_at = self._swept_at = 0.0
-        self._served_at = [0.0] * len(Priority)
         self._closed = False
 
-    def health(self, cache: str, definition: bytes) -> CacheHealth:
+    def health(self, cache: str, definition: bytes, shared: bool) -> CacheHealth:
+        known = {cache, *(each.cache for each in list(self._healths.values()))}
+        self._limited |= known if shared or len(known) > 1 else set()
         name = breaker_name(cache, definition)
         health = CacheHealth(cache, name, self._origin.breaker, self._clock, self._tell)
         return self._healths.setdefault(name, health)
@@ -72,10 +76,9 @@ class OriginQueue:
     def submit(self, job: Job) -> None:
         refusal = self._budget.refusal() or (job.health and job.health.refusal())
         with self._lock:
-            waiting = self._waiting[job.priority]
             # What cannot start before its deadline is better refused now.
             room = max(self._origin.concurrency, self._origin.rate * (job.deadline - time.monotonic()))
-            if not refusal and (self._closed or len(waiting) >= min(room, MOST_WAITING)):
+            if not refusal and (self._closed or self._waiting.ahead_of(job) >= min(room, MOST_WAITING)):
                 refusal = self._no_budget()
             if not refusal:
                 self._enqueue(job)
@@ -87,14 +90,14 @@ class OriginQueue:
         with self._lock:
             job.deadline = max(job.deadline, deadline)
             if priority < job.priority:
-                waiting = self._waiting[job.priority].pop(job, False) is None
+                waiting = self._waiting.remove(job)
                 job.priority = priority
                 if waiting:
                     self._enqueue(job)
 
     def withdraw(self, job: Job) -> None:
         with self._lock:
-            self._waiting[job.priority].pop(job, None)
+            self._waiting.remove(job)
 
     def finish(self, permit: Permit, result: CallResult, error: str | None = None) -> bool:
         """Hand back the slot. False if the call had been given up, or was already handed back."""
@@ -122,14 +125,14 @@ class OriginQueue:
             self._give_up_overruns(now)
             self._refuse_where(lambda job: self._no_budget() if job.deadline <= now else None)
         with self._lock:
-            wanted = [min(len(waiting), self._origin.concurrency + 1) for waiting in self._waiting]
             renew = self._running and now >= self._asked_at + _RENEW_EVERY
-            if not (self._has_news or renew or (any(wanted) and now >= self._ask_at)):
+            if not (self._has_news or renew or (self._waiting and now >= self._ask_at)):
                 return None
+            self._asked = self._waiting.wanted(self._origin.concurrency + 1, self._limited, now)
+            held = [permit.place for permit in self._running if permit.slot]
             request = Request(
-                wanted,
-                waited=[max(0.0, now - at) for at in self._served_at],
-                holding=sum(permit.slot for permit in self._running),
+                self._asked,
+                Holding(Counter(cache for _, cache in held), sum(p > Priority.READER for p, _ in held)),
                 results=self._results,
                 error=self._error,
                 active=list(self._active),
@@ -143,10 +146,9 @@ class OriginQueue:
         self._ask_at = now + wait
         if any(health.tripped for health in list(self._healths.values())):
             self._refuse_where(lambda job: job.health.refusal() if job.health else None)
-        for priority, calls in enumerate(granted):
+        for lane, calls in sorted(zip(self._asked, granted, strict=True), key=lambda each: each[0].priority):
             for _ in range(calls):
-                self._served_at[priority] = now
-                self._start(Priority(priority))
+                self._start(lane)
         if refusal := self._budget.refusal():
             self._refuse_where(lambda job: refusal)
 
@@ -155,7 +157,7 @@ class OriginQueue:
         if self._has_news:
             return 0.0
         sweep_at = self._swept_at + _SWEEP_EVERY
-        if any(self._waiting):
+        if self._waiting:
             return min(self._ask_at, sweep_at)
         return sweep_at if self._running else math.inf
 
@@ -164,10 +166,8 @@ class OriginQueue:
         self._wake(self)
 
     def _enqueue(self, job: Job) -> None:
-        waiting = self._waiting[job.priority]
-        waiting[job] = None
-        if len(waiting) == 1:
-            self._served_at[job.priority] = time.monotonic()
+        self._waiting.add(job)
+        if self._waiting.ahead_of(job) == 1:
             self._tell()
 
     def _report(self, permit: Permit, result: CallResult, error: str | None) -> bool:
@@ -180,17 +180,17 @@ class OriginQueue:
         return first
 
     def _no_budget(self) -> Unavailable:
-        wait = sum(map(len, self._waiting)) / self._origin.rate
+        wait = len(self._waiting) / self._origin.rate
         return Unavailable(f"origin {self._origin.name!r} has no budget to spare", "budget", wait)
 
-    def _start(self, priority: Priority) -> None:
+    def _start(self, lane: Lane) -> None:
         with self._lock:
-            job = self._waiting[priority].popitem(last=False)[0] if self._waiting[priority] else None
+            job = self._waiting.serve(lane)
             refusal = None
             if job and (health := job.health) and health.tripped:
                 refusal = health.refusal(sum(permit.job.health is health for permit in self._running))
             if job and not refusal:
-                permit = Permit(job, slot=priority is not Priority.NESTED)
+                permit = Permit(job, slot=lane.priority is not Priority.NESTED)
                 self._running.add(permit)
             else:
                 self._results.append(CallResult.UNUSED.value)
@@ -217,10 +217,8 @@ class OriginQueue:
 
     def _refuse_where(self, refusal: Callable[[Job], Unavailable | None]) -> None:
         with self._lock:
-            refused = [
-                (job, error) for waiting in self._waiting for job in waiting if (error := refusal(job))
-            ]
+            refused = [(job, error) for job in self._waiting if (error := refusal(job))]
             for job, _ in refused:
-                del self._waiting[job.priority][job]
+                self._waiting.remove(job)
         for job, error in refused:
             job.refuse(error)

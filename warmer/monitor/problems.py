@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from warmer.config import Schedule
 from warmer.monitor.snapshot import CacheStatus, EventStatus, OriginStatus, Problem, ProblemKind, Snapshot
 from warmer.monitor.words import about, moment, plural, rate, readiness, relative, span
+from warmer.policy.budget import cache_slots
 
 _STREAK = 3
 _RECENT = 120.0  # an origin that nobody has called for this long is no longer known to fail
@@ -77,8 +78,8 @@ def _of_cache(
     idle = "" if stopped else " Beat and workers are alive, so check that they reach the same broker."
     if cache.overdue:
         late = f"Cache {name} has {plural(cache.overdue, 'key')} overdue, by up to {span(cache.overdue_for)}"
-        at_budget = (
-            origin.calls_per_second >= _AT_BUDGET * origin.rate or origin.in_flight >= origin.concurrency
+        at_budget = origin.calls_per_second >= _AT_BUDGET * origin.rate or origin.in_flight >= cache_slots(
+            origin.concurrency
         )
         if failing:
             yield Problem(ProblemKind.BACKLOG, name, f"{late}, while origin {origin.name} fails.")

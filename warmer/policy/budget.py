@@ -2,9 +2,11 @@
 
 import enum
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from warmer.config.settings import CacheSettings, OriginSettings
+from warmer.config.settings import CacheSettings, OriginSettings, Schedule
 from warmer.policy import timing
 
 HOT_SHARE = 0.8
@@ -18,14 +20,54 @@ class Priority(enum.IntEnum):
     ROUTINE = 3
 
 
+class Lane(NamedTuple):
+    """Calls that one cache wants at one priority."""
+
+    priority: Priority
+    cache: str
+    calls: int
+    waited: float  # seconds since it was last served
+    limited: bool  # the cache shares its origin
+
+
+class Holding(NamedTuple):
+    """The slots that a process uses."""
+
+    by_cache: Mapping[str, int] = {}
+    background: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(self.by_cache.values())
+
+
+def background_slots(concurrency: int) -> int:
+    """The most that events and routine reloads hold. A slot cannot be taken back when a reader needs it."""
+    return max(1, concurrency - max(1, concurrency // 8))
+
+
+def cache_slots(concurrency: int) -> int:
+    """The most that one cache holds, if its origin has others."""
+    return max(1, concurrency - max(1, concurrency // 4))
+
+
+def shares_origin(cache: CacheSettings, schedule: Schedule) -> bool:
+    """A function that names an origin is taken to, since the other processes may not know of it."""
+    name = cache.origin.name
+    others = any(other.origin.name == name and other.name != cache.name for other in schedule.caches.values())
+    return others or (cache.function is not None and name in schedule.origins)
+
+
 def burst(rate: float) -> float:
     """The most calls that may start together: a twentieth of a second's worth."""
     return max(1.0, rate / 20)
 
 
 def capacity(origin: OriginSettings, load_time: float) -> float:
-    """Calls a second that the budget allows, when each takes `load_time`."""
-    return min(origin.rate, origin.concurrency / load_time) if load_time > 0 else origin.rate
+    """Background calls a second that the budget allows, when each takes `load_time`."""
+    return (
+        min(origin.rate, background_slots(origin.concurrency) / load_time) if load_time > 0 else origin.rate
+    )
 
 
 def window(cache: CacheSettings, load_time: float) -> int:
@@ -66,19 +108,33 @@ class Share:
         self._at = now
         self._passed = 0
 
-    def take(self, wanted: Sequence[int], free: int, now: float) -> tuple[list[int], float]:
-        """Calls granted for each priority, given `free` slots, and the wait for the next token."""
+    def take(
+        self, lanes: Sequence[Lane], holding: Holding, slots: int, now: float
+    ) -> tuple[list[int], float]:
+        """Calls granted to each lane, out of `slots`, and the wait for the next token."""
         self._tokens = min(burst(self.rate), self._tokens + max(0.0, now - self._at) * self.rate)
         self._at = now
-        granted = [0] * len(wanted)
+        granted, held, background = [0] * len(lanes), Counter(holding.by_cache), holding.background
+
+        def has_room(lane: Lane) -> bool:
+            if lane.priority is Priority.NESTED or held.total() >= slots:
+                return lane.priority is Priority.NESTED
+            within = not lane.limited or held[lane.cache] < cache_slots(slots)
+            if lane.priority is Priority.READER:
+                return within
+            owed = background < max(1, cache_slots(slots) // 4)
+            return owed or (within and background < background_slots(slots))
+
         while self._tokens >= 1:
-            ready = [p for p in Priority if wanted[p] > granted[p] and (free > 0 or p is Priority.NESTED)]
-            if not ready:
+            ready = [at for at, lane in enumerate(lanes) if lane.calls > granted[at] and has_room(lane)]
+            if not (priorities := sorted({lanes[at].priority for at in ready})):
                 break
             # Every fifth call goes to the work that is last in line.
-            self._passed = (self._passed + 1) % 5 if len(ready) > 1 else 0
-            chosen = ready[-1] if self._passed == 4 else ready[0]
-            granted[chosen] += 1
+            self._passed = (self._passed + 1) % 5 if len(priorities) > 1 else 0
+            priority = priorities[-1] if self._passed == 4 else priorities[0]
+            at = min((at for at in ready if lanes[at].priority is priority), key=granted.__getitem__)
+            granted[at] += 1
             self._tokens -= 1
-            free -= chosen is not Priority.NESTED
+            held[lanes[at].cache] += priority is not Priority.NESTED
+            background += priority > Priority.READER
         return granted, max(0.0, (1 - self._tokens) / self.rate)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from warmer.config.settings import OriginSettings
 from warmer.errors import RedisUnavailable
 from warmer.policy import breaker, budget
+from warmer.policy.budget import Holding, Lane
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
 from warmer.store.connection.scripts import Command
@@ -26,9 +27,8 @@ class Tripped(NamedTuple):
 class Request(NamedTuple):
     """One process's news and needs. `budget.lua` describes the fields."""
 
-    wanted: Sequence[int]
-    waited: Sequence[float]
-    holding: int = 0
+    lanes: Sequence[Lane]
+    holding: Holding = Holding()
     results: Sequence[str] = ()
     error: str | None = None
     open_until: float = 0.0
@@ -38,7 +38,7 @@ class Request(NamedTuple):
 
 
 class Grant(NamedTuple):
-    calls: list[int]  # for each priority
+    calls: list[int]  # for each lane
     wait: float
     open_until: float
     throttled_until: float
@@ -81,6 +81,8 @@ class Budget:
             "rate": origin.rate,
             "burst": budget.burst(origin.rate),
             "concurrency": origin.concurrency,
+            "background_slots": budget.background_slots(origin.concurrency),
+            "cache_slots": budget.cache_slots(origin.concurrency),
             "timeout": origin.timeout,
             "failures": origin.breaker.failures,
             "failure_rate": origin.breaker.failure_rate,

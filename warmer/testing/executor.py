@@ -83,5 +83,5 @@ class ImmediateExecutor:
     def failing(self) -> bool:
         return False
 
-    def health(self, cache: str, definition: bytes) -> CacheHealth:
+    def health(self, cache: str, definition: bytes, shared: bool) -> CacheHealth:
         return CacheHealth(cache, cache, _NEVER_OPENS, Clock(), lambda: None)

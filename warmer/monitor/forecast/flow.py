@@ -31,6 +31,7 @@ class Costs:
 
     cache: CacheSettings
     load_time: float
+    shares_origin: bool = False
 
     @property
     def cycle(self) -> float:
@@ -173,19 +174,23 @@ class OriginModel:
 
     def _room(self, others: float, their_time: float, load_time: float) -> float:
         """Calls a second that are left for work of `load_time`, beside `others`."""
-        slots = (self.origin.concurrency - others * their_time) / load_time if load_time else math.inf
+        free = budget.background_slots(self.origin.concurrency) - others * their_time
+        slots = free / load_time if load_time else math.inf
         return max(0.0, min(self.origin.rate - others, slots))
 
     def _most(self, costs: Costs, queues: int) -> float:
-        """The fastest that the workers go through one of so many queues, whatever the budget."""
+        """The fastest that the workers go through one of so many queues, whatever the rate."""
         own = _CALL_COST + _KEY_COST * (costs.cache.batch or 1)
         in_hand = budget.window(replace(costs.cache, origin=self.origin), costs.load_time)
-        return self.workers * min(1 / own / queues, in_hand / (costs.load_time + own))
+        most = self.workers * min(1 / own / queues, in_hand / (costs.load_time + own))
+        limited = costs.shares_origin and costs.load_time
+        return min(most, budget.cache_slots(self.origin.concurrency) / costs.load_time) if limited else most
 
     def _finish(self, job: Task, now: float) -> None:
         """Calls are not really a fluid: the last one still has most of its time to run."""
         load_time = job.costs.load_time if job.calls else 0.0
-        tail = load_time * (1 - 1 / min(self.origin.concurrency, max(1.0, self.origin.rate * load_time)))
+        slots = budget.background_slots(self.origin.concurrency)
+        tail = load_time * (1 - 1 / min(slots, max(1.0, self.origin.rate * load_time)))
         job.finished_at = now + tail
 
 

@@ -85,7 +85,8 @@ class Planner:
     def __init__(self, schedule: Schedule, facts: Facts) -> None:
         self.schedule, self.facts = schedule, facts
         self.costs = {
-            name: Costs(cache, facts.load_times.get(name, 0.0)) for name, cache in schedule.caches.items()
+            name: Costs(cache, facts.load_times.get(name, 0.0), budget.shares_origin(cache, schedule))
+            for name, cache in schedule.caches.items()
         }
 
     def forecast(self, since: float, until: float, trigger: EventSettings | None = None) -> Forecast:

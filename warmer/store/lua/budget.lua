@@ -2,13 +2,14 @@
 -- KEYS[1] holds the state; `KEYS[1]:calls` counts calls by ten seconds, for the last hour;
 -- `KEYS[1]:active` has the time of each cache's last call.
 -- Arguments: me; rate, burst, concurrency, timeout; failures, failure_rate, recovery, probes, window;
---   holding (slots that I still use); results (of my finished calls: 'ok', 'failed', 'outage',
+--   background_slots, cache_slots (see policy/budget.py);
+--   holding ({the slots that I still use by cache, those of background work}); results (of my finished calls: 'ok', 'failed', 'outage',
 --   'neutral', 'unused');
---   error; open_until and throttled_until (as I know them); wanted (nested, reader, event, routine);
---   waited (for each of those, seconds since I was last served);
+--   error; open_until and throttled_until (as I know them);
+--   lanes (each {priority from 0, cache, calls wanted, seconds since it was served, whether `cache_slots` binds});
 --   breakers (of caches: name -> {open_until, error, outage} for those that I know open, with 0 to close one);
 --   active (the caches whose calls these were).
--- Result: {granted for each priority, seconds until it is worth asking again, open_until,
+-- Result: {granted for each lane, seconds until it is worth asking again, open_until,
 --   throttled_until, failures in a row, breakers}.
 local NESTED, READER, EVENT, ROUTINE = 1, 2, 3, 4
 even_when_full()
@@ -61,9 +62,21 @@ for _, name in ipairs(a.active) do
   if call('HSET', ACTIVE, name, now) == 1 then call('EXPIRE', ACTIVE, 86400) end
 end
 
-local free = a.concurrency - a.holding
+local mine, holding, by_cache, background = a.holding, 0, {}, 0
+for _, slots in pairs(mine[1]) do holding = holding + slots end
+local free, held_before = a.concurrency - holding, holding
 for holder, held in pairs(s.holders) do
   if holder == a.me or held[2] < now then s.holders[holder] = nil else free = free - held[1] end
+end
+s.holdings = s.holdings or {}
+s.holdings[a.me] = mine
+for holder, held in pairs(s.holdings) do
+  if holder == a.me or s.holders[holder] then
+    for cache, slots in pairs(held[1]) do by_cache[cache] = (by_cache[cache] or 0) + slots end
+    background = background + held[2]
+  else
+    s.holdings[holder] = nil
+  end
 end
 if s.open_until > 0 then
   if now > s.probed_at + a.timeout + 1 then s.probing = 0 end
@@ -71,13 +84,36 @@ if s.open_until > 0 then
 end
 local blocked = now < math.max(s.open_until, s.throttled_until)
 
+-- A cache at its limit keeps its next slot for the process whose readers have waited longest: {who, till, since}.
+s.next_slot = s.next_slot or {}
+for cache, kept in pairs(s.next_slot) do
+  if kept[2] < now then s.next_slot[cache] = nil end
+end
+local function at_limit(p, lane)
+  -- A cache's own readers must not keep background work from its fifth.
+  if p == NESTED or not lane[5] or (p > READER and background < math.max(1, math.floor(a.cache_slots / 4))) then return false end
+  local kept = s.next_slot[lane[2]]
+  return (by_cache[lane[2]] or 0) + (kept and (kept[1] ~= a.me or p > READER) and 1 or 0) >= a.cache_slots
+end
+
+-- The lane whose turn it is within a priority. One that is at its cache's limit does not count as waiting.
+local given = {}
+for i = 1, #a.lanes do given[i] = 0 end
+local function turn(p)
+  local best
+  for i, lane in ipairs(a.lanes) do
+    if lane[1] + 1 == p and lane[3] > given[i] and not at_limit(p, lane) and (not best or given[i] < given[best]) then best = i end
+  end
+  return best
+end
+
 -- Each priority has a line: until when anyone is known to wait in it, and who has waited longest.
 local granted, lines = {0, 0, 0, 0}, {}
 for p = READER, ROUTINE do
   local line = s.lines[tostring(p)]
   lines[p] = line and line.till > now and line or nil
 end
-local function waits(p) return a.wanted[p] > granted[p] or (lines[p] and (lines[p].first ~= a.me or lines[p].crowd)) end
+local function waits(p) return turn(p) or (lines[p] and (lines[p].first ~= a.me or lines[p].crowd)) end
 local function starved(p)
   local line = lines[p]
   return line and line.first and line.first ~= a.me and line.first_till > now and now - line.since > 0.1
@@ -86,12 +122,14 @@ end
 -- Four calls of higher priority earn the waiting lower work one, which is then held back for it.
 local function room(p)
   local spare = math.min(math.floor(s.tokens), p == NESTED and math.huge or free)
-  if p == NESTED then return spare end
-  if not (waits(EVENT) or waits(ROUTINE)) then s.owed = 0 end
+  -- Nested calls take turns with readers, or the pages of one long list would take every token.
+  if p == NESTED then return spare - (s.nested_last and free > 0 and waits(READER) and 1 or 0) end
+  if not (waits(EVENT) or waits(ROUTINE)) or background >= a.background_slots then s.owed = 0 end
   if not waits(ROUTINE) then s.owed_routine = 0 end
   if p == READER then
     spare = spare - math.floor(s.owed)
   else
+    spare = math.min(spare, a.background_slots - background)
     if waits(READER) then spare = math.min(spare, math.floor(s.owed)) end
     if p == EVENT then
       spare = spare - math.floor(s.owed_routine)
@@ -102,13 +140,20 @@ local function room(p)
   return spare - (starved(p) and 1 or 0)
 end
 
-local holding, progress = a.holding, not blocked
+local progress = not blocked
 while progress do
   progress = false
   for p = NESTED, ROUTINE do
-    if a.wanted[p] > granted[p] and room(p) >= 1 then
-      granted[p], s.tokens, progress = granted[p] + 1, s.tokens - 1, true
-      if p ~= NESTED then free, holding = free - 1, holding + 1 end
+    local i = turn(p)
+    if i and room(p) >= 1 then
+      local cache = a.lanes[i][2]
+      given[i], granted[p], s.tokens, progress = given[i] + 1, granted[p] + 1, s.tokens - 1, true
+      s.nested_last = p == NESTED
+      if p ~= NESTED then
+        free, holding = free - 1, holding + 1
+        by_cache[cache], mine[1][cache] = (by_cache[cache] or 0) + 1, (mine[1][cache] or 0) + 1
+      end
+      if p > READER then background, mine[2] = background + 1, mine[2] + 1 end
       if p == READER then s.owed = s.owed + 0.25 elseif p > READER then s.owed = math.max(0, s.owed - 1) end
       if p == EVENT then s.owed_routine = s.owed_routine + 0.25 end
       if p == ROUTINE then s.owed_routine = math.max(0, s.owed_routine - 1) end
@@ -118,15 +163,27 @@ while progress do
   end
 end
 
+for i, lane in ipairs(a.lanes) do
+  local kept, since = s.next_slot[lane[2]], given[i] > 0 and now or now - lane[4]
+  if lane[1] + 1 == READER and (not kept or kept[1] == a.me or since < kept[3]) then
+    s.next_slot[lane[2]] = lane[3] > given[i] and at_limit(READER, lane) and {a.me, now + 0.15, since} or nil
+  end
+end
+
 -- The longer a process has waited, the less often it asks: hundreds may be asking.
-local longest = 0
-for p = NESTED, ROUTINE do longest = math.max(longest, a.wanted[p] > 0 and a.waited[p] or 0) end
+local longest, least, waited = 0, math.huge, {}
+for _, lane in ipairs(a.lanes) do least = math.min(least, lane[4]) end
+for p = NESTED, ROUTINE do
+  waited[p] = turn(p) and a.lanes[turn(p)][4]
+  longest = math.max(longest, waited[p] or 0)
+end
+if longest == 0 and #a.lanes > 0 then longest = least end
 local patience = math.min(math.max(longest / 10, 0.005), 0.05)
 local wait = s.tokens < 1 and math.min((1 - s.tokens) / a.rate, 0.25) or patience
-wait = math.max(wait, longest > 0.1 and holding == a.holding and patience / 2 or 0.002)
+wait = math.max(wait, longest > 0.1 and holding == held_before and patience / 2 or 0.002)
 for p = READER, ROUTINE do
   local line = lines[p]
-  local unmet = not blocked and a.wanted[p] > granted[p]
+  local unmet = not blocked and waited[p]
   local served = line and line.first == a.me and (granted[p] > 0 or not unmet)
   if served then
     if line.crowd then line.first = nil else line = nil end
@@ -135,7 +192,7 @@ for p = READER, ROUTINE do
     local till = now + wait + 0.1
     line = line or {till = 0}
     -- The head of the line is whoever has waited longest, not whoever happens to ask first.
-    local since = granted[p] > 0 and now or now - a.waited[p]
+    local since = granted[p] > 0 and now or now - waited[p]
     local ahead = not line.first or line.first_till < now or (line.first ~= a.me and since < line.since)
     if ahead and not (served and line.crowd) then
       line.first, line.since, line.crowd = a.me, since, line.till > now
@@ -146,7 +203,7 @@ for p = READER, ROUTINE do
   s.lines[tostring(p)] = line
 end
 
-if holding > 0 then s.holders[a.me] = {holding, now + 5} end
+if holding > 0 then s.holders[a.me] = {holding, now + 5} else s.holdings[a.me] = nil end
 call('SET', KEYS[1], cmsgpack.pack(s), 'EX', 86400)
 if calls > 0 then
   local CALLS, period = KEYS[1] .. ':calls', math.floor(now / 10)
@@ -157,4 +214,4 @@ if calls > 0 then
     call('EXPIRE', CALLS, 3700)
   end
 end
-return cmsgpack.pack({granted, wait, s.open_until, s.throttled_until, s.streak, s.breakers})
+return cmsgpack.pack({given, wait, s.open_until, s.throttled_until, s.streak, s.breakers})
