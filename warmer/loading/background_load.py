@@ -14,6 +14,7 @@ from warmer.keys import Key
 from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Job, Permit
 from warmer.loading.load import Load, Outcomes, refused
+from warmer.loading.permits import spend
 from warmer.origins import Bind, Blame, Call, OriginTimeout, Scope
 from warmer.policy.budget import Priority
 from warmer.policy.failures import Failure
@@ -142,6 +143,7 @@ class BackgroundLoad(Load, Job):
             bind=requester.bind,
             flask_app=requester.flask_app,
             then=lambda values: self.encode(texts, values, time.monotonic() - began),
+            spend=lambda: spend(cache, permit),
         )
         self._present = scope, call
         keys, began = [self.keys[text] for text in texts], time.monotonic()

@@ -1,5 +1,6 @@
 """Budget for a call that its caller makes: a cached function's, or the query of a key set."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from warmer.loading.bound import BoundCache
 from warmer.loading.health import CacheHealth
 from warmer.loading.jobs import CallResult, Job, Permit, Queue
 from warmer.loading.signals import Signal
-from warmer.origins import Scope, current_scope
+from warmer.origins import OriginTimeout, Scope, current_scope
 from warmer.policy.budget import Priority
 
 
@@ -50,6 +51,22 @@ class PermitRequest(Job):
             self._queue.withdraw(self)
         elif not permit.reported:
             self._queue.finish(permit, result)
+
+
+def spend(cache: BoundCache, permit: Permit) -> None:
+    """Pay for a further request of the call that holds `permit`, which then has a new timeout.
+
+    It takes a token and no second slot. Raises Unavailable, or OriginTimeout if the call was given up.
+    """
+    origin = cache.settings.origin
+    if permit.overrun:
+        raise OriginTimeout.after(origin.name, origin.timeout)
+    permit.begin(math.inf)  # waiting for budget is not the origin's delay, and has its own deadline
+    try:
+        with permitted(cache, Priority.NESTED):
+            cache.count(calls=1)
+    finally:
+        permit.begin(origin.timeout)
 
 
 @contextmanager

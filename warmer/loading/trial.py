@@ -9,6 +9,7 @@ from warmer.errors import Unavailable
 from warmer.keys import Key
 from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Job, Permit
+from warmer.loading.permits import spend
 from warmer.origins import Call, Scope
 from warmer.policy.budget import Priority
 from warmer.policy.cache_breaker import Reach
@@ -48,6 +49,7 @@ class Trial(Job):
     def run(self, permit: Permit) -> None:
         cache, key = self._cache, self._keys.pop(0)
         permit.begin(cache.settings.origin.timeout)
+        self._call = replace(self._call, spend=lambda: spend(cache, permit))
         passed = contextvars.Context().run(self._loads, key)
         if not cache.queue.finish(permit, CallResult.OK if passed else CallResult.NEUTRAL):
             return

@@ -22,6 +22,8 @@ class Call:
     flask_app: Any = None  # the reader's
     # Gets a Python loader's values while its sessions are still open, since they may load lazily.
     then: Callable[[list[Any]], object] | None = None
+    # Waits for the budget of one more request, and starts the timeout again. Raises Unavailable.
+    spend: Callable[[], None] | None = None
 
 
 class Invocation(NamedTuple):
