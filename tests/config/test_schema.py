@@ -8,7 +8,8 @@ from ruamel.yaml import YAML
 from warmer.config import json_schema, table
 from warmer.config.shapes import Record
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "schedule.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "schedule.md").read_text(encoding="utf-8")
 
 
 def errors(text):
@@ -40,11 +41,13 @@ def test_the_schema_and_the_parser_refuse_the_same_typos(shop, faults, right, wr
     assert faults(text)
 
 
-def test_the_manuals_examples_load_and_validate(load, monkeypatch):
-    examples = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
+@pytest.mark.parametrize("page", ["schedule.md", "http.md"])
+def test_the_manuals_examples_load_and_validate(load, monkeypatch, page):
+    examples = re.findall(r"```yaml\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
     for name in ("REDIS_URL", "DATABASE_URL"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("REDIS_PASSWORD", "secret")
+    for name in ("REDIS_PASSWORD", "CRM_TOKEN"):
+        monkeypatch.setenv(name, "secret")
     assert len(examples) > 1
     for example in examples:
         load(example)

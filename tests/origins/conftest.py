@@ -5,6 +5,8 @@ from contextlib import closing
 import psycopg
 import pytest
 
+from tests.origins.scripted import scripted_server
+from warmer.config import build_schedule
 from warmer.config.settings import CacheSettings, OriginSettings, RedisSettings, Schedule, SqlLoader
 from warmer.keys import KeySchema
 from warmer.origins import Call, Origins, Scope
@@ -47,6 +49,27 @@ def subject(monkeypatch):
     yield make
     for one in made:
         one.origins.close()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with scripted_server() as server:
+        yield server
+
+
+@pytest.fixture
+def api(server, subject):
+    """A cache with these `http` settings, on a server that will send these replies."""
+
+    def make(*replies, key=None, origin=None, path="/things/{id}", **http):
+        server.replies += replies
+        things = {"origin": "api", "key": key or {"id": "int"}, "http": {"path": path, **http}, "ttl": 60}
+        origins = {"api": {"url": server.url} | (origin or {})}
+        cache = build_schedule({"origins": origins, "caches": {"things": things}}).caches["things"]
+        return subject(cache.loader, cache.key, cache.origin.url, headers=cache.origin.headers)
+
+    return make
 
 
 class Db:

@@ -1,55 +1,22 @@
-import contextlib
 import gzip
 import json
 import logging
 import ssl
 import threading
 from datetime import date
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from tests.origins.scripted import reply
 from tests.support.certificates import certificates
 from tests.support.process import free_port
 from warmer.config.settings import HttpLoader
 from warmer.errors import ABSENT, RetryAfter, WarmerError
-from warmer.origins import NOT_MODIFIED, BadKey, Blame, Tagged, blame, transport
-
-
-def reply(status=200, body=b"{}", **headers):
-    fields = {"content_length": len(body), **headers}
-    lines = "".join(f"{name.replace('_', '-')}: {value}\r\n" for name, value in fields.items())
-    return f"HTTP/1.1 {status} X\r\n{lines}\r\n".encode() + body
-
-
-class Handler(BaseHTTPRequestHandler):
-    """Sends the server's `replies` byte for byte, then echoes the target. A callable takes over the wire."""
-
-    protocol_version = "HTTP/1.1"
-
-    def do_GET(self):
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.seen.append((self.path, self.headers, self.body, self.client_address))
-        replies = self.server.replies
-        answer = replies.pop(0) if replies else reply(body=json.dumps(self.path).encode())
-        self.close_connection = callable(answer)
-        with contextlib.suppress(OSError):
-            answer(self.wfile.write) if callable(answer) else self.wfile.write(answer)
-
-    do_POST = do_GET
-
-
-@pytest.fixture
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.replies = [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
-        yield server
-        server.shutdown()
+from warmer.origins import NOT_MODIFIED, BadKey, Blame, Tagged, blame
+from warmer.origins.http import transport
 
 
 @pytest.fixture
@@ -126,7 +93,7 @@ def test_throttling_raises_retry_after(answering, status, header, seconds):
 def test_redirects_within_the_origin_are_followed_a_few_times(answering):
     assert answering(reply(301, location="1/")).load(1) == ["/things/1/"]
     with pytest.raises(WarmerError, match="more than 3"):
-        answering(*[reply(302, location="/loop")] * 4).load(1)
+        answering(*[reply(307, location="/loop")] * 4).load(1)
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX-Slow: ", reply(content_length=9999)])

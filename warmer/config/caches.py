@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import tzinfo
 
 from warmer.config.keysets import build_key_set
-from warmer.config.loaders import Loader, build_loader, check_templates, origin_fault
+from warmer.config.loaders import Loader, build_loader, origin_fault
 from warmer.config.settings import (
     CacheSettings,
     Default,
@@ -15,6 +15,7 @@ from warmer.config.settings import (
     OriginSettings,
 )
 from warmer.config.shapes import Section
+from warmer.config.templates import check_templates
 from warmer.config.units import format_duration
 from warmer.config.words import suggest
 from warmer.keys import KeySchema

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from warmer.config.addresses import broker_node, is_http
+from warmer.config.http import header_fields
 from warmer.config.private import private_socket
 from warmer.config.settings import BreakerSettings, OriginSettings, RedisSettings, Schedule, Tls
 from warmer.config.shapes import Section
@@ -94,6 +95,7 @@ def build_origin(name: str, section: Section) -> OriginSettings:
         values.setdefault("rate", HTTP_RATE)
     if headers := section.get("headers"):
         values["headers"] = headers.values
+        values["header_fields"] = header_fields(headers)
         if "url" in values and not is_http(values["url"]):
             section.fault("headers", "`headers` apply only to an HTTP origin", "remove them")
     if breaker := section.get("breaker"):

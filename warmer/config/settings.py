@@ -59,6 +59,7 @@ class OriginSettings:
     timeout: float = 5.0
     lag: float = 0.0
     breaker: BreakerSettings = BreakerSettings()
+    header_fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # that each header names
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,32 @@ class SqlLoader:
     many: bool = False
 
 
+Steps = tuple[str | int, ...]
+"""A path into JSON."""
+
+
+@dataclass(frozen=True)
+class NextInBody:
+    """Where a reply has the cursor to send as `param`, or without that, the URL of its next page."""
+
+    select: Steps
+    param: str | None = None
+
+
 @dataclass(frozen=True)
 class HttpLoader:
     path: str  # a template over the key's fields
     method: Literal["GET", "POST"] = "GET"
     body: Any = None  # JSON; its strings are templates
-    select: tuple[str | int, ...] = ()  # the path into the reply
+    select: Steps = ()
+    # Templates, by lower-case name: the cache's own headers, and those of its origin that hold a field.
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    next: Literal["link", "none"] | NextInBody | None = None  # None: a further page fails the load
+    all_redirects: bool = False  # 302 and 303 too
+
+    @property
+    def paged(self) -> bool:
+        return self.next not in (None, "none")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ MAX_SHARDS = 1024
 _STRING = {"type": "string"}
 _DATA = Anything(Node.as_data)
 _KEYS = ListOf(Anything(lambda node: node))  # read later, by the cache's key types
+_HEADERS = Named(s.HEADER, s.HEADER_VALUE, "{Accept: application/json}")
 _REDIS_URL = Scalar(parse_redis_url, _STRING, secret=True)
 
 
@@ -65,9 +66,7 @@ ORIGIN = Record(
             Scalar(parse_origin_url, _STRING, secret=True),
             "A SQLAlchemy URL or an HTTP base URL. Python loaders need none.",
         ),
-        "headers": Setting(
-            Named(s.HEADER, s.HEADER_VALUE, "{Accept: application/json}"), "Sent with each request."
-        ),
+        "headers": Setting(_HEADERS, "Sent with each request. A value may hold {field}."),
         "rate": Setting(s.RATE, "Calls by the whole fleet, such as 600/min. Default: 1000/s; HTTP 50/s."),
         "concurrency": Setting(s.count(1, 10_000), "Calls at once by the whole fleet. Default: 16."),
         "timeout": Setting(s.POSITIVE_DURATION, "Longest time for one call. Default: 5s."),
@@ -99,12 +98,28 @@ WARM = Record(
     "{kept: true}",
 )
 
+NEXT = Record(
+    {
+        "select": Setting(ListOf(s.LABEL), "Where the reply has its cursor or next URL.", required=True),
+        "param": Setting(s.LABEL, "The query parameter, or member of `body`, that takes the cursor."),
+    },
+    "{select: next_cursor, param: cursor}",
+)
+
 HTTP = Record(
     {
         "path": Setting(s.TEXT, "Path and query, with {field} for each key field.", required=True),
         "method": Setting(s.choice("GET", "POST"), "Default: GET, or POST if there is a body."),
         "body": Setting(_DATA, "Sent as JSON. Its strings may hold {field}."),
         "select": Setting(ListOf(s.LABEL), "The part of the reply to keep, such as data.items.0."),
+        "headers": Setting(_HEADERS, "Sent beside the origin's. A value may hold {field}."),
+        "next": Setting(
+            Either(NEXT, s.choice("link", "none", false="none", no="none", off="none")),
+            "How to reach further pages: link, or a cursor. none takes the first page alone.",
+        ),
+        "redirects": Setting(
+            s.choice("moved", "all"), "moved follows 301, 307 and 308; all adds 302 and 303. Default: moved."
+        ),
     },
     "{path: '/v1/items/{id}'}",
 )

@@ -46,7 +46,11 @@ def redact(message: str, secrets: Iterable[str]) -> str:
 
 def origin_secrets(origin: OriginSettings) -> Iterator[str]:
     yield from _url_secrets(origin.url or "")
-    for value in origin.headers.values():
+    yield from _header_secrets(origin.headers.values())
+
+
+def _header_secrets(values: Iterable[str]) -> Iterator[str]:
+    for value in values:
         # The last word is the token of "Bearer token". Values such as "2" or "en" are no secret.
         yield from (part for part in (value.strip(), *value.split()[-1:]) if len(part) > 3)
 
@@ -63,6 +67,7 @@ def _schedule_secrets(schedule: Schedule) -> Iterator[str]:
             yield from origin_secrets(cache.origin)
         if isinstance(cache.loader, HttpLoader):
             yield from _url_secrets(cache.loader.path)
+            yield from _header_secrets(cache.loader.headers.values())
 
 
 def _url_secrets(url: str) -> Iterator[str]:

@@ -123,8 +123,8 @@ class Origins:
         if isinstance(loader, PythonLoader):
             return python.PythonAdapter(cache, loader, self.runner)
         if isinstance(loader, HttpLoader):
-            from warmer.origins.http import HttpAdapter
-            from warmer.origins.transport import Api
+            from warmer.origins.http.adapter import HttpAdapter
+            from warmer.origins.http.transport import Api
 
             return HttpAdapter(cache, loader, self._pool(cache.origin, Api))
         from warmer.origins.sql import SqlAdapter

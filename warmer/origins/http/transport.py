@@ -5,14 +5,15 @@ URLs. This uses the pool beneath that client, with sockets that know the call's 
 """
 
 import base64
+import json
 import re
 import ssl
 import time
 import urllib.request
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpcore
 import httpx
@@ -26,6 +27,19 @@ MAX_BODY = 64_000_000
 _MAX_IGNORED_BODY = 65_536  # read to the end, so that the connection can be used again
 
 _deadline: ContextVar[float] = ContextVar("warmer_http_deadline")
+
+
+class Request(NamedTuple):
+    method: str
+    target: bytes  # the path and query: a request cannot name a host
+    headers: Mapping[str, str]  # these replace the origin's
+    body: Any = None  # sent as JSON
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: httpx.Headers
+    content: bytearray
 
 
 class Api:
@@ -65,21 +79,22 @@ class Api:
         finally:
             _deadline.reset(token)
 
-    def send(
-        self, method: str, target: bytes, headers: dict[str, str], body: bytes | None
-    ) -> tuple[int, httpx.Headers, bytearray]:
+    def send(self, request: Request) -> Reply:
         """One exchange, inside `call`. Only a 2xx reply has its body returned."""
         url = httpcore.URL(
-            scheme=self.url.raw_scheme, host=self.url.raw_host, port=self.url.port, target=target
+            scheme=self.url.raw_scheme, host=self.url.raw_host, port=self.url.port, target=request.target
         )
-        sent = httpx.Headers(headers)
-        sent.update(self._headers)
-        with self._pool.stream(method, url, headers=sent.raw, content=body) as reply:
+        sent, body = self._headers.copy(), None
+        sent.update(request.headers)
+        if request.body is not None:
+            sent.setdefault("Content-Type", "application/json")
+            body = json.dumps(request.body, default=str).encode()
+        with self._pool.stream(request.method, url, headers=sent.raw, content=body) as reply:
             response = httpx.Response(reply.status, headers=reply.headers, content=reply.iter_stream())
             if response.is_success:
-                return reply.status, response.headers, self._read(response)
+                return Reply(reply.status, response.headers, self._read(response))
             _discard(response)
-            return reply.status, response.headers, bytearray()
+            return Reply(reply.status, response.headers, bytearray())
 
     def connect(self) -> None:
         """Opens a connection, to the proxy if there is one, and sends no request."""

@@ -1,0 +1,1 @@
+"""HTTP loaders. Imported only by a process that calls one."""
