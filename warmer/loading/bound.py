@@ -6,10 +6,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import astuple
 from typing import Any
 
 from warmer.codec import Codec, make_codec
-from warmer.config import CacheSettings, HttpLoader, PythonLoader, Schedule, SqlLoader
+from warmer.config import CacheSettings, HttpLoader, NextInBody, PythonLoader, Schedule, SqlLoader
 from warmer.errors import ABSENT, InvalidKey, InvalidValue
 from warmer.keys import Key
 from warmer.loading.jobs import Executor
@@ -42,6 +43,10 @@ def fingerprint(cache: CacheSettings, codec: Codec) -> bytes:
         parts = ["sql", loader.query.strip(), loader.many]
     else:
         parts = ["http", loader.method, loader.path, loader.body, list(loader.select)]
+        if loader.headers:
+            parts.append(sorted(loader.headers.items()))
+        if loader.paged:
+            parts.append(astuple(loader.next) if isinstance(loader.next, NextInBody) else loader.next)
     if cache.function and cache.function.keyed_by:
         parts.append("key_by")
     if cache.function and cache.batch:
