@@ -48,6 +48,9 @@ def parse_broker_url(value: Any) -> str:
         raise Invalid(
             value, "names a Redis Cluster, which Celery cannot use", "use a single Redis or RabbitMQ"
         )
+    for demand in re.findall(r"[?&]ssl_cert_reqs=([^&;]*)", url):
+        if not re.fullmatch("required|optional|none|CERT_(REQUIRED|OPTIONAL|NONE)", demand):
+            raise Invalid(value, "has an unknown ssl_cert_reqs", "use required or none")
     return url
 
 

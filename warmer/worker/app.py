@@ -3,13 +3,19 @@
 from typing import Any
 
 from celery import Celery
+from celery.app.amqp import AMQP
 from kombu import Connection
 
 from warmer.worker.broker import broker_settings, queue_name
 from warmer.worker.consumer import BrokerWatch, PromptEvents
 from warmer.worker.tasks import ScheduleSource, as_schedule, attach
+from warmer.worker.tls import VerifiedConnection
 
 THREADS = 32
+
+
+class _Messaging(AMQP):
+    Connection = VerifiedConnection
 
 
 class _OwnApp(Celery):
@@ -39,7 +45,9 @@ def create_app(schedule: ScheduleSource = None) -> Celery:
     """
     schedule = as_schedule(schedule)
     queue = queue_name(schedule)
-    app = _OwnApp("warmer", set_as_current=False, backend="disabled", events=PromptEvents, fixups=[])
+    app = _OwnApp(
+        "warmer", set_as_current=False, backend="disabled", amqp=_Messaging, events=PromptEvents, fixups=[]
+    )
     app.conf.update(
         broker_settings(schedule),
         accept_content=["json"],
