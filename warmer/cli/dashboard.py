@@ -2,19 +2,26 @@
 
 import errno
 import ipaddress
+import logging
 import os
 import socket
 import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from warmer.errors import WarmerError
 
+log = logging.getLogger("warmer")
+
 LOGIN_VARIABLE = "WARMER_FLOWER_LOGIN"
 ADDRESS = "127.0.0.1"
 PORT = 5555
+
+_OAUTH_NEEDS = ("FLOWER_AUTH", "FLOWER_AUTH_PROVIDER")
+_SETTINGS_FILE = Path("flowerconfig.py")
 
 AddressOption = Annotated[
     str,
@@ -49,6 +56,35 @@ def hide_login(login: str | None) -> None:
         os.execve(sys.executable, kept, os.environ | {LOGIN_VARIABLE: login})
 
 
+def _flower_variables() -> dict[str, str]:
+    """Those that are not empty. Flower reads the rest of a name in any case."""
+    return {name.upper(): value for name, value in os.environ.items() if name.startswith("FLOWER_") and value}
+
+
+def _uses_oauth() -> bool:
+    """Refuses half a set-up, with which Flower would let everybody in, or nobody."""
+    variables = _flower_variables()
+    if not any(name in _OAUTH_NEEDS or name.startswith("FLOWER_OAUTH2_") for name in variables):
+        return False
+    if missing := [name for name in _OAUTH_NEEDS if name not in variables]:
+        raise typer.BadParameter(f"it lacks {' and '.join(missing)}", param_hint="Flower's OAuth login")
+    return True
+
+
+def _check_settings_file(guarded: bool) -> None:
+    """warmer does not run Flower's file of settings, which may be where a login was meant to come from."""
+    if "FLOWER_CONF" in _flower_variables():
+        place = "FLOWER_CONF"
+    elif _SETTINGS_FILE.is_file() and b"auth" in _SETTINGS_FILE.read_bytes():
+        place = str(_SETTINGS_FILE)
+    else:
+        return
+    problem = "warmer does not read Flower's file of settings, nor a login in it"
+    if not guarded:
+        raise typer.BadParameter(f"{problem} (set {LOGIN_VARIABLE}=USER:PASSWORD)", param_hint=place)
+    log.warning("%s: %s", place, problem, extra={"event": "flower_settings_ignored"})
+
+
 @dataclass(frozen=True)
 class Dashboard:
     address: str
@@ -60,12 +96,21 @@ class Dashboard:
         host = f"[{self.address}]" if ":" in self.address else self.address
         return f"http://{host}:{self.port}"
 
+    @property
+    def logins(self) -> list[str]:
+        """warmer's own, and those of Flower's variable."""
+        listed = _flower_variables().get("FLOWER_BASIC_AUTH")
+        return [*filter(None, [self.login]), *(listed.split(",") if listed else ())]
+
     def check(self) -> None:
-        if self.login:
-            user, _, password = self.login.partition(":")
-            if not (user and password and self.login.isascii()):  # Flower cannot compare other letters
-                raise typer.BadParameter("write it as USER:PASSWORD, in ASCII", param_hint="Flower's login")
-        elif not self._is_loopback():
+        for login in self.logins:
+            user, _, password = login.partition(":")
+            if not (user and password and login.isascii()):  # Flower cannot compare other letters
+                place = "Flower's login" if login == self.login else "FLOWER_BASIC_AUTH"
+                raise typer.BadParameter("write it as USER:PASSWORD, in ASCII", param_hint=place)
+        guarded = _uses_oauth() or bool(self.logins)
+        _check_settings_file(guarded)
+        if not guarded and not self._is_loopback():
             raise typer.BadParameter(
                 f"{self.address!r} would open Flower to other machines, so it needs a login "
                 f"(set {LOGIN_VARIABLE}=USER:PASSWORD)",

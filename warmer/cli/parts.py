@@ -143,4 +143,4 @@ def flower(
     from warmer.worker.flower import serve
 
     celery = _prepare("flower", schedule, app, log_format, log_level)
-    serve(celery, address=address, port=port, login=login, url=place.url)
+    serve(celery, address=address, port=port, logins=place.logins, url=place.url)

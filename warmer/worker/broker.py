@@ -1,5 +1,6 @@
 """From a schedule to Celery's broker settings, and what warmer asks of a broker connection."""
 
+import contextlib
 import ssl
 from typing import Any
 from urllib.parse import parse_qs, quote, urlsplit
@@ -39,7 +40,7 @@ def broker_settings(schedule: Schedule) -> dict[str, Any]:
             ensure_private_dir(server.socket)  # or another user could pose as the broker
         url, tls = _url_of(server), server.tls
     else:
-        # Left to itself, Celery does not verify the certificate of a rediss:// broker.
+        # For Flower's Broker page, which connects by itself and not through `VerifiedConnection`.
         url, tls = schedule.broker, Tls() if schedule.broker.startswith("rediss:") else None
     options: dict[str, Any] = {"interval_start": RECONNECT_WAIT, "interval_max": RECONNECT_WAIT}
     scheme = url.partition(":")[0]
@@ -124,12 +125,7 @@ def refuse_cluster(connection: Connection) -> None:
         )
 
 
-def primary_address(connection: Connection) -> tuple[str, int] | None:
-    """Where the sentinels say the primary is now. None without Sentinel, or when none of them knows."""
-    if connection.transport_cls != "sentinel":
-        return None
-    try:
-        address: tuple[str, int] = connection.default_channel.pool.get_master_address()
-    except redis.ConnectionError:
-        return None
-    return address
+def drop(connection: Connection) -> None:
+    """Closes a connection that may be broken."""
+    with contextlib.suppress(Exception):
+        connection.collect(socket_timeout=CONNECT_TIMEOUT)

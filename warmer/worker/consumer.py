@@ -14,7 +14,8 @@ from celery.worker.state import maybe_shutdown
 from kombu import Connection
 from kombu.utils.url import maybe_sanitize_url
 
-from warmer.worker.broker import RECONNECT_WAIT, primary_address, refuse_cluster
+from warmer.worker.broker import RECONNECT_WAIT, refuse_cluster
+from warmer.worker.primary import PrimaryMoved, PrimaryWatch
 
 log = logging.getLogger("warmer")
 
@@ -53,29 +54,24 @@ class PromptConsumer(Consumer):
             # Beat sends a lost nudge again. Failing to restore it, kombu would dump it in a temporary file.
             self.task_consumer.channel.do_restore = False
         super().on_connection_error_after_connected(exc)
-        if isinstance(exc, self.channel_errors):
-            time.sleep(2 * RECONNECT_WAIT)  # a full Redis accepts each new connection, and refuses again
+        # Answers to Flower go through this pool, and a former primary would lose them without an error.
+        self.app.pool.resize(self.app.pool.limit, reset=True)
+        if isinstance(exc, (*self.channel_errors, PrimaryMoved)):
+            # A full Redis, or a replica, accepts each new connection and refuses again.
+            time.sleep(2 * RECONNECT_WAIT)
 
 
 class BrokerWatch(bootsteps.StartStopStep):
-    """Follows a Sentinel failover. The old primary may live on, and then no connection breaks."""
+    """Follows a failover. The old primary may live on, and then no connection breaks."""
 
     requires = (_CONNECTION_STEP,)
     _timer: Any = None
 
     def start(self, consumer: Consumer) -> None:
-        connection = consumer.connection
-        refuse_cluster(connection)
-        if connection.transport_cls != "sentinel" or consumer.hub is None:
-            return
-        # The address that this connection was made to, which a fresh question might already miss.
-        known = connection.default_channel.client.connection_pool.master_address
-
-        def check() -> None:
-            if primary_address(connection) not in (known, None):
-                raise ConnectionError("the sentinels have named a new primary")
-
-        self._timer = consumer.hub.call_repeatedly(0.5, check)
+        refuse_cluster(consumer.connection)
+        watch = PrimaryWatch(consumer.connection)
+        if consumer.hub is not None:
+            self._timer = consumer.hub.call_repeatedly(0.5, watch.check)
 
     def stop(self, consumer: Consumer) -> None:
         if self._timer is not None:

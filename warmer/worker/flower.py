@@ -4,6 +4,7 @@ Flower has no interface for either, so every use of its internals stays in this 
 """
 
 import logging
+import os
 import signal
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from warmer.errors import WarmerError
 from warmer.monitor import page
 from warmer.monitor.metrics import SnapshotCollector
 from warmer.monitor.observer import SharedObserver
+from warmer.worker.events import EventListener
 from warmer.worker.tasks import attachment_of
 
 log = logging.getLogger("warmer")
@@ -83,17 +85,20 @@ class _Metrics(monitor.Metrics):
         self.write(generate_latest(SnapshotCollector(snapshot)))
 
 
-def serve(app: Celery, *, address: str, port: int, login: str | None, url: str) -> None:
-    """Serves until SIGINT or SIGTERM. `login` is `user:password`.
+def serve(app: Celery, *, address: str, port: int, logins: list[str], url: str) -> None:
+    """Serves until SIGINT or SIGTERM. Each of `logins` is `user:password`.
 
-    Flower's own `FLOWER_*` variables apply, except those for where it listens and who may log in.
+    Flower's own `FLOWER_*` variables apply, except those for where it listens.
     """
     observer = SharedObserver(attachment_of(app).schedule())
+    # A pooled connection would go on sending commands to a former primary, which takes them in silence.
+    app.conf.broker_pool_limit = 0
     options.max_tasks, options.max_workers = MAX_TASKS, MAX_WORKERS
     options.purge_offline_workers = 300  # each restart of a worker brings a new name
+    os.environ.pop("FLOWER_PORT", None)  # not used, and Kubernetes sets it to a URL
     command.apply_env_options()
     options.address, options.port, options.unix_socket = address, port, ""
-    options.basic_auth = [login] if login else []
+    options.basic_auth = logins
     command.extract_settings()
     command.setup_logging()
     urls.handlers[:0] = [
@@ -103,6 +108,7 @@ def serve(app: Celery, *, address: str, port: int, login: str | None, url: str) 
     ]
     templates = _Templates(urls.settings["template_path"])
     flower = Flower(capp=app, options=options, observer=observer, template_loader=templates, **urls.settings)
+    flower.events.run = EventListener(app, flower.events.on_event).run
     try:
         flower.start_http_server()
     except OSError as error:

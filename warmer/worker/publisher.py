@@ -14,9 +14,10 @@ from warmer.worker.broker import (
     RECONNECT_WAIT,
     SOCKET_TIMEOUT,
     UnusableBroker,
-    primary_address,
+    drop,
     refuse_cluster,
 )
+from warmer.worker.primary import PrimaryMoved, PrimaryWatch
 from warmer.worker.tasks import TASK, attachment_of
 
 
@@ -24,8 +25,8 @@ class Publisher:
     def __init__(self, app: Celery) -> None:
         self._app, self._queue = app, attachment_of(app).queue
         self._connection: Connection | None = None
-        self._primary: tuple[str, int] | None = None
-        self._check_at = 0.0
+        self._watch: PrimaryWatch | None = None
+        self._retry_at = 0.0
         self._failure = ""
 
     def send(self, nudge: Nudge) -> None:
@@ -52,29 +53,32 @@ class Publisher:
         except UnusableBroker:
             raise
         except Exception:
-            self._check_at = 0.0
+            self._retry_at = 0.0
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
+        connection, self._connection, self._watch = self._connection, None, None
         if connection is not None:
-            with contextlib.suppress(Exception):
-                connection.collect(socket_timeout=CONNECT_TIMEOUT)
+            drop(connection)
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[Connection]:
-        due = time.monotonic() >= self._check_at
-        if self._connection is None and not due:
+        if time.monotonic() < self._retry_at:
             raise WarmerError(self._failure)
         try:
-            if due:
-                self._check_at = time.monotonic() + RECONNECT_WAIT
-                if self._connection and primary_address(self._connection) not in (self._primary, None):
-                    self.close()
+            self._leave_former_primary()
             yield self._connection or self._connect()
         except Exception as error:
             self.close()
-            self._check_at, self._failure = time.monotonic() + RECONNECT_WAIT, str(error)
+            self._retry_at, self._failure = time.monotonic() + RECONNECT_WAIT, str(error)
             raise
+
+    def _leave_former_primary(self) -> None:
+        """Before each call, because a nudge that is refused is not sent again for seconds."""
+        try:
+            if self._watch:
+                self._watch.check()
+        except PrimaryMoved:
+            self.close()
 
     def _connect(self) -> Connection:
         # An attached app may have no timeouts of its own.
@@ -84,5 +88,5 @@ class Publisher:
             connection.transport_options.update(limits | connection.transport_options)
             refuse_cluster(connection)
         connection.ensure_connection(max_retries=max(len(connection.alt) - 1, 0))  # each failover URL once
-        self._primary = primary_address(connection)
+        self._watch = PrimaryWatch(connection)
         return connection
