@@ -31,7 +31,7 @@ lint: $(VENV)/.group-dev
 	@$(RUN) mypy warmer tasks
 	@$(RUN) lint-imports --no-cache
 
-drill: $(VENV)/.base redis
+drill: $(VENV)/.group-drill redis
 	@$(RUN) python -m drills $(ARGS)
 
 bench: $(VENV)/.group-bench redis

@@ -11,14 +11,27 @@ import traceback
 from drills.crashes import kills
 from drills.events import cutover, sale
 from drills.history import history
-from drills.origin_faults import flood, origin
-from drills.redis_faults import cluster, frozen, restart, sentinel
+from drills.origin_faults import contained, flood, origin
+from drills.redis_faults import cluster, frozen, moved, restart, sentinel
 from drills.stage import Stage
 from drills.verdict import Report, table
 
 DRILLS = {
     drill.__name__: drill
-    for drill in (sentinel, frozen, restart, origin, sale, flood, kills, cluster, history, cutover)
+    for drill in (
+        sentinel,
+        moved,
+        frozen,
+        restart,
+        origin,
+        contained,
+        sale,
+        flood,
+        kills,
+        cluster,
+        history,
+        cutover,
+    )
 }
 
 

@@ -7,7 +7,7 @@ import pickle
 import random
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from drills.checker import DEFAULT, JUNK, Sight, Write
@@ -23,7 +23,8 @@ PACE = 300  # operations a second, for each thread
 
 # On `busy`, loads race with writes. `calm` is written so seldom that a missed change would outlive 2 s.
 # `brief` is never written: it expires, and its loads fail.
-KEYS = {"busy": 24, "calm": 200, "brief": 24}
+KEYS = {"busy": 24, "calm": 240, "brief": 24}
+UNTOUCHED = 40  # the last of `calm`, which are only read
 _MIX = {
     ("read", "busy"): 400,
     ("read", "calm"): 400,
@@ -33,6 +34,10 @@ _MIX = {
     ("clear", "busy"): 0.5,
 }
 _LOOKS = 0.15  # the share of operations after which the key is looked up in Redis itself
+
+
+def child_of(process):
+    return -1 - process
 
 
 def remove_fencing():
@@ -46,13 +51,13 @@ def remove_fencing():
     scripts.script = lambda name: unfenced if name == "commit" else original(name)
 
 
-def _identify(value):
-    """A value's name, and when the origin gave it."""
+def _identify(value, key):
+    """A value's name, and when the origin gave it. Another key's is junk."""
     if value is None:
         return None, None
     if value == DEFAULT:
         return DEFAULT, None
-    return (JUNK, None) if value.get("spoilt") else (value["name"], value.get("made"))
+    return (JUNK, None) if value.get("id") != key else (value["name"], value.get("made"))
 
 
 class Actor:
@@ -61,6 +66,7 @@ class Actor:
         self.reader = open_reader(orders)
         self.caches = {name: self.reader.cache(name) for name in KEYS}
         self.sights, self.writes = [], []
+        self.pid = os.getpid()
         # The looks go round the proxy.
         if self.plain:
             from drills import aside
@@ -79,28 +85,46 @@ class Actor:
         began = time.time()
         for place, (kind, name) in enumerate(random.choices(list(_MIX), list(_MIX.values()), k=operations)):
             time.sleep(max(0.0, began + place / PACE - time.time()))
-            key = random.randrange(KEYS[name])
+            if os.getpid() != self.pid:
+                return  # under gevent, a child inherits its parent's threads
+            key = random.randrange(KEYS[name] - UNTOUCHED * (name == "calm" and kind != "read"))
             if kind != "read":
                 self._write(kind, name, key)
             else:
                 self._read(name, key)
-            if random.random() < _LOOKS:
+            if random.random() < _LOOKS and os.getpid() == self.pid:
                 self._look(name, key)
 
+    def fork(self, path):
+        """Has a child read beside this process for a moment, and takes its record."""
+        if not (child := os.fork()):
+            try:
+                self.number, self.sights = child_of(self.number), []
+                for name in random.choices(["busy", "calm"], k=100):
+                    self._read(name, random.randrange(KEYS[name]))
+                path.write_bytes(
+                    pickle.dumps([sight for sight in self.sights if sight.process == self.number])
+                )
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        self.sights += pickle.loads(path.read_bytes())
+        path.unlink()
+
     def _read(self, name, key):
-        began = time.time()
+        process, began = self.number, time.time()
         try:
             result = self.caches[name].lookup(key)
-            seen = str(result.source), *_identify(result.value), result.stale
+            seen = str(result.source), *_identify(result.value, key), result.stale
         except Unavailable:
             seen = "failed", None
-        self.sights.append(Sight(self.number, name, key, began, time.time(), *seen))
+        self.sights.append(Sight(process, name, key, began, time.time(), *seen))
 
     def _look(self, name, key):
         began = time.time()
         value, softened = self._stored(name, key)
         self.sights.append(
-            Sight(self.number, name, key, began, time.time(), "store", *_identify(value), softened)
+            Sight(self.number, name, key, began, time.time(), "store", *_identify(value, key), softened)
         )
 
     def _stored(self, name, key):
@@ -113,7 +137,7 @@ class Actor:
         keys = tuple(range(KEYS[name])) if kind == "clear" else (key,)
         began = time.time()
         if kind == "set":
-            taken = cache.set(key, {"name": value})
+            taken = cache.set(key, {"id": key, "name": value})
         elif self.plain:
             taken = cache.invalidate_many(keys)
         elif kind == "clear":
@@ -132,7 +156,12 @@ def main(path):
     actor = Actor(orders)
     print("reader is ready", flush=True)
     with ThreadPoolExecutor(THREADS) as pool:
-        list(pool.map(actor.run, [-(-orders["operations"] // THREADS)] * THREADS))
+        runs = [pool.submit(actor.run, -(-orders["operations"] // THREADS)) for _ in range(THREADS)]
+        while wait(runs, timeout=2).not_done:
+            if orders["forks"]:
+                actor.fork(path.with_suffix(".child"))
+        for run in runs:
+            run.result()
     path.with_suffix(".record").write_bytes(pickle.dumps((actor.sights, actor.writes)))
 
 

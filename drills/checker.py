@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 WITHIN = 2.0
 DEFAULT, JUNK = "default", "junk"
+LOST = "a good value left Redis though nobody invalidated it"
 
 
 class Write(NamedTuple):
@@ -46,11 +47,12 @@ class Sight(NamedTuple):
 
 
 class Partition(NamedTuple):
-    """A time in which a process could not reach Redis at all."""
+    """A time in which a process could not reach Redis at all. Being `frozen` excuses none of its reads."""
 
     process: int
     began: float
     ended: float
+    frozen: bool = False
 
 
 class Breach(NamedTuple):
@@ -108,6 +110,7 @@ class _History:
         cut_off = any(
             each.process == sight.process and each.began < sight.ended and sight.began < each.ended + WITHIN
             for each in self._partitions
+            if not each.frozen
         )
         late = sight.began > taken_at + WITHIN and not cut_off
         return late and "another process read an outdated value after 2 s"
@@ -127,7 +130,7 @@ class _History:
         if sight.value is None and sight.source == "store":
             place = sight.cache, sight.key
             lost = place not in self._writes and sight.began > self._first_stored.get(place, sight.began)
-            return lost and "a good value left Redis though nobody invalidated it"
+            return lost and LOST
         if (complete := self._complete_at(sight)) is None:
             return "a value came from no good load and no `set`"
         expired = sight.source != "store" and sight.began > complete + self._ttls[sight.cache]

@@ -1,8 +1,11 @@
 """The Python that the drills' schedules name, and the origin client of plain cache-aside."""
 
+import contextlib
 import http.client
 import json
 import os
+import sqlite3
+import time
 
 import warmer
 
@@ -28,6 +31,11 @@ def fetch(path):
 
 def price(id):
     return fetch(f"/price/{id}?{warmer.context().as_of.timestamp()}")
+
+
+def stock(id):
+    with contextlib.closing(sqlite3.connect(os.path.join(os.environ["DRILL_FOLDER"], "stock.db"))) as db:
+        return {"id": id, "made": time.time(), "price": db.execute("SELECT price FROM stock").fetchone()[0]}
 
 
 def ten_thousand():

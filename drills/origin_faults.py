@@ -1,7 +1,9 @@
 """Drills in which the origin fails, or is asked for what it does not have."""
 
+import contextlib
 import math
 import socket
+import sqlite3
 import time
 
 from drills.figures import count, failed, latency, peak
@@ -53,6 +55,66 @@ def origin(stage):
         proof("Calls that hung", sum(call.mode == "hang" for call in stage.calls())),
         *([] if stage.plain else [proof("Reads of expired values", count(expired), 10_000)]),
         proof("Reads", count(reads), 14_000),
+    ]
+
+
+def contained(stage):
+    """Beside a healthy cache: a broken query, 20 s reports, a hot key, and unknown ids."""
+    server, keys, calm, troubled = stage.use(RedisServer()), 200, 15, 25
+    trouble_at, hot_loads = math.inf, []
+
+    def respond(path):
+        (name, key, _), began = parse(path), time.time()
+        time.sleep({"report": 20 if began > trouble_at else 0, "hot": 0.3}.get(name, 0.02))
+        if name == "hot":
+            hot_loads.append((began, time.time()))
+        if name == "item" and key >= keys and key % 10 == 0 and began > trouble_at:
+            raise KeyError(path)
+        return answer(path)
+
+    stage.origin.values = respond
+    db = stage.use(contextlib.closing(sqlite3.connect(stage.folder / "stock.db", isolation_level=None)))
+    db.execute("CREATE TABLE stock AS SELECT 1 AS id, 100 AS price")
+    caches = cache("item", 20, keep=keys) | cache("report", 600, keep=48) | cache("hot", 600)
+    stage.plan(
+        server,
+        caches | cache("stock", 600, python="drills.loaders:stock"),
+        {"api": {"rate": 1000, "timeout": 30}},
+    )
+    stage.start_fleet()
+    stage.start_readers(
+        Stream("held", "item", keys, rate=40),
+        Stream("new", "item", rate=10, preload=False, may_be_absent=True),
+        Stream("stock", "stock", rate=10, preload=False),
+        Stream("hot", "hot", 1, rate=10),
+    )
+    writer, began = stage.writer(), time.time() + 1
+    sleep_until(began + calm)
+    trouble_at = time.time()
+    db.execute("ALTER TABLE stock DROP COLUMN price")
+    writer.cache("report").invalidate_many(range(48))
+    for write in range(100 * troubled):
+        sleep_until(trouble_at + write / 100)
+        writer.cache("hot").invalidate_many([0])
+    reads = stage.stop_readers(began, trouble_at + troubled)
+    healthy = [read for read in reads if read.stream in ("held", "new")]
+    usual = latency([read for read in healthy if read.due < trouble_at], 0.99)
+    beside = latency([read for read in healthy if read.due >= trouble_at], 0.99)
+    at_once = max(
+        sum(first <= at < last for first, last in hot_loads) for at, _ in hot_loads if at > trouble_at
+    )
+    return [
+        Measure("Failed reads of the healthy cache", count(healthy, failed), NONE),
+        Measure("Its p99 beside the trouble, over its usual", beside / usual, at_most(2)),
+        Measure("Its usual p99", usual, unit="ms"),
+        Measure("Failed reads of the hot key", count(reads, lambda r: r.stream == "hot" and failed(r)), NONE),
+        Measure("Most loads of the hot key at once", at_once, at_most(2)),
+        proof(
+            "Failed reads of the broken query", count(reads, lambda r: r.stream == "stock" and failed(r)), 700
+        ),
+        *([] if stage.plain else [proof("Reports begun", len(stage.calls("report", trouble_at)), 12)]),
+        proof("Reads of unknown ids", count(healthy, lambda read: read.source == "absent"), 70),
+        proof("Reads of the healthy cache", count(healthy), 5800),
     ]
 
 

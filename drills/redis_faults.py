@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import redis
 
 from drills.figures import count, failed, latency, peak, percent, waited
-from drills.stage import cache, longest_stall, seconds_until, sleep_until
+from drills.stage import answer, cache, longest_stall, seconds_until, sleep_until
 from drills.traffic import Stream
 from drills.verdict import NONE, Measure, at_most, proof, under
-from tests.support import Cluster, RedisServer, SentinelGroup
+from tests.support import Cluster, Proxy, RedisServer, SentinelGroup, free_port
 
 # `bare` has no local cache, so that each of its reads needs Redis. Only workers load `unread`.
 _CACHES = cache("item", 30, keep=300) | cache("bare", 30, keep=300, local=False) | cache("unread", 5, keep=50)
@@ -47,6 +47,48 @@ def sentinel(stage):
         proof("Primaries killed and replaced", int(new is not old and not old.process.running)),
         proof("Hits on the new primary", served, 1000),
         proof("Reads", count(reads), 14_000),
+    ]
+
+
+def moved(stage):
+    """One URL moves to the promoted replica, as a managed Redis's does. Old connections stay open."""
+    old, keys, price = stage.use(RedisServer()), 100, 100
+    new = stage.use(RedisServer(config={"replicaof": f"{old.host} {old.port}"}))
+    new.wait_for_sync()
+    endpoint = stage.use(Proxy(old))
+    stage.origin.values = lambda path: answer(path, price)
+    caches = cache("item", 3600, keep=keys) | cache("bare", 3600, keep=keys, local=False)
+    stage.plan(endpoint, caches | cache("unread", 5, keep=50), {"api": {"rate": 500}})
+    stage.start_fleet()
+    stage.start_readers(Stream("item", "item", keys, rate=100), Stream("bare", "bare", keys, rate=50))
+    writer = stage.writer()
+    writer.cache("item").lookup(0)
+    time.sleep(2)
+    new.admin.replicaof("NO", "ONE")
+    endpoint.target, left_open, moved_at = new, len(endpoint.links), time.time()
+    old.admin.replicaof(old.host, free_port())  # it goes on answering reads, and hears of nothing
+    price = 200
+    for name in caches:
+        writer.cache(name).invalidate_many(range(keys))
+    resumed = []
+    if not stage.plain:
+        taken = seconds_until(lambda: writer.cache("item").invalidate(keys), moved_at, 30)
+        refreshing = seconds_until(lambda: stage.fresh("unread", 50, loaded_since=moved_at), moved_at, 30)
+        resumed = [
+            Measure("Invalidations resume after", taken, at_most(5), "s"),
+            Measure("Refreshes resume after", refreshing, at_most(5), "s"),
+            *_resumed(stage, moved_at),
+        ]
+    sleep_until(moved_at + 12)
+    reads = stage.stop_readers(moved_at, moved_at + 12)
+    wrong = [read.began - moved_at for read in reads if read.price == 100 and not read.stale]
+    return [
+        *resumed,
+        Measure("Old values marked fresh, from 5 s on", sum(after > 5 for after in wrong), NONE),
+        Measure("The last old value marked fresh, after", max(wrong, default=0.0), unit="s"),
+        Measure("Failed reads", count(reads, failed), NONE),
+        proof("Connections left with the old primary", left_open, 3),
+        proof("Reads", count(reads), 5000),
     ]
 
 

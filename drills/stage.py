@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from drills.figures import Read, troubles
+from drills.traffic import open_reader
 from tests.support import Fleet, HttpOrigin, Process, wait_until
 from tests.support.fleet import ROOT, environment
 from tests.support.process import Service
@@ -87,7 +88,7 @@ class Stage(Service):
 
     def _open(self):
         self.origin = self.use(HttpOrigin(answer))
-        self._env = {"DRILL_ORIGIN_PORT": str(self.origin.port)}
+        self._env = {"DRILL_ORIGIN_PORT": str(self.origin.port), "DRILL_FOLDER": str(self.folder)}
 
     def __exit__(self, kind, error, traceback):
         if os.environ.get("DRILL_LOGS"):
@@ -120,12 +121,24 @@ class Stage(Service):
             keys = len(settings.keep.keys)
             wait_until(lambda name=name, keys=keys: self.fresh(name, keys) == keys, 60, f"{name} to warm up")
 
-    def spawn(self, module, **orders):
+    def spawn(self, module, gevent=False, **orders):
         number = len(self.processes)
         orders = {"plain": self.plain, "schedule": str(self.schedule), "number": number} | orders
-        command = [sys.executable, "-m", module, self.write(f"reader-{number}.json", orders)]
+        patch = ["-m", "gevent.monkey"] if gevent else []
+        command = [
+            sys.executable,
+            *patch,
+            "--module" if gevent else "-m",
+            module,
+            self.write(f"reader-{number}.json", orders),
+        ]
         log = self.folder / f"reader-{number}.log"
         self.processes.append(self.use(Process(command, log, cwd=ROOT, env=environment(**self._env))))
+
+    def writer(self):
+        """A reader in the drill's own process, to invalidate with."""
+        reader = open_reader({"plain": self.plain, "schedule": str(self.schedule)})
+        return reader if self.plain else self.use(reader)
 
     def record_of(self, process):
         if process.wait(60):

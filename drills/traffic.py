@@ -34,6 +34,7 @@ class Stream:
     preload: bool = True
     together: int = 1  # new keys in one `get_many`
     opens_at: float = 0.0
+    may_be_absent: bool = False
 
 
 class Traffic:
@@ -111,6 +112,8 @@ class Traffic:
                 return began, time.time(), "origin", False, math.nan, 0
             result = cache.lookup(key)
             ended, value = time.time(), result.value
+            if value is None and stream.may_be_absent:
+                return began, ended, "absent", False, math.nan, 0
             if value["id"] != key:
                 raise LookupError("the value is another key's")
         except Exception:

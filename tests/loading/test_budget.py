@@ -38,7 +38,8 @@ def contest(rig, db, processes, calls, delay=0.0):
     rig.define(db=db)
     turns, names = [], set()
     for index, priorities in enumerate(processes):
-        queue = rig.runtime("worker").executor.queue(rig.schedule.origins["db"])
+        runtime = rig.runtime("worker")
+        queue = runtime.executor.queue(rig.schedule.origins["db"], runtime.store.app(rig.schedule))
         for priority in priorities:
             names.add((index, priority))
             for _ in range(600):

@@ -129,7 +129,7 @@ def test_the_breakers_in_lua_and_in_python_agree(rig, seed):
     chance = random.Random(seed)
     terms = {"failures": 3 + 2 * seed, "failure_rate": 0.3 + seed / 10, "probes": 1 + seed, "recovery": "1ms"}
     settings = rig.define(db={"breaker": terms}).origins["db"]
-    budget, mirror, states = rig.observer.store.budget(settings), Breaker(settings.breaker), set()
+    budget, mirror, states = rig.budget(), Breaker(settings.breaker), set()
     for step in range(300):
         ok = chance.random() < 0.55
         mirror.record(ok, now=step + 1)

@@ -111,4 +111,5 @@ def test_a_short_script_stores_the_reload_that_it_began_and_keeps_no_slot(sync_r
     schedule = warmer.Reader(**settings).schedule
     runtime = Runtime.connect(schedule, "observer")
     sync_rig.callback(runtime.close)
-    assert runtime.store.budget(schedule.origins["db"]).state(runtime.clock.now()).in_flight == 0
+    budget = runtime.store.budget(schedule.origins["db"], runtime.store.app(schedule))
+    assert budget.state(runtime.clock.now()).in_flight == 0

@@ -171,8 +171,12 @@ class Rig:
     def wait_kept(self, cache, keys):
         wait_until(lambda: self.kept(cache) == set(keys), what=f"{cache} to keep exactly {keys}")
 
+    def budget(self):
+        store = self.observer.store
+        return store.budget(self.schedule.origins["db"], store.app(self.schedule))
+
     def breaker(self):
-        return self.observer.store.budget(self.schedule.origins["db"]).state(time.time())
+        return self.budget().state(time.time())
 
 
 def moment(seconds_ahead):

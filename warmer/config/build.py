@@ -115,6 +115,7 @@ def _build(root: Node, report: Report, path: str | None) -> Schedule:
         cache.origin.name: cache.origin for cache in caches.values() if cache.origin.name not in origins
     }
     values = top.pick("broker", "namespace", "timezone", "redis_timeout", "fleet", "setup", "around_load")
+    values["namespace_written"] = "namespace" in values
     imports = tuple(dict.fromkeys(top.get("imports", ())))
     return Schedule(
         redis, imports=imports, origins=origins | own, caches=caches, events=events, path=path, **values

@@ -204,6 +204,7 @@ class Schedule:
     redis: RedisSettings
     broker: str | None = field(default=None, repr=False)  # None: the same Redis
     namespace: str = "warmer"
+    namespace_written: bool = False  # whoever writes the same one is the same app
     timezone: tzinfo = UTC
     redis_timeout: float = 0.1
     fleet: int = 8  # processes assumed to share a budget, until Redis has told the real number

@@ -70,10 +70,11 @@ class BoundCache:
             origins.setup()
         self.codec = make_codec(resolve(cache.type), resolve(cache.codec))
         self.definition = fingerprint(cache, self.codec)
+        self.app = store.app(schedule)
         self.shards = store.shards(schedule, cache, self.definition, self.tags)
         self.entries = store.entries(self.shards)
         self.index = Index(self.shards)
-        self.queue = executor.queue(cache.origin)
+        self.queue = executor.queue(cache.origin, self.app)
         self.health = self.queue.health(cache.name, self.definition, budget.shares_origin(cache, schedule))
         self.revalidates = isinstance(cache.loader, HttpLoader)
         self.load_time = 0.0

@@ -11,6 +11,7 @@ from warmer.loading.budget_client import BudgetClient
 from warmer.loading.jobs import Permit
 from warmer.loading.origin_queue import OriginQueue
 from warmer.loading.pool import Pool
+from warmer.store.apps import App
 from warmer.store.store import Store
 
 log = logging.getLogger("warmer")
@@ -31,12 +32,12 @@ class LoadDispatcher:
         self._woken = threading.Event()
         self._dispatching = self._closed = False
 
-    def queue(self, origin: OriginSettings) -> OriginQueue:
-        terms = origin.name, origin.rate, origin.concurrency, origin.breaker
+    def queue(self, origin: OriginSettings, app: App) -> OriginQueue:
+        terms = app, origin.name, origin.rate, origin.concurrency, origin.breaker
         with self._lock:
             if (queue := self._queues.get(terms)) is None:
                 # Two schedules may give one origin different terms, and each then holds its own slots.
-                budget = self._store.budget(origin, holder=f":{len(self._queues)}")
+                budget = self._store.budget(origin, app, holder=f":{len(self._queues)}")
                 client = BudgetClient(origin, budget, self._store.clock, self._store.fleet)
                 queue = OriginQueue(origin, client, self._store.clock, self._wake, self._start)
                 self._queues[terms] = queue

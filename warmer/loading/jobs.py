@@ -10,6 +10,7 @@ from warmer.config import OriginSettings
 from warmer.errors import Unavailable
 from warmer.loading.health import CacheHealth
 from warmer.policy.budget import Priority
+from warmer.store.apps import App
 
 _TIMEOUT_GRACE = 0.05  # lets an adapter report its own, more telling, timeout
 
@@ -86,7 +87,7 @@ class Queue(Protocol):
 class Executor(Protocol):
     """Decides when, and on which thread, background work runs. The sandbox has one without budgets."""
 
-    def queue(self, origin: OriginSettings) -> Queue: ...
+    def queue(self, origin: OriginSettings, app: App) -> Queue: ...
 
     def run(self, work: Callable[[], object]) -> None: ...
 

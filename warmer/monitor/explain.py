@@ -30,7 +30,7 @@ def explain(runtime: Runtime, cache: CacheSettings, key: Key) -> dict[str, str]:
     if failure := state.failure:
         count = plural(failure.attempts, "failure")
         lines["Last error"] = f"{failure.error} ({relative(failure.at, now)}, {count} in a row)"
-    origin = runtime.store.budget(cache.origin).state(now)
+    origin = runtime.store.budget(cache.origin, runtime.store.app(runtime.schedule)).state(now)
     if (blocked := origin.blocked_until(watch.breaker_name)) > now:
         lines["Origin"] = f"{cache.origin.name} is left alone for {span(blocked - now)}, after {origin.error}"
     return lines

@@ -67,7 +67,9 @@ class Observer:
         origins, warmed = origins_of(schedule), {name for e in schedule.events.values() for name in e.warm}
         budgeted = {c.origin.name for c in schedule.caches.values() if c.budgeted or c.name in warmed}
         budgeted |= origins.keys() - {cache.origin.name for cache in schedule.caches.values()}
-        states = {name: self._runtime.store.budget(o).state(now, history=True) for name, o in origins.items()}
+        store = self._runtime.store
+        app = store.app(schedule)
+        states = {name: store.budget(o, app).state(now, history=True) for name, o in origins.items()}
         snapshot.caches = [
             watch.status(counters.get(name, {}), states[watch.settings.origin.name], now)
             for name, watch in self._watches.items()
@@ -80,11 +82,11 @@ class Observer:
             event_status(event, [self._watches[cache] for cache in event.warm], watched.get(name), now)
             for name, event in schedule.events.items()
         ]
-        snapshot.problems = diagnose(snapshot, schedule)
+        snapshot.problems = diagnose(snapshot, schedule, app.conflict)
         return snapshot
 
     def _poll(self) -> None:
-        self._runtime.fleet.beat()
+        self._runtime.store.heartbeat()
         for watch in self._watches.values():
             watch.poll()
 

@@ -13,7 +13,8 @@ _FAILING_SHARE = 0.1
 _AT_BUDGET = 0.8
 
 
-def diagnose(snapshot: Snapshot, schedule: Schedule) -> list[Problem]:
+def diagnose(snapshot: Snapshot, schedule: Schedule, conflict: str | None = None) -> list[Problem]:
+    """`conflict` is what another app in the namespace has at another address."""
     problems = []
     # An app that only caches functions in their callers runs neither.
     needed = not schedule.caches or schedule.events or not all(c.in_caller for c in schedule.caches.values())
@@ -23,6 +24,12 @@ def diagnose(snapshot: Snapshot, schedule: Schedule) -> list[Problem]:
         message = "No beat is alive: it is stopped or frozen, so workers are sent no work."
         problems.append(Problem(ProblemKind.NO_BEAT, "", message))
     stopped = bool(problems)
+    if conflict:
+        message = (
+            f"Another app on this Redis has {conflict} at another address, so the two share no values. "
+            "Write a `namespace` for each, or `namespace: warmer` in both if they are one app."
+        )
+        problems.append(Problem(ProblemKind.NAMESPACE_SHARED, "", message))
     for origin in snapshot.origins:
         caches = [c for c in snapshot.caches if c.origin == origin.name and not c.paused_until]
         failure = None if origin.paused_until else _origin_failure(origin, caches, snapshot.at)

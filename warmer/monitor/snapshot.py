@@ -18,6 +18,7 @@ PERIOD = 10.0
 
 class ProblemKind(enum.StrEnum):
     REDIS_UNREACHABLE = "redis_unreachable"
+    NAMESPACE_SHARED = "namespace_shared"
     NO_WORKER = "no_worker"
     NO_BEAT = "no_beat"
     OVERDUE = "overdue"

@@ -184,9 +184,8 @@ class ReaderRuntime(Runtime):
 
 
 def _alike(one: CacheReader, other: CacheReader) -> bool:
-    return (one.settings, one.type, one.bound.origins, one.bound.shards.link.timeout) == (
-        other.settings,
-        other.type,
-        other.bound.origins,
-        other.bound.shards.link.timeout,
+    ours, theirs = (
+        (each.settings, each.type, each.bound.origins, each.bound.app, each.bound.shards.link.timeout)
+        for each in (one, other)
     )
+    return ours == theirs

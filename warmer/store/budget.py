@@ -8,6 +8,7 @@ from warmer.config.settings import OriginSettings
 from warmer.errors import RedisUnavailable
 from warmer.policy import breaker, budget
 from warmer.policy.budget import Holding, Lane
+from warmer.store.apps import App
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
 from warmer.store.connection.scripts import Command
@@ -73,9 +74,10 @@ class OriginState:
 
 
 class Budget:
-    def __init__(self, link: Link, layout: Layout, origin: OriginSettings, me: str) -> None:
+    def __init__(self, link: Link, layout: Layout, origin: OriginSettings, app: App, me: str) -> None:
         self._link = link
-        self._shard, self._key = layout.shared(f"origin:{origin.name}")
+        self._app = app
+        self._shard, self._name = layout.shared(f"origin:{origin.name}")
         self._terms = {
             "me": me,
             "rate": origin.rate,
@@ -90,6 +92,10 @@ class Budget:
             "probes": origin.breaker.probes,
             "window": breaker.WINDOW,
         }
+
+    @property
+    def _key(self) -> str:
+        return f"{self._name}:@{self._app.salt}" if self._app.salt else self._name
 
     def command(self, request: Request) -> Command:
         """Reports finished calls and asks for new ones. `grant` reads its reply."""

@@ -1,5 +1,6 @@
 """One cache's place in each shard."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,17 +19,26 @@ class Shards:
         link: Link,
         layout: Layout,
         cache: CacheSettings,
-        definition: bytes,
+        fingerprint: bytes,
         sender: str,
         tags: Callable[[str], list[str]],
     ) -> None:
         self.link = link
         self.layout = layout
         self.cache = cache
-        self.definition = definition
         self.tags = tags
         self.prefixes = [f"{prefix}{cache.name}:" for prefix in layout.prefixes]
         self.stale = max(cache.stale_if_error, cache.stale_while_revalidate)
+        self._fingerprint = fingerprint
+        self._sender = sender
+        self.salt_with("")
+
+    def salt_with(self, salt: str) -> None:
+        """Set the values apart from another app's."""
+        cache, layout, sender, definition = self.cache, self.layout, self._sender, self._fingerprint
+        if salt:
+            definition = hashlib.sha256(definition + salt.encode()).digest()[: len(definition)]
+        self.definition = definition
         self._context = scripts.encode(
             {
                 "name": cache.name,

@@ -8,7 +8,9 @@ from collections.abc import Callable
 
 from warmer.config import CacheSettings, EventSettings, OriginSettings, Schedule
 from warmer.errors import RedisUnavailable
+from warmer.policy import apps
 from warmer.store import index
+from warmer.store.apps import App
 from warmer.store.budget import Budget
 from warmer.store.changes import Change, Listener, Subscription
 from warmer.store.clock import Clock
@@ -43,20 +45,28 @@ class Store:
         self.invalidations = Invalidations(self.link, self.layout, self.me)
         self.invalidations.allow_for(schedule)
         self.leases = Leases(self.link, self.clock)
+        self._apps: dict[str, App] = {}
         self._subscription: Subscription | None = None
+        self._tell: Callable[[Change], None] = lambda change: None
         topology.on_doubt, topology.on_ready = self.invalidations.doubt, self.invalidations.replay
 
     def shards(
         self, schedule: Schedule, cache: CacheSettings, definition: bytes, tags: Callable[[str], list[str]]
     ) -> Shards:
         link = self.link.with_timeout(self._timeout(schedule))
-        return Shards(link, self.layout, cache, definition, self.me, tags)
+        shards = Shards(link, self.layout, cache, definition, self.me, tags)
+        self.app(schedule).serve(shards)
+        return shards
+
+    def app(self, schedule: Schedule) -> App:
+        places = {} if schedule.namespace_written else apps.places_of(schedule)
+        return self._apps.setdefault(apps.identity(places), App(self.link, self.layout, places, self._clear))
 
     def entries(self, shards: Shards) -> EntryStore:
         return Entries(shards, self.clock, self.leases, self.invalidations)
 
-    def budget(self, origin: OriginSettings, holder: str = "") -> Budget:
-        return Budget(self.link, self.layout, origin, self.me + holder)
+    def budget(self, origin: OriginSettings, app: App, holder: str = "") -> Budget:
+        return Budget(self.link, self.layout, origin, app, self.me + holder)
 
     def invalidate(self, change: Change) -> bool:
         """True once Redis has it; False if it is queued."""
@@ -72,6 +82,7 @@ class Store:
     def subscribe(self, listener: Listener) -> threading.Event:
         """Tell `listener` of other processes' changes. The event is set after the first attempt."""
         self._subscription = Subscription(self.link, self.layout, self.clock, self.fleet, self.me, listener)
+        self._tell = listener.apply
         self._subscription.start()
         return self._subscription.tried
 
@@ -81,6 +92,8 @@ class Store:
         self.fleet.beat()
         if self._subscription:
             self.fleet.check_replicas()
+        for app in list(self._apps.values()):
+            app.renew(self.fleet.epoch)
         self.invalidations.check()
 
     def close(self, leave_fleet: bool) -> None:
@@ -92,6 +105,10 @@ class Store:
             with contextlib.suppress(RedisUnavailable):
                 self.fleet.beat(leaving=True)
         self.link.close()
+
+    def _clear(self, cache: str) -> None:
+        self.invalidate(change := Change("cleared", cache, []))
+        self._tell(change)
 
     def _timeout(self, schedule: Schedule) -> float:
         # Nobody is waiting on a worker, and a false alarm would cost it more than a slow answer.

@@ -12,6 +12,7 @@ from warmer.config import BreakerSettings, OriginSettings
 from warmer.loading.health import CacheHealth
 from warmer.loading.jobs import CallResult, Job, Permit
 from warmer.policy.budget import Priority
+from warmer.store.apps import App
 from warmer.store.clock import Clock
 from warmer.testing.connections import close_connections
 
@@ -27,7 +28,7 @@ class ImmediateExecutor:
     def __init__(self) -> None:
         self._threads: set[threading.Thread] = set()
 
-    def queue(self, origin: OriginSettings) -> "ImmediateExecutor":
+    def queue(self, origin: OriginSettings, app: App) -> "ImmediateExecutor":
         return self
 
     def run(self, work: Callable[[], object]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from datetime import timedelta
@@ -94,6 +95,7 @@ class Sandbox:
         store = MemoryStore(schedule, self._clock, self._memory)
         runtime = ReaderRuntime(schedule, store, self._executor, self._make_origins)
         runtime.subscribed(missed_nothing=True)
+        runtime.alive_until(math.inf)
         self._runtimes = [*(each for each in self._runtimes if not each.closed), runtime]
         return runtime
 

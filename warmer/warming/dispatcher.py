@@ -123,7 +123,9 @@ class Dispatcher:
         asked_at, state = self._origins.get(origin.name, (0.0, OriginState()))
         if now > asked_at + 0.25:
             try:
-                state = self._runtime.store.budget(origin).state(now)
+                state = self._runtime.store.budget(
+                    origin, self._runtime.store.app(self._runtime.schedule)
+                ).state(now)
             except RedisUnavailable:
                 state = OriginState()
             self._origins[origin.name] = now, state

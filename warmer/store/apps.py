@@ -1,0 +1,107 @@
+"""An app's record in a namespace that other apps may be using too. `policy/apps.py` has the rules."""
+
+import contextlib
+import logging
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping
+
+from warmer.errors import RedisUnavailable
+from warmer.policy import apps
+from warmer.policy.apps import Record
+from warmer.store.connection import scripts
+from warmer.store.connection.link import Link
+from warmer.store.layout import Layout
+from warmer.store.shards import Shards
+
+log = logging.getLogger("warmer")
+
+_RENEW_EVERY = 10.0
+
+
+class App:
+    """Without `places`, as when the namespace is written, there is nothing to record.
+
+    `salt` sets its values and breakers apart. Until Redis has been asked, it is one that nobody else has.
+    """
+
+    def __init__(
+        self, link: Link, layout: Layout, places: Mapping[str, str], clear: Callable[[str], None]
+    ) -> None:
+        self._link = link
+        self._shard, self._key = layout.shared("apps")
+        self._places = places
+        self._identity = apps.identity(places)
+        self._lock = threading.Lock()
+        self._records: dict[str, Record] = {}
+        self._life = self._now = 0.0
+        self._renew_at = 0.0
+        self._chosen = False
+        self._epoch: bytes | None = None
+        self._caches: weakref.WeakSet[Shards] = weakref.WeakSet()
+        self._clear = clear
+        self.salt = self._identity if places else ""
+        self.conflict: str | None = None  # what a running app has elsewhere
+
+    def serve(self, shards: Shards) -> None:
+        """Salt a cache, and stay on record for as long as its values last. May block."""
+        if not self._places:
+            return
+        with self._lock:
+            self._caches.add(shards)
+            shards.salt_with(self.salt)
+            if (life := shards.cache.ttl + shards.stale) > self._life:
+                self._life, self._renew_at = life, 0.0
+        with contextlib.suppress(RedisUnavailable):
+            self.renew(self._epoch)
+
+    def renew(self, epoch: bytes | None) -> None:
+        """If it is time, or Redis has lost its data. Raises RedisUnavailable."""
+        with self._lock:
+            if not self._places or (time.monotonic() < self._renew_at and epoch == self._epoch):
+                return
+            for _ in range(5):
+                if self._record(salt := self._choose()):
+                    break
+            else:
+                return
+            self._renew_at, self._epoch = time.monotonic() + _RENEW_EVERY, epoch
+            old, was_chosen, self.salt, self._chosen = self.salt, self._chosen, salt, True
+            others = [r for r in self._records.values() if apps.differences(self._places, r.places)]
+            for shards in list(self._caches) if salt != old else ():
+                shards.salt_with(salt)
+                # After a flush, the other app may have taken the old salt before this one could say so.
+                if was_chosen and any(record.salt == old for record in others):
+                    self._clear(shards.cache.name)
+            self._note_conflict([record for record in others if record.seen_at > self._now - apps.RUNNING])
+
+    def _choose(self) -> str:
+        own = self._records.get(self._identity)
+        before = own.salt if own else self.salt if self._chosen else None
+        return apps.choose_salt(self._places, list(self._records.values()), before, self._now)
+
+    def _record(self, salt: str) -> bool:
+        """False if Redis has records that the choice did not know of."""
+        known = {identity: record.salt for identity, record in self._records.items()}
+        terms = {"places": self._places, "salt": salt, "life": self._life + apps.RUNNING, "known": known}
+        call = scripts.evaluate("apps", self._shard, self._key, {"identity": self._identity, **terms})
+        self._now, written, records = self._link.one(call)
+        self._records = {
+            identity.decode(): Record(
+                {n.decode(): at.decode() for n, at in places.items()}, its.decode(), seen_at
+            )
+            for identity, (places, its, seen_at, _) in dict(records).items()
+        }
+        return bool(written)
+
+    def _note_conflict(self, running: list[Record]) -> None:
+        known, self.conflict = self.conflict, None
+        if running:
+            self.conflict = apps.differences(self._places, running[0].places)[0]
+        if self.conflict and not known:
+            log.warning(
+                "Another app on this Redis has %s at another address. Give each app its own `namespace`",
+                self.conflict,
+                extra={"event": "namespace_shared"},
+            )

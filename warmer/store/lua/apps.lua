@@ -1,0 +1,17 @@
+-- Renews an app's record, and returns the others. KEYS[1] is `@apps`: identity -> {places, salt, seen, until}.
+-- Arguments: identity; places; salt; life (seconds); known (the records on which the salt was chosen,
+--   as identity -> salt). Nothing is written if there is a record that the choice did not know.
+-- Result: {now, whether it was written, the records}.
+even_when_full()
+local records, informed = {}, true
+for identity, packed in pairs(pairs_of(call('HGETALL', KEYS[1]))) do
+  local record = cmsgpack.unpack(packed)
+  if record[4] < now then call('HDEL', KEYS[1], identity) else records[identity] = record end
+end
+for identity, record in pairs(records) do informed = informed and a.known[identity] == record[2] end
+if informed then
+  local own = records[a.identity]
+  records[a.identity] = {a.places, a.salt, now, math.max(now + a.life, own and own[4] or 0)}
+  call('HSET', KEYS[1], a.identity, cmsgpack.pack(records[a.identity]))
+end
+return cmsgpack.pack({now, informed, records})
