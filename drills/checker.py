@@ -9,7 +9,8 @@ that is reported is certain. An outdated value must not be
 - given to another process 2 s after that, or 2 s after that process could reach Redis again.
 
 A write that returned False is only queued. It counts as taken 2 s after its process could reach Redis
-again. After a soft invalidation an outdated value may still be seen, marked stale.
+again. After a soft invalidation an outdated value may still be seen, marked stale. So it may during
+a stall of Redis, which is also not counted in the 2 s.
 """
 
 from bisect import bisect_right
@@ -55,6 +56,13 @@ class Partition(NamedTuple):
     frozen: bool = False
 
 
+class Stall(NamedTuple):
+    """A moment in which nobody could reach Redis, and those who noticed had not yet tried it again."""
+
+    began: float
+    ended: float
+
+
 class Breach(NamedTuple):
     promise: str  # "fenced" or "honest"
     rule: str
@@ -62,15 +70,15 @@ class Breach(NamedTuple):
     write: Write | None = None
 
 
-def check(sights, writes, partitions, ttls):
+def check(sights, writes, partitions, ttls, stalls=()):
     """At most one breach of each promise for each sight."""
-    history = _History(sights, writes, partitions, ttls)
+    history = _History(sights, writes, partitions, ttls, stalls)
     return [breach for sight in sights for breach in (history.fenced(sight), history.honest(sight)) if breach]
 
 
 class _History:
-    def __init__(self, sights, writes, partitions, ttls):
-        self._ttls = ttls
+    def __init__(self, sights, writes, partitions, ttls, stalls):
+        self._ttls, self._stalls = ttls, stalls
         self._partitions = sorted(partitions, key=lambda partition: partition.began)
         self._sets = {write.value: write.ended for write in writes if write.value}
         self._writes = defaultdict(list)
@@ -112,7 +120,10 @@ class _History:
             for each in self._partitions
             if not each.frozen
         )
-        late = sight.began > taken_at + WITHIN and not cut_off
+        stalled = sum(
+            s.ended - s.began for s in self._stalls if s.began < sight.ended and sight.began < s.ended
+        )
+        late = sight.began > taken_at + WITHIN + stalled and not cut_off and not (stalled and sight.stale)
         return late and "another process read an outdated value after 2 s"
 
     def _settled(self, process, instant):

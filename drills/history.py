@@ -10,13 +10,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from drills.actor import KEYS, UNTOUCHED, child_of
-from drills.checker import DEFAULT, LOST, Partition, check
+from drills.checker import DEFAULT, LOST, Partition, Stall, check
 from drills.stage import READERS, Stage, cache, parse
 from drills.verdict import NONE, Measure, proof
 from tests.support import Proxy, RedisServer
 
 _TTLS = {"busy": 5, "calm": 60, "brief": 1}
 _LONGEST_RUN = 120
+_NEXT_PROBE = 0.2
 
 
 @dataclass
@@ -25,10 +26,10 @@ class _Record:
     writes: list = field(default_factory=list)
     partitions: list = field(default_factory=list)
     cuts: int = 0
-    stalls: int = 0
+    stalls: list = field(default_factory=list)
 
     def breaches(self):
-        return check(self.sights, self.writes, self.partitions, _TTLS)
+        return check(self.sights, self.writes, self.partitions, _TTLS, self.stalls)
 
 
 def history(stage):
@@ -60,7 +61,7 @@ def history(stage):
         Measure("Values lost that nobody invalidated", sum(breach.rule == LOST for breach in breaches), NONE),
         *measures[2:],
         proof("Looks at keys that nobody invalidates", len(untouched), 500),
-        proof("Stalls of Redis", record.stalls, 3),
+        proof("Stalls of Redis", len(record.stalls), 3),
         proof("Readers frozen", sum(each.frozen for each in record.partitions), 3),
         proof("Reads by forked children", sum(read.process < 0 for read in reads), 1000),
         proof("Writes that Redis did not take", sum(not write.taken for write in record.writes)),
@@ -131,10 +132,11 @@ def _disrupt(stage, server, proxies, record):
             return
         number, whole = turn % len(proxies), turn % 2 == 0
         proxy, only = proxies[number], None if whole else Proxy.subscribers
+        stalled_at = time.time()
         server.freeze()
         time.sleep(0.25)
         server.thaw()
-        record.stalls += 1
+        record.stalls.append(Stall(stalled_at, time.time() + _NEXT_PROBE))
         cut_for(1, proxies)
         sleeper = stage.processes[asleep := (number + 1) % len(proxies)]
         frozen_at = time.time()

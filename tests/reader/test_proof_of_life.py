@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import warmer
-from tests.reader.rig import PATIENCE, Rig, comes_to, events, hold_locally, pass_time, seen
+from tests.reader.rig import PATIENCE, Rig, comes_to, cut_off, events, hold_locally, pass_time, seen
 from tests.support import Proxy, RedisServer, free_port, wait_until
 from warmer.store.connection.exchange import Exchange
 from warmer.store.connection.wire import Wire, pack
@@ -90,6 +90,17 @@ def test_a_copy_that_may_have_missed_news_that_redis_then_lost_is_stale_until_re
     with origin.paused():
         assert [seen(cache, 1) for _ in range(2)] == [("v1", "local", "stale")] * 2
     wait_until(lambda: seen(cache, 1) == ("v2", "local"))
+
+
+def test_in_an_outage_a_copy_is_fresh_only_if_it_was_vouched_for_until_that_began(proxy, rig, origin):
+    cache, writer = rig.cache(redis=proxy.url), rig.cache()
+    hold_locally(cache, 1, 2)
+    with proxy.black_hole(Proxy.subscribers):
+        assert writer.invalidate(1)
+        pass_time(2)
+        assert seen(cache, 2) == ("v1", "redis")
+        with cut_off(proxy), origin.paused():
+            assert [seen(cache, key) for key in (1, 2)] == [("v1", "local", "stale"), ("v1", "local")]
 
 
 @contextlib.contextmanager

@@ -93,7 +93,7 @@ class CacheReader:
         vouched = held is not None and self.local.trusts(held)
         copy = freshness.choose(answer, theirs and theirs.as_of, mine and mine.as_of, vouched)
         entry = mine if copy in (Copy.UNCONFIRMED, Copy.LOST) else theirs
-        if copy is Copy.LOST and entry and held and self.local.spans_a_gap(held):
+        if entry and held and self._may_have_missed_news(copy, held):
             entry = entry._replace(expires_at=min(entry.expires_at, self.clock.now()), staged=None)
         loaded_after = entry.loaded_at if entry else ANY_FRESH
         if answer is Answer.NOBODY and self.bound.entries.pending(text):
@@ -202,6 +202,12 @@ class CacheReader:
         tally["local"] += hits
         tally["unreadable"], self.reads.unreadable = self.reads.unreadable, 0
         return tally, by_key
+
+    def _may_have_missed_news(self, copy: Copy, held: Item) -> bool:
+        """Whether Redis was taking invalidations at a time when this process would not have heard of one."""
+        if copy is Copy.UNCONFIRMED:
+            return self.local.vouched_until(held) < self.reads.away_since(held.text)
+        return copy is Copy.LOST and self.local.spans_a_gap(held)
 
     def _linger(self, outcome: Outcome) -> float:
         if outcome.kind is Kind.UNSTORED and self.settings.local:

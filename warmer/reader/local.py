@@ -19,6 +19,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from warmer.config import LocalSettings
+from warmer.store.changes import PROOF_LASTS
 from warmer.store.entry import ABSENT, Entry
 
 CUTOVER_GUARD = 0.001
@@ -36,7 +37,18 @@ Aliases = dict[Any, "Item"]
 
 class Item:
     __slots__ = (
-        *("aliases", "banked", "checked_until", "copy", "credit", "entry", "found", "kinds", "reads"),
+        *(
+            "aliases",
+            "banked",
+            "checked_until",
+            "copy",
+            "credit",
+            "entry",
+            "found",
+            "kinds",
+            "known_at",
+            "reads",
+        ),
         *("size", "subscription", "tags", "text", "total", "touched", "until", "valid_until"),
     )
 
@@ -50,6 +62,7 @@ class Item:
         self.until = 0.0  # served without further thought before this monotonic time
         self.valid_until = 0.0  # the same, for as long as the subscription is alive
         self.checked_until = 0.0  # need not be checked against Redis before this
+        self.known_at = 0.0  # when it was last known to be current, whatever the subscription says
         self.subscription = -1  # the one under which Redis vouched for it
         self.aliases: tuple[tuple[Aliases, Hashable], ...] = ()
         self.touched: deque[Item]  # its cache's
@@ -96,6 +109,11 @@ class LocalCache:
         self._all_marked_at = 0.0
         self._resubscribed_at = 0.0
         self._subscription = self._vouched_from = 0
+        self._last_lost = (
+            0,
+            0,
+            0.0,
+        )  # the subscriptions that vouched until the latest loss, and its `alive_until`
         self._retired = False
 
     def retire(self) -> None:
@@ -119,6 +137,13 @@ class LocalCache:
     def spans_a_gap(self, item: Item) -> bool:
         """Whether the subscription was lost since it was put. Redis may have been emptied of the news."""
         return item.subscription != self._subscription
+
+    def vouched_until(self, item: Item) -> float:
+        """Up to when it could be served without asking Redis."""
+        first, last, lost_at = self._last_lost
+        if self.subscribed and item.subscription >= self._vouched_from:
+            return max(item.known_at + PROOF_LASTS, self.alive_until)
+        return max(item.known_at + PROOF_LASTS, lost_at if first <= item.subscription <= last else 0.0)
 
     def renew(self, item: Item) -> float:
         """Let an item's deadline follow the subscription's. Returns it."""
@@ -145,6 +170,9 @@ class LocalCache:
                 item.checked_until = time.monotonic() + min(hold, self.settings.ttl)
                 item.valid_until = min(item.checked_until, entry.expires_at - offset - CUTOVER_GUARD)
                 self._arm(item)
+            item.known_at = (
+                asked_at if confirmed or not old or old.entry.as_of != entry.as_of else old.known_at
+            )
             if trusted:
                 item.subscription = (
                     self._subscription if confirmed or not old or old.entry is not entry else old.subscription
@@ -178,7 +206,7 @@ class LocalCache:
                 entry = item.entry.soften(now)
                 if entry and entry.as_of == item.entry.as_of:
                     softened = Item(item.text, entry, item.copy, item.size, item.tags)
-                    softened.subscription = item.subscription
+                    softened.subscription, softened.known_at = item.subscription, item.known_at
                     self._replace(item, softened)
                 else:
                     self._remove(item)
@@ -206,6 +234,8 @@ class LocalCache:
         with self._lock:
             self._resubscribed_at = time.monotonic()
             self._disarm()
+            if self.subscribed:
+                self._last_lost = self._vouched_from, self._subscription, self.alive_until
             self.subscribed = subscribed
             self._subscription += 1
             if subscribed and not missed_nothing:

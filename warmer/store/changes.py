@@ -28,7 +28,7 @@ _PING = pack(("PING",))
 _PING_EVERY = 0.5
 _PONG_WITHIN = 1.0
 _CLOCK_ERROR = 0.25
-_PROOF_LASTS = 1.9  # within the 2 s in which a change is seen, and past the time for the next pong
+PROOF_LASTS = 1.9  # within the 2 s in which a change is seen, and past the time for the next pong
 
 
 class Change(NamedTuple):
@@ -95,7 +95,7 @@ class Subscription:
                 if self._was_refused(wire.receive(1, timeout)[0]):
                     return
                 self._listener.subscribed(self._catch_up())
-                self._listener.alive_until(asked_at + _PROOF_LASTS)
+                self._listener.alive_until(asked_at + PROOF_LASTS)
                 self.tried.set()
                 try:
                     self._listen(
@@ -160,7 +160,7 @@ class Subscription:
                 if published > self._tick:
                     raise ConnectionError("the subscription is on another server than the heartbeat")
                 answered, self._sure_until = True, self._clock.now()
-                self._listener.alive_until(pinged_at + _PROOF_LASTS)
+                self._listener.alive_until(pinged_at + PROOF_LASTS)
             elif reply[0] == b"message":
                 self._deliver(reply[2])
 

@@ -30,6 +30,8 @@ class EntryReads(Protocol):
 
     def fetch(self, texts: Iterable[str]) -> Found: ...
 
+    def away_since(self, text: str) -> float: ...
+
 
 class EntryStore(Protocol):
     """`Entries` documents the methods."""

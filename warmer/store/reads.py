@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from warmer.store import entry as entry_format
 from warmer.store import large
 from warmer.store.connection.scripts import Command
+from warmer.store.connection.server import Health
 from warmer.store.connection.wire import pack
 from warmer.store.entry import Entry
 from warmer.store.interface import Fetched, Found, OnThread
@@ -55,6 +56,11 @@ class Reads:
         if fetch.apart or doubtful:
             found = await on_thread(partial(self._complete, fetch, found, doubtful))
         return found, replies[1]
+
+    def away_since(self, text: str) -> float:
+        """The monotonic time from which a key's primary has not answered; 0 if it does."""
+        server = self._link.topology.primaries[self._shards.layout.shard(self._cache.name, text)]
+        return server.failing_since if server and server.health is not Health.UP else 0.0
 
     def _commands(self, texts: Iterable[str]) -> Fetch:
         """One MGET a shard, of the values and then of the generations that vouch for them."""

@@ -127,6 +127,9 @@ class MemoryEntries:
         with self._memory.lock:
             return {text: self._record(text).entries.get(self._definition) for text in texts}
 
+    def away_since(self, text: str) -> float:
+        return 0.0
+
     def lease(
         self, loaded_after: Mapping[str, float], lease: Lease | None, want_old: bool = False
     ) -> dict[str, Outcome]:

@@ -8,6 +8,7 @@ import enum
 import logging
 import math
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,7 @@ class Server:
         self.health = Health.UP
         self.generation = 0  # of the connections that may be used again
         self.demotions = 0
+        self.failing_since = 0.0  # on the monotonic clock, while it is not up
         self.current_at = -math.inf  # a replica has all that its primary had at this monotonic time
         self._primary_only = primary_only
         self._timeout = timeout
@@ -115,6 +117,8 @@ class Server:
             if self.health is not Health.UP:
                 return
             self._cause = str(error) or type(error).__name__
+            waited = self._timeout * (2 if confirmed else 1) if isinstance(error, TimeoutError) else 0.0
+            self.failing_since = time.monotonic() - waited
             self._judged.clear()
             self.health = Health.DOWN if confirmed else Health.SUSPECT
         threads.start("probe", self._probe)
