@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import Postgres, PostgresMissing, RedisServer
+from tests.support import MariaDb, MariaDbMissing, Postgres, PostgresMissing, RedisServer
 
 settings.register_profile(
     "quick",
@@ -34,13 +34,22 @@ def redis_server():
         yield server
 
 
-@pytest.fixture(scope="session")
-def postgres_url():
+def _installed(server):
     try:
-        postgres = Postgres()
-    except PostgresMissing as error:
+        return server()
+    except (PostgresMissing, MariaDbMissing) as error:
         if os.environ.get("CI"):
             raise
         pytest.skip(str(error))
-    with postgres:
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    with _installed(Postgres) as postgres:
         yield postgres.url
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with _installed(MariaDb) as server:
+        yield server

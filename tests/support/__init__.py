@@ -3,6 +3,7 @@
 from tests.support.cluster import Cluster
 from tests.support.fleet import Fleet
 from tests.support.http_origin import HttpOrigin
+from tests.support.mariadb import MariaDb, MariaDbMissing
 from tests.support.postgres import Postgres, PostgresMissing
 from tests.support.process import Process, free_port, wait_until
 from tests.support.proxy import Proxy
@@ -14,6 +15,8 @@ __all__ = [
     "Cluster",
     "Fleet",
     "HttpOrigin",
+    "MariaDb",
+    "MariaDbMissing",
     "Postgres",
     "PostgresMissing",
     "Process",
