@@ -1,8 +1,10 @@
+import re
 import sqlite3
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import psycopg
+import pymysql
 import pytest
 
 from tests.origins.scripted import scripted_server
@@ -73,10 +75,22 @@ def api(server, subject):
 
 
 class Db:
-    def __init__(self, url, connection, subject):
-        self.url, self.run, self._subject = url, connection.execute, subject
+    def __init__(self, url, run, subject):
+        self.url, self.run, self._subject = url, run, subject
+        self.kind = re.match("[a-z]+", url)[0]
         self.run("CREATE TABLE items (id integer PRIMARY KEY, name text, shelf integer)")
         self.run("INSERT INTO items VALUES (1, 'pen', 7), (2, 'ink', 7), (3, 'cap', 8), (4, 'nib', NULL)")
+
+    @property
+    def caseless(self):
+        """A type of text that ignores case."""
+        return {"sqlite": "text COLLATE NOCASE", "postgresql": "citext", "mysql": "varchar(20)"}[self.kind]
+
+    def literal(self, value):
+        if value is None or isinstance(value, int):
+            return "NULL" if value is None else str(value)
+        text = str(value).replace("'", "''")
+        return "'" + (text.replace("\\", "\\\\") if self.kind == "mysql" else text) + "'"
 
     def cache(self, query="SELECT 1", key=None, many=False, **settings):
         return self._subject(SqlLoader(query, many), key, **{"url": self.url, **settings})
@@ -87,20 +101,54 @@ def sqlite(tmp_path, subject):
     path = tmp_path / "my shop #1.db"
     with closing(sqlite3.connect(path, isolation_level=None, timeout=0)) as connection:
         connection.execute("PRAGMA synchronous = OFF")
-        yield Db(f"sqlite:///{path}", connection, subject)
+        yield Db(f"sqlite:///{path}", connection.execute, subject)
 
 
 @pytest.fixture
 def postgres(postgres_url, subject):
     schema = f"s{uuid.uuid4().hex}"
-    url = f"{postgres_url}?application_name={schema}&options=-csearch_path%3D{schema}"
+    url = f"{postgres_url}?application_name={schema}&options=-csearch_path%3D{schema},public"
     with psycopg.connect(postgres_url, autocommit=True) as connection:
-        connection.execute(f"CREATE SCHEMA {schema}; SET search_path = {schema}")
-        db = Db(url, connection, subject)
+        connection.execute("CREATE EXTENSION IF NOT EXISTS citext")
+        connection.execute(f"CREATE SCHEMA {schema}; SET search_path = {schema}, public")
+        db = Db(url, connection.execute, subject)
         db.application = schema
         yield db
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@contextmanager
+def _mariadb(server, driver, subject):
+    name = f"d{uuid.uuid4().hex}"
+    with pymysql.connect(host=server.host, port=server.port, user="root", autocommit=True) as connection:
+
+        def run(query, parameters=None):
+            cursor = connection.cursor()
+            cursor.execute(query, parameters)
+            return cursor
+
+        run(f"CREATE DATABASE {name}")
+        run(f"USE {name}")
+        yield Db(f"{server.url}/{name}".replace("mysql", f"mysql+{driver}", 1), run, subject)
+
+
+@pytest.fixture
+def mariadb(mariadb_server, subject):
+    with _mariadb(mariadb_server, "pymysql", subject) as db:
+        yield db
+
+
+@pytest.fixture
+def mysqlconnector(mariadb_server, subject):
+    with _mariadb(mariadb_server, "mysqlconnector", subject) as db:
+        yield db
+
+
+@pytest.fixture(params=["mariadb", "mysqlconnector"])
+def mysql(request):
+    """MariaDB, under each driver."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mariadb", "mysqlconnector"])
 def db(request):
     return request.getfixturevalue(request.param)

@@ -8,7 +8,7 @@ import pytest
 from tests.support.process import free_port
 from tests.support.proxy import Proxy
 from warmer.config.settings import KeySet
-from warmer.errors import WarmerError
+from warmer.errors import ABSENT, WarmerError
 from warmer.origins import Blame, blame
 
 ONE = "SELECT id FROM items WHERE id IN :keys"
@@ -83,3 +83,25 @@ def test_a_slow_consumer_of_a_key_set_meets_no_timeout_and_holds_no_transaction(
     assert "1001" in next(pages)
     assert sum(map(len, pages)) == 18000
     assert sessions(postgres) == ["idle"]
+
+
+@pytest.mark.parametrize(
+    ("column", "condition", "found"),
+    [
+        ("char(6)", "IN :keys", ["café", "café "]),
+        ("citext", "IN :keys", ["café", "Café"]),
+        ("citext", "= ANY(:keys::text[])", ["café"]),
+        ("text COLLATE lax", "IN :keys", ["café", "Café", "cafe"]),
+        ("short", "IN :keys", ["café"]),
+    ],
+)
+def test_one_call_matches_text_as_the_column_does(postgres, column, condition, found):
+    postgres.run("CREATE COLLATION lax (provider = icu, locale = 'und-u-ks-level1', deterministic = false)")
+    postgres.run("CREATE DOMAIN short AS text CHECK (length(VALUE) < 5)")
+    postgres.run(f"CREATE TABLE words (word {column}); INSERT INTO words VALUES ('café')")
+    keys = ["café", "café ", "Café", "cafe", "tea"]
+    things = postgres.cache(f"SELECT word, 1 AS n FROM words WHERE word {condition}", {"word": "str"})
+    values = things.load(*keys, may_defer=True)
+    assert [
+        key for key, value in zip(keys, values, strict=True) if value is not ABSENT and value["n"]
+    ] == found

@@ -7,7 +7,7 @@ import pytest
 
 from warmer.config.settings import KeySet
 from warmer.errors import ABSENT, InvalidKey, WarmerError
-from warmer.origins import BadKey, Blame, blame
+from warmer.origins import ALONE, BadKey, Blame, blame
 
 PEN, INK = {"id": 1, "name": "pen"}, {"id": 2, "name": "ink"}
 NAMES = "SELECT id, name FROM items WHERE"
@@ -36,7 +36,7 @@ def test_a_query_may_take_one_key_or_none(db):
 @pytest.mark.parametrize("condition", ["name = :name", "name IN :keys"])
 @pytest.mark.parametrize("name", ["' OR 1=1 --", '"},{pen', "%s", ":keys", "NULL", "\\", ""])
 def test_a_key_is_only_ever_data(db, condition, name):
-    db.run("INSERT INTO items VALUES (5, '" + name.replace("'", "''") + "', 1)")
+    db.run(f"INSERT INTO items VALUES (5, {db.literal(name)}, 1)")
     assert db.cache(f"{NAMES} {condition}", {"name": "str"}).load(name) == [{"id": 5, "name": name}]
 
 
@@ -92,22 +92,85 @@ def test_uuid_date_and_bool_keys_find_their_rows(db):
         assert things.load(asked)[0]["n"] == 5
 
 
-def test_a_row_that_matches_no_key_is_not_taken_for_absence(db):
-    things = db.cache("SELECT id + 100 AS id FROM items WHERE id IN :keys")
-    assert isinstance(things.load(1)[0], BadKey)
+def test_a_key_column_that_is_not_the_one_compared_gives_each_key_its_own_row(db):
+    things = db.cache("SELECT id + 1 AS id FROM items WHERE id IN :keys")
+    assert things.load(1, 2, 9) == [{"id": 2}, {"id": 3}, ABSENT]
 
 
 def test_keys_that_differ_in_case_stay_apart(db):
+    if db.kind == "mysql":
+        db.run("ALTER TABLE items MODIFY name text COLLATE utf8mb4_bin")
     assert db.cache(f"{NAMES} name IN :keys", {"name": "str"}).load("Pen", "pen") == [ABSENT, PEN]
 
 
+@pytest.mark.parametrize(
+    "keys", [("Pen", "zip", "ink"), ("Pen", "zip", "ink", "pen"), ("PEN", "Ink"), ("pen", "PEN")]
+)
+def test_a_column_that_ignores_case_gives_every_spelling_its_row_in_one_call(db, keys):
+    db.run(f"CREATE TABLE words (id integer, name {db.caseless})")
+    db.run("INSERT INTO words SELECT id, name FROM items")
+    things = db.cache("SELECT id, name FROM words WHERE name IN :keys", {"name": "str"})
+    expected = [{"pen": PEN, "ink": INK}.get(key.lower(), ABSENT) for key in keys]
+    assert things.load(*keys, may_defer=True) == expected
+
+
+def test_rows_that_a_column_holds_equal_all_go_to_each_spelling(db):
+    db.run(f"CREATE TABLE words (id integer, name {db.caseless})")
+    db.run("INSERT INTO words VALUES (1, 'bob'), (2, 'Bob'), (3, 'bob'), (4, 'b-o-b')")
+    things = db.cache("SELECT id, name FROM words WHERE name IN :keys ORDER BY id", {"name": "str"}, True)
+    found = things.load("bob", "Bob", "b-o-b", may_defer=True)
+    assert [[row["id"] for row in rows] for rows in found] == [[1, 2, 3], [1, 2, 3], [4]]
+
+
+def test_hundreds_of_keys_in_another_script_take_one_call(db):
+    names = [f"{chr(0x4E00 + n)}茶" for n in range(700)]
+    db.run("INSERT INTO items VALUES " + ",".join(f"({n + 9}, '{names[n]}', 1)" for n in range(600)))
+    found = db.cache(f"{NAMES} name IN :keys", {"name": "str"}).load(*names, may_defer=True)
+    assert found == [{"id": n + 9, "name": names[n]} for n in range(600)] + [ABSENT] * 100
+
+
+def test_a_number_spelt_oddly_is_loaded_alone_and_the_rest_of_its_batch_is_not(db):
+    things = db.cache(f"{NAMES} id IN :keys", {"id": "str"})
+    assert things.load("01", "1", "2", "9", may_defer=True) == [ALONE, PEN, INK, ABSENT]
+    assert things.load("01", "1", "02") == [PEN, PEN, INK]
+
+
+def test_a_limit_counts_the_rows_of_each_key(db):
+    query = "SELECT shelf, id FROM items WHERE shelf IN :keys ORDER BY id LIMIT 1"
+    things = db.cache(query, {"shelf": "int"}, True)
+    things.check()
+    assert things.load(7, 8, 9) == [[{"shelf": 7, "id": 1}], [{"shelf": 8, "id": 3}], ABSENT]
+    assert things.load(7, 8, 9, may_defer=True) == [[{"shelf": 7, "id": 1}], ALONE, ALONE]
+
+
+@pytest.mark.parametrize("form", ["dashed", "hex", "bytes"])
+@pytest.mark.parametrize("kind", ["sqlite", "mariadb", "mysqlconnector"])
+def test_a_uuid_is_found_in_whichever_form_it_is_stored(request, kind, form):
+    db, one, other = request.getfixturevalue(kind), UUID("abcdef00-0000-4000-8000-0000000000ff"), UUID(int=5)
+    column, stored = {
+        "dashed": ("char(36)", f"'{one}'"),
+        "hex": ("char(32)", f"'{one.hex}'"),
+        "bytes": ("binary(16)", f"X'{one.hex}'"),
+    }[form]
+    db.run(f"CREATE TABLE owned (u {column} PRIMARY KEY, n integer)")
+    db.run(f"INSERT INTO owned VALUES ({stored}, 5)")
+    for condition in ("u IN :keys", "u = :u", "(u=:u) AND n > 0", "NOT (u <> :u)", "u IN (:u)", ":u = u"):
+        found, absent = db.cache(f"SELECT u, n FROM owned WHERE {condition}", {"u": "uuid"}).load(one, other)
+        assert (found["n"], absent) == (5, ABSENT)
+    things = db.cache("SELECT u, n FROM owned WHERE (n, u) IN :keys", {"n": "int", "u": "uuid"})
+    found, absent = things.load((5, one), (6, one), may_defer=True)
+    assert (found["n"], absent) == (5, ABSENT)
+
+
 def test_a_load_never_commits(db):
-    query = "WITH old AS (SELECT 1) DELETE FROM items WHERE id = :id RETURNING id"
-    if db.url.startswith("sqlite"):
-        with pytest.raises(WarmerError, match="readonly"):
-            db.cache(query).load(1)
-    else:
+    query = "DELETE FROM items WHERE id = :id RETURNING id"
+    if db.kind != "mysql":
+        query = f"WITH old AS (SELECT 1) {query}"
+    if db.kind == "postgresql":
         db.cache(query).load(1)
+    else:
+        with pytest.raises(WarmerError, match=r"readonly|READ ONLY"):
+            db.cache(query).load(1)
     assert db.run("SELECT count(*) FROM items").fetchone() == (4,)
 
 
@@ -146,10 +209,19 @@ def test_a_key_set_comes_in_pages_and_blocks_no_writer(db):
     assert [len(page) for page in (first, *pages)] == [1000, 1000, 500]
 
 
-def test_a_missing_driver_says_what_to_install(subject, sqlite, monkeypatch):
-    monkeypatch.setitem(sys.modules, "psycopg", None)
-    things = sqlite.cache(url="postgres://me:hunter22@127.0.0.1:1/shop")
-    with pytest.raises(WarmerError, match=r"warmer\[postgres\]"):
+@pytest.mark.parametrize(
+    ("scheme", "driver", "remedy"),
+    [
+        ("postgres", "psycopg", r"warmer\[postgres\]"),
+        ("mysql", "pymysql", r"warmer\[mysql\]"),
+        ("mariadb", "pymysql", r"warmer\[mysql\]"),
+        ("mysql+mysqlconnector", "mysql", "mysql-connector-python"),
+    ],
+)
+def test_a_missing_driver_says_what_to_install(sqlite, monkeypatch, scheme, driver, remedy):
+    monkeypatch.setitem(sys.modules, driver, None)
+    things = sqlite.cache(url=f"{scheme}://me:hunter22@127.0.0.1:1/shop")
+    with pytest.raises(WarmerError, match=remedy):
         things.origins.prepare(things.cache)
 
 

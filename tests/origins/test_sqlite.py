@@ -6,7 +6,7 @@ import pytest
 
 from warmer.config.settings import KeySet
 from warmer.errors import ABSENT, WarmerError
-from warmer.origins import BadKey, Blame, blame
+from warmer.origins import Blame, blame
 
 
 def test_a_missing_file_is_an_error_and_is_not_created(sqlite, tmp_path):
@@ -58,9 +58,8 @@ def test_a_batch_finds_uuids_stored_without_dashes(sqlite):
 @pytest.mark.parametrize("keys", [("Pen", "zip", "ink"), ("Pen", "zip", "ink", "pen")])
 def test_a_case_insensitive_column_makes_no_false_absence(sqlite, keys):
     things = sqlite.cache("SELECT name FROM items WHERE name COLLATE NOCASE IN :keys", {"name": "str"})
-    misspelt, absent, *found = things.load(*keys)
-    assert isinstance(misspelt, BadKey) and "ignores case" in str(misspelt)
-    assert (absent, found) == (ABSENT, [{"name": name} for name in keys[2:]])
+    rows = {"pen": {"name": "pen"}, "ink": {"name": "ink"}, "zip": ABSENT}
+    assert things.load(*keys) == [rows[key.lower()] for key in keys]
 
 
 def test_a_composite_batch_uses_the_index(sqlite):

@@ -1,6 +1,6 @@
 """Calls to databases, HTTP APIs and Python loaders. Knows nothing of Redis, budgets or breakers."""
 
-from warmer.origins.calls import NOT_MODIFIED, Bind, Call, Invocation, NotModified, Tagged
+from warmer.origins.calls import ALONE, NOT_MODIFIED, Bind, Call, Invocation, NotModified, Tagged
 from warmer.origins.failures import BadKey, Blame, OriginError, OriginTimeout, blame
 from warmer.origins.redaction import describe
 from warmer.origins.registry import Origins
@@ -8,6 +8,7 @@ from warmer.origins.scope import LoadContext, Scope, context, current_scope
 from warmer.origins.usercode import resolve
 
 __all__ = [
+    "ALONE",
     "NOT_MODIFIED",
     "BadKey",
     "Bind",

@@ -24,6 +24,7 @@ class Call:
     then: Callable[[list[Any]], object] | None = None
     # Waits for the budget of one more request, and starts the timeout again. Raises Unavailable.
     spend: Callable[[], None] | None = None
+    may_defer: bool = False  # the caller takes `ALONE` for an answer
 
 
 class Invocation(NamedTuple):
@@ -49,6 +50,16 @@ class NotModified(enum.Enum):
 
 NOT_MODIFIED: Final = NotModified.NOT_MODIFIED
 """The value that goes with `Call.etag` is still current."""
+
+
+class Alone(enum.Enum):
+    """The type of `ALONE`."""
+
+    ALONE = "alone"
+
+
+ALONE: Final = Alone.ALONE
+"""This key needs a call of its own."""
 
 
 class Adapter(Protocol):

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
+from uuid import UUID
 
 import sqlalchemy
 from sqlalchemy.engine import URL
@@ -15,6 +16,7 @@ from sqlalchemy.engine import URL
 from warmer.config.settings import OriginSettings
 from warmer.config.statement import Bind, parse
 from warmer.errors import WarmerError
+from warmer.origins import uuids
 from warmer.origins.failures import OriginError, OriginTimeout, blame
 from warmer.origins.pages import PAGE, spooled
 from warmer.origins.redaction import origin_secrets, redact
@@ -28,6 +30,7 @@ class Database:
     """Any database that SQLAlchemy knows. Subclasses add what is not portable, timeouts above all."""
 
     install = ""
+    uuid_type = True  # otherwise a UUID is looked for in each form in which apps store one
 
     def __init__(self, origin: OriginSettings, url: URL) -> None:
         self.origin = origin
@@ -53,11 +56,16 @@ class Database:
         """The query with the driver's placeholders, and their values in order."""
         text: list[str] = []
         parameters: list[Any] = []
-        for part in parse(query, self.dialect):
+        parts = parse(query, self.dialect)
+        if not self.uuid_type:
+            parts = uuids.as_lists(parts, {name for name in values if isinstance(values[name], UUID)})
+        for part in parts:
             if not isinstance(part, Bind):
-                text.append(part.replace("%", "%%") if self._style.endswith("format") else part)
+                text.append(self._escaped(part))
             elif part.name == "keys" and isinstance(values["keys"], list):
                 text.append(self._bind_keys(part, values["keys"], parameters))
+            elif part.kind != "value":
+                text.append(self._bind_keys(part, [values[part.name]], parameters))
             else:
                 text.append(self._bind(values[part.name], parameters))
         return "".join(text), parameters
@@ -70,8 +78,24 @@ class Database:
             yield cursor
 
     def fetch(self, cursor: Any, query: Query) -> Table:
-        cursor.execute(*query)
+        self._execute(cursor, query)
         return self._columns(cursor), self._plain(cursor.fetchall())
+
+    def classify(
+        self, cursor: Any, query: Query, column: str, as_text: bool, texts: list[str]
+    ) -> dict[str, int] | None:
+        """A number for each text, shared by those that a column of the query holds equal. Reads no row."""
+        name = self._escaped(self._quote(column))
+        value = f"CAST({name} AS text)" if as_text else name
+        parameters = list(query[1])
+        table = self._texts_as(f"SELECT {value} AS v FROM ({query[0]}) q WHERE 1 = 0", texts, parameters)
+        try:
+            rows = self.fetch(
+                cursor, (f"SELECT n, MIN(n) OVER (PARTITION BY v) FROM ({table}) t", parameters)
+            )
+        except Exception:  # as on a server without window functions; an outage will fail the next call too
+            return None
+        return {texts[at]: first for at, first in rows[1]}
 
     def stream(self, query: Query) -> Iterator[Table]:
         """The rows of a query in pages. The timeout is for each page."""
@@ -80,14 +104,14 @@ class Database:
     def explain(self, query: Query) -> None:
         """Has the database check a query without running it."""
         with self.cursor() as cursor:
-            cursor.execute(f"EXPLAIN {query[0]}", query[1])
+            self._execute(cursor, (f"EXPLAIN {query[0]}", query[1]))
             cursor.fetchall()
 
     def columns(self, query: Query) -> list[str] | None:
         """The names of a query's columns, without its rows. None if it cannot be a subquery."""
         try:
             with self.cursor() as cursor:
-                return self.fetch(cursor, (f"SELECT * FROM ({query[0]}) AS q LIMIT 0", query[1]))[0]
+                return self._column_names(cursor, query)
         except OriginError:
             return None
 
@@ -96,6 +120,23 @@ class Database:
 
     def _engine_options(self, url: URL) -> dict[str, Any]:
         return {"pool_pre_ping": True}
+
+    def _execute(self, cursor: Any, query: Query) -> None:
+        cursor.execute(*query)
+
+    def _column_names(self, cursor: Any, query: Query) -> list[str]:
+        return self.fetch(cursor, (f"SELECT * FROM ({query[0]}) AS q LIMIT 0", query[1]))[0]
+
+    def _escaped(self, text: str) -> str:
+        return text.replace("%", "%%") if self._style.endswith("format") else text
+
+    def _quote(self, name: str) -> str:
+        return self._engine.dialect.identifier_preparer.quote(name)
+
+    def _texts_as(self, column: str, texts: list[str], parameters: list[Any]) -> str:
+        """A table of texts `v` and their positions `n`. `column` selects a `v` with the collation to take."""
+        rows = [f"SELECT {self._bind(text, parameters)}, {at}" for at, text in enumerate(texts)]
+        return " UNION ALL ".join([f"SELECT v, 0 AS n FROM ({column}) c", *rows])
 
     def _bind(self, value: Any, parameters: list[Any]) -> str:
         parameters.append(value)
@@ -106,6 +147,7 @@ class Database:
     def _bind_keys(self, bind: Bind, keys: list[Any], parameters: list[Any]) -> str:
         if bind.kind == "value":
             raise misconfigured("write :keys as `column IN :keys`, or `(a, b) IN :keys`")
+        keys = keys if self.uuid_type else uuids.stored_forms(keys)
         return f"{bind.kind.upper()} ({self._key_list(keys, parameters)})"
 
     def _key_list(self, keys: list[Any], parameters: list[Any]) -> str:
@@ -142,7 +184,7 @@ class Database:
     def _pages(self, query: Query) -> Iterator[Iterator[Table]]:
         def pages(cursor: Any) -> Iterator[Table]:
             with self._step(cursor):
-                cursor.execute(*query)
+                self._execute(cursor, query)
             columns = self._columns(cursor)
             while True:
                 with self._step(cursor):

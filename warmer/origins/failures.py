@@ -90,6 +90,19 @@ _NO_CONNECTION = re.compile(
     r"|unable to open database",
     re.IGNORECASE,
 )
+# MySQL's drivers disagree on classes, and agree on the server's codes.
+_MYSQL_DRIVERS = ("pymysql.", "MySQLdb", "mysql.connector.")
+_MYSQL_CODES = {
+    # Text that the column's character set cannot hold, and values that a function or a type cannot take.
+    **dict.fromkeys((1267, 1270, 1271, 1292, 1300, 1366, 1411, 1525, 1690, 3141, 3854, 3988), Blame.KEY),
+    **dict.fromkeys((1242, 1644), Blame.UNKNOWN),  # a subquery with two rows; SIGNAL
+    # Names, rights and forms of a query.
+    **dict.fromkeys((1052, 1054, 1055, 1064, 1111, 1140, 1142, 1143, 1146, 1222, 1235, 1241), Blame.BROKEN),
+    **dict.fromkeys((1176, 1248, 1253, 1273, 1305, 1318, 1356, 1370, 1582, 1630, 1792), Blame.BROKEN),
+    **dict.fromkeys((1040, 1045, 1053, 1205, 1213, 1317, 1927, 1969, 2006, 2013, 3024), Blame.OUTAGE),
+    **dict.fromkeys((2002, 2003, 2005), Blame.UNREACHABLE),
+}
+_TWO_COLUMNS_COLLATIONS = re.compile(r"IMPLICIT\).*IMPLICIT\)")
 # With these, an app tells its own client what it has decided.
 _FRAMEWORK_ERRORS = (
     *("starlette.", "fastapi.", "werkzeug.", "rest_framework.", "ninja.", "litestar.", "falcon.", "sanic."),
@@ -132,6 +145,13 @@ def outage(error: BaseException) -> Blame:
     return Blame.UNREACHABLE if unreachable or _NO_CONNECTION.search(_message(error)) else Blame.OUTAGE
 
 
+def mysql_code(error: BaseException) -> int | None:
+    error = getattr(error, "orig", error)
+    if not type(error).__module__.startswith(_MYSQL_DRIVERS):
+        return None
+    return next((code for code in error.args[:1] if isinstance(code, int)), None)
+
+
 def blame_status(status: int) -> Blame:
     """For the status with which a server has answered us."""
     if status in (404, 410):
@@ -158,6 +178,8 @@ def _classify(error: BaseException) -> Blame | None:
         return verdict
     if isinstance(error, OSError) and error.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH):
         return Blame.UNREACHABLE
+    if verdict := _MYSQL_CODES.get(mysql_code(error) or 0):
+        return Blame.BROKEN if _TWO_COLUMNS_COLLATIONS.search(_message(error)) else verdict
     for kind in type(error).__mro__:
         name = kind.__name__
         if name in ("OperationalError", "OverflowError") and _BAD_DATA.search(_message(error)):

@@ -11,15 +11,15 @@ from sqlalchemy.engine import URL
 
 from warmer.config.settings import OriginSettings
 from warmer.config.statement import Bind
-from warmer.origins.database import Database, Query, Table
+from warmer.origins.database import Query, Table
 from warmer.origins.pages import PAGE
+from warmer.origins.server import GRACE, Server
 from warmer.origins.watchdog import Watchdog
 
-_GRACE = 0.25  # for a server that is well to report its own timeout, which keeps the connection
 _QUERY_CANCELED = "57014"
 
 
-class Postgres(Database):
+class Postgres(Server):
     install = "run: pip install 'warmer[postgres]'"
 
     def __init__(self, origin: OriginSettings, url: URL) -> None:
@@ -60,47 +60,21 @@ class Postgres(Database):
         return list(rows)
 
     def _limit(self, cursor: Any, deadline: float) -> Any:
-        return self._watchdog.watch(cursor.connection.fileno(), deadline + _GRACE)
+        return self._watchdog.watch(cursor.connection.fileno(), deadline + GRACE)
 
     def _timed_out(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) == _QUERY_CANCELED and "timeout" in str(error)
 
-    @contextmanager
-    def _transaction(self, deadline: float) -> Iterator[Any]:
-        try:
-            connection, cursor = self._begin(deadline)
-        except _Stale:
-            connection, cursor = self._begin(deadline, retry=False)
-        try:
-            yield cursor
-        finally:
-            try:
-                with self._limit(cursor, max(deadline, time.monotonic() + 1)):
-                    cursor.execute("ROLLBACK")
-            except Exception:
-                connection.invalidate()
-            connection.close()
+    def _opening(self) -> str:
+        return f"BEGIN; SET LOCAL statement_timeout = {math.ceil(self.origin.timeout * 1000)}"
 
-    def _begin(self, deadline: float, retry: bool = True) -> tuple[Any, Any]:
-        """Opening the transaction doubles as the ping of a pooled connection."""
-        connection = self._engine.raw_connection()
-        try:
-            cursor: Any = connection.cursor()
-            with self._limit(cursor, deadline):
-                cursor.execute(
-                    f"BEGIN; SET LOCAL statement_timeout = {math.ceil(self.origin.timeout * 1000)}"
-                )
-        except Exception:
-            connection.invalidate()
-            self._engine.pool.dispose()  # after a restart the other idle ones are dead too
-            if retry and time.monotonic() < deadline:
-                raise _Stale from None
-            raise
-        return connection, cursor
-
-
-class _Stale(Exception):
-    """A pooled connection was dead; no query has been sent."""
+    def _texts_as(self, column: str, texts: list[str], parameters: list[Any]) -> str:
+        # The CASE gives the array the column's type and collation.
+        parameters.append(texts)
+        return (
+            f"SELECT v, n - 1 AS n FROM unnest(CASE WHEN false THEN ARRAY(SELECT COALESCE(v, NULL) "
+            f"FROM ({column}) AS c) ELSE %s END) WITH ORDINALITY AS t (v, n)"
+        )
 
 
 def _configure(connection: Any, _record: Any) -> None:

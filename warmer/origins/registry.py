@@ -45,7 +45,7 @@ class Origins:
     def load(self, cache: CacheSettings, keys: Sequence[Key], call: Call) -> list[Any]:
         """Makes one call, on this thread; raises if it fails as a whole.
 
-        For each key, gives a value, `ABSENT`, a `BadKey`, a `Tagged` value or `NOT_MODIFIED`.
+        For each key, gives a value, `ABSENT`, a `BadKey`, a `Tagged` value, `NOT_MODIFIED` or `ALONE`.
         """
         return self._adapter(cache).load(keys, call) if keys else []
 

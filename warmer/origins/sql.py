@@ -1,22 +1,27 @@
-"""SQL loaders and key sets: binds keys into a query, and matches its rows to them."""
+"""SQL loaders and key sets: binds keys into a query, and makes values of its rows."""
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from sqlalchemy.engine import make_url
 
 from warmer.config.settings import CacheSettings, OriginSettings, SqlLoader
 from warmer.config.statement import sql_binds
-from warmer.errors import ABSENT, InvalidKey
-from warmer.origins.calls import Call
+from warmer.errors import ABSENT
+from warmer.origins.batches import batching
+from warmer.origins.calls import ALONE, Call
 from warmer.origins.database import Database, Query, Table
 from warmer.origins.failures import BadKey
+from warmer.origins.matching import Groups, Matcher
+from warmer.origins.mysql import MySql, MySqlConnector
 from warmer.origins.postgres import Postgres
 from warmer.origins.sqlite import Sqlite
 from warmer.origins.usercode import misconfigured
+
+if TYPE_CHECKING:
+    from warmer.queries import Batching
 
 _INT64 = range(-(2**63), 2**63)
 _SAMPLES = {"int": 0, "uuid": UUID(int=0), "date": date(2000, 1, 1), "bool": False}
@@ -39,6 +44,10 @@ def open_database(origin: OriginSettings) -> Database:
         return Postgres(origin, url.set(drivername="postgresql+psycopg"))
     if url.get_backend_name() == "sqlite":
         return Sqlite(origin, url.set(drivername="sqlite"))
+    if url.get_backend_name() in ("mysql", "mariadb"):
+        if url.drivername.endswith("+mysqlconnector"):
+            return MySqlConnector(origin, url.set(drivername="mysql+mysqlconnector"))
+        return MySql(origin, url.set(drivername="mysql+pymysql"))
     return Database(origin, url)
 
 
@@ -50,11 +59,15 @@ class SqlAdapter:
         self._batched = "keys" in binds and "keys" not in self._names
         allowed = ("keys",) if self._batched and self._names else self._names
         _check_binds(cache, binds, allowed)
+        self._batching = batching(cache)
+        if self._batching and self._batching.fault:
+            raise misconfigured(f"cache {cache.name!r}: {self._batching.fault}")
+        self._matcher = Matcher(cache.key)
 
     def load(self, keys: Sequence[Any], call: Call) -> list[Any]:
         # The drivers refuse a wider integer, or compare it without the index.
         usable = [key for key in keys if _fits(key)]
-        values = (self._load_batch if self._batched else self._load_each)(usable, call) if usable else {}
+        values = self._load(usable, call) if usable else {}
         if len(usable) < len(keys):
             values |= {key: BadKey("the key does not fit a 64-bit integer") for key in keys if not _fits(key)}
         return [values.get(key, ABSENT) for key in keys]
@@ -68,8 +81,8 @@ class SqlAdapter:
         self._database.explain(query)
         if columns := self._database.columns(query):
             self._check_columns(columns)
-            if self._batched:
-                self._key_getter(columns)
+            if self._batching and not self._batching.obstacle:
+                self._key_positions(columns)
 
     def _query(self, keys: list[Any], as_of: float) -> Query:
         if self._batched:
@@ -83,68 +96,54 @@ class SqlAdapter:
         self._check_columns(columns)
         return columns, rows
 
-    def _load_each(self, keys: list[Any], call: Call) -> dict[Any, Any]:
+    def _load(self, keys: list[Any], call: Call) -> dict[Any, Any]:
         values: dict[Any, Any] = {}
-        with self._database.cursor() as cursor:
-            for key in keys:
-                columns, rows = self._fetch(cursor, [key], call)
-                if len(rows) > 1 and not self._loader.many:
-                    values[key] = _second_row()
-                elif rows:
-                    found = [dict(zip(columns, row, strict=True)) for row in rows]
-                    values[key] = found if self._loader.many else found[0]
+        if self._batching and not self._batching.obstacle:
+            values, alone = self._load_batch(keys, call, self._batching)
+        else:
+            values, alone = self._load_one(keys[0], call), keys[1:]
+        for key in alone:
+            values |= {key: ALONE} if call.may_defer else self._load_one(key, call)
         return values
 
-    def _load_batch(self, keys: list[Any], call: Call) -> dict[Any, Any]:
+    def _load_one(self, key: Any, call: Call) -> dict[Any, Any]:
         with self._database.cursor() as cursor:
-            values, strays = self._match(keys, *self._fetch(cursor, keys, call))
-            # Asked for "Bob" and "bob", a case-insensitive column gives one row, which matches one of
-            # them. Only asking again tells whether the other is absent.
-            if twins := _twins(keys, values):
-                strays += self._match(twins, *self._fetch(cursor, twins, call))[1]
-        if not strays:
-            return values
-        suspects = set(map(_fold, strays))
-        explained = suspects <= set(map(_fold, keys))
-        for key in keys:
-            alike = _fold(key) in suspects
-            if (key not in values and (alike or not explained)) or (alike and self._loader.many):
-                values[key] = BadKey(
-                    f"the query returned a row for {strays[0]!r:.80}, which was not asked for; if the "
-                    "column ignores case, spell keys as they are stored or use a per-key query"
-                )
-        return values
+            columns, rows = self._fetch(cursor, [key], call)
+        return self._values(columns, {key: rows} if rows else {})
 
-    def _match(
-        self, keys: list[Any], columns: list[str], rows: list[Any]
-    ) -> tuple[dict[Any, Any], list[Any]]:
-        """The values by key, and the keys of rows that nobody asked for."""
-        key_of, asked, many = self._key_getter(columns), set(keys), self._loader.many
-        values: dict[Any, Any] = {}
-        strays = []
-        for row in rows:
-            key = key_of(row)
-            try:
-                if key not in asked and (key := self._cache.key.normalize(key)) not in asked:
-                    strays.append(key)
-                    continue
-            except (InvalidKey, TypeError):
-                strays.append(repr(key))
-                continue
-            value = dict(zip(columns, row))  # noqa: B905 (the keyword costs a tenth of the loop)
-            if many:
-                values.setdefault(key, []).append(value)
-            else:
-                values[key] = _second_row() if key in values else value
-        return values, strays
+    def _load_batch(self, keys: list[Any], call: Call, how: "Batching") -> tuple[dict[Any, Any], list[Any]]:
+        """The values, and the keys that the batch has left in doubt."""
 
-    def _key_getter(self, columns: list[str]) -> Callable[[Any], Any]:
+        def classify(position: int, texts: list[str]) -> dict[str, int] | None:
+            query = self._query(keys[:1], call.as_of)
+            return self._database.classify(cursor, query, columns[position], how.as_text, texts)
+
+        with self._database.cursor() as cursor:
+            columns, rows = self._fetch(cursor, keys, call)
+            positions = self._key_positions(columns)
+            if len(keys) == 1:
+                return self._values(columns, {keys[0]: rows} if rows else {}), []
+            groups, alone = self._matcher.match(keys, rows, positions, classify)
+        if how.may_aggregate and len(groups) == 1:  # as it would be, had all rows been made into one
+            return {}, keys
+        return self._values(columns, groups), alone
+
+    def _values(self, columns: list[str], groups: Groups) -> dict[Any, Any]:
+        # Without `strict`, which costs a tenth of the loop.
+        if self._loader.many:
+            return {key: [dict(zip(columns, row)) for row in rows] for key, rows in groups.items()}  # noqa: B905
+        return {
+            key: dict(zip(columns, rows[0])) if len(rows) == 1 else _second_row()  # noqa: B905
+            for key, rows in groups.items()
+        }
+
+    def _key_positions(self, columns: list[str]) -> list[int]:
         if (positions := _positions(self._names, columns)) is None:
             raise misconfigured(
                 f"cache {self._cache.name!r}: rows are matched to keys by name, so the query must select "
                 f"{', '.join(self._names)}; it selects {', '.join(columns)}"
             )
-        return operator.itemgetter(*positions)
+        return positions
 
     def _check_columns(self, columns: list[str]) -> None:
         if len(set(columns)) < len(columns):
@@ -217,17 +216,3 @@ def _fits(key: Any) -> bool:
     if type(key) is int:
         return key in _INT64
     return type(key) is not tuple or all(map(_fits, key))
-
-
-def _fold(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return tuple(map(_fold, key))
-    return key.casefold().rstrip() if isinstance(key, str) else key
-
-
-def _twins(keys: list[Any], values: dict[Any, Any]) -> list[Any]:
-    """Keys with no row that a lax collation would take for a key that has one."""
-    if len(values) == len(keys) or not isinstance(keys[0], str | tuple):
-        return []
-    found = set(map(_fold, values))
-    return [key for key in keys if key not in values and _fold(key) in found]

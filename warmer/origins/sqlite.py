@@ -21,11 +21,12 @@ _STEPS_BETWEEN_CHECKS = 50_000
 
 
 class Sqlite(Database):
+    uuid_type = False
     _inode: int | None = None
 
-    def columns(self, query: Query) -> list[str] | None:
-        names = super().columns(query)
-        return names and [re.sub(r":\d+$", "", name) for name in names]  # a subquery numbers duplicates
+    def _column_names(self, cursor: Any, query: Query) -> list[str]:
+        names = super()._column_names(cursor, query)
+        return [re.sub(r":\d+$", "", name) for name in names]  # a subquery numbers duplicates
 
     @contextmanager
     def _transaction(self, deadline: float) -> Iterator[Any]:
@@ -73,11 +74,13 @@ class Sqlite(Database):
             parameters += keys
             return ",".join("?" * len(keys))
         rows = [key if isinstance(key, tuple) else (key,) for key in keys]
-        if any(isinstance(field, UUID) for field in rows[0]):
-            # Django and SQLAlchemy store them without dashes.
-            rows += [tuple(field.hex if isinstance(field, UUID) else field for field in row) for row in rows]
         values = ",".join(f"({','.join([self._bind(field, parameters) for field in row])})" for row in rows)
         return f"SELECT * FROM (VALUES {values})"  # a bare VALUES list is matched without the index
+
+    def _texts_as(self, column: str, texts: list[str], parameters: list[Any]) -> str:
+        parameters += texts
+        rows = ",".join([f"(?,{at})" for at in range(len(texts))])  # a UNION has at most 500 parts
+        return f"SELECT v, 0 AS n FROM ({column}) UNION ALL SELECT * FROM (VALUES {rows})"
 
     def _plain(self, rows: Sequence[Any]) -> list[Any]:
         return list(rows)

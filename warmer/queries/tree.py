@@ -1,0 +1,76 @@
+"""A query as a sqlglot tree, and the parts of a SELECT."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sqlglot
+from sqlglot import exp
+
+from warmer.config.statement import Bind, parse
+
+Node = Any  # sqlglot's base classes differ between its releases
+
+_DIALECTS = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
+
+
+class Unreadable(Exception):
+    """Nothing can be concluded about the query."""
+
+
+def read(query: str, dialect: str) -> Node:
+    """The tree of one query, with binds as placeholders, and names in the case in which they compare."""
+    text = "".join(part if isinstance(part, str) else _placeholder(part) for part in parse(query, dialect))
+    hides_sql = "/*!" in text or "/*M!" in text  # MySQL and MariaDB run these comments
+    if hides_sql or not text.lstrip("( \t\r\n").upper().startswith(("SELECT", "WITH")):
+        raise Unreadable
+    try:
+        (tree,) = sqlglot.parse(text, read=_DIALECTS.get(dialect, dialect))
+    except Exception:  # its parser raises more than its own errors
+        raise Unreadable from None
+    if not isinstance(tree, exp.Query):
+        raise Unreadable
+    for name in tree.find_all(exp.Identifier):
+        if not (name.quoted and dialect == "postgresql"):
+            name.set("this", name.this.lower())
+        name.set("quoted", False)
+    return tree
+
+
+def binds(tree: Node, name: str) -> list[Node]:
+    return [node for node in tree.find_all(exp.Placeholder) if node.name == name]
+
+
+def clauses(node: Node) -> dict[str, Any]:
+    """Those that are present. Later releases of sqlglot spell `from` as `from_`."""
+    return {name.rstrip("_"): value for name, value in node.args.items() if value}
+
+
+def joins(select: Node) -> list[Node]:
+    return list(select.args.get("joins") or ())
+
+
+def conjuncts(condition: Node) -> Iterator[Node]:
+    """The conditions that must all hold."""
+    condition = condition.unnest()
+    if isinstance(condition, exp.And):
+        for side in condition.flatten():
+            yield from conjuncts(side)
+    else:
+        yield condition
+
+
+def filters(select: Node) -> list[Node]:
+    """The conditions that every row of a SELECT meets: its WHERE, and the ON of its inner joins."""
+    found = [select.args["where"].this] if select.args.get("where") else []
+    if keeps_only_matches(select):
+        found += [join.args["on"] for join in joins(select) if join.args.get("on") and not join.side]
+    return [part for condition in found for part in conjuncts(condition)]
+
+
+def keeps_only_matches(select: Node) -> bool:
+    """False if a RIGHT or FULL join may bring back the rows that an earlier condition dropped."""
+    return all(join.side in ("", "LEFT") for join in joins(select))
+
+
+def _placeholder(bind: Bind) -> str:
+    return f":{bind.name}" if bind.kind == "value" else f" {bind.kind.upper()} (:{bind.name})"
