@@ -15,7 +15,7 @@ from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Job, Permit
 from warmer.loading.load import Load, Outcomes, refused
 from warmer.loading.permits import spend
-from warmer.origins import Bind, Blame, Call, OriginTimeout, Scope
+from warmer.origins import ALONE, Bind, Blame, Call, OriginTimeout, Scope
 from warmer.policy.budget import Priority
 from warmer.policy.failures import Failure
 from warmer.store.outcomes import Insist, Lease
@@ -78,7 +78,7 @@ class BackgroundLoad(Load, Job):
     def add(self, text: str, key: Key, loaded_after: float) -> bool:
         """Take another key along, if the load is still waiting and has room."""
         with self._lock:
-            if self.started or text in self.keys or len(self.keys) >= (self.cache.settings.batch or 1):
+            if self.started or text in self.keys or len(self.keys) >= self.cache.batch:
                 return False
             self.keys[text], self.loaded_after[text] = key, loaded_after
             return True
@@ -144,6 +144,7 @@ class BackgroundLoad(Load, Job):
             flask_app=requester.flask_app,
             then=lambda values: self.encode(texts, values, time.monotonic() - began),
             spend=lambda: spend(cache, permit),
+            may_defer=True,
         )
         self._present = scope, call
         keys, began = [self.keys[text] for text in texts], time.monotonic()
@@ -156,6 +157,10 @@ class BackgroundLoad(Load, Job):
                 self._failed(texts, error)
             return
         took = time.monotonic() - began
+        if not is_python and ALONE in values:
+            self._parts += [[text] for text, value in zip(texts, values, strict=True) if value is ALONE]
+            texts = [text for text, value in zip(texts, values, strict=True) if value is not ALONE]
+            values = [value for value in values if value is not ALONE]
         if self.call_succeeded(permit, texts):
             if not is_python:
                 self.encode(texts, values, took)

@@ -15,6 +15,7 @@ from warmer.errors import ABSENT, InvalidKey, InvalidValue
 from warmer.keys import Key
 from warmer.loading.jobs import Executor
 from warmer.origins import Blame, Origins, blame, describe, resolve
+from warmer.origins.batches import true_batch
 from warmer.origins.failures import Rejected
 from warmer.origins.usercode import exception_class
 from warmer.policy import budget, timing
@@ -77,6 +78,7 @@ class BoundCache:
         self.queue = executor.queue(cache.origin, self.app)
         self.health = self.queue.health(cache.name, self.definition, budget.shares_origin(cache, schedule))
         self.revalidates = isinstance(cache.loader, HttpLoader)
+        self.batch = cache.batch or 1  # until `prepare` has read the query
         self.load_time = 0.0
         self.prepared = False
         # Encode the instances that the cache's own codec has no type for.
@@ -119,7 +121,7 @@ class BoundCache:
             for text in texts:
                 others = settings.key.text((*keys[text][:at], None, *keys[text][at + 1 :]))
                 groups.setdefault(others, []).append(text)
-        return (page for group in groups.values() for page in pages(group, settings.batch or 1))
+        return (page for group in groups.values() for page in pages(group, self.batch))
 
     def blame(self, error: BaseException) -> Blame:
         return blame(error, self._answer_on, self._outage_on)
@@ -149,6 +151,7 @@ class BoundCache:
             return
         cache = self.settings
         self.origins.prepare(cache)
+        self.batch = true_batch(cache) or 1
         self.prepare_values()
         self._answer_on = tuple(map(exception_class, cache.answer_on))
         self._outage_on = tuple(map(exception_class, cache.outage_on))

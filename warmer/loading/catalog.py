@@ -7,6 +7,7 @@ from typing import Protocol
 from warmer.config import CacheSettings, EventSettings, Schedule, add_caches, suggest
 from warmer.errors import Fault, ScheduleError, UnknownCache, UnknownEvent
 from warmer.origins import Origins, describe
+from warmer.origins.batches import with_true_batches
 from warmer.origins.usercode import search_working_directory
 
 
@@ -27,7 +28,11 @@ def declared_names() -> list[str]:
 
 
 def discover(schedule: Schedule) -> Schedule:
-    """Run `setup`, import `imports`, and add the functions that they decorated."""
+    """Run `setup`, import `imports`, and add the functions that they decorated.
+
+    A query that must run a key at a time loses its `batch`, so that plans and workers count its calls.
+    """
+    schedule = with_true_batches(schedule)
     if not schedule.imports:
         return schedule
     Origins(schedule).setup()
