@@ -27,8 +27,10 @@ def check(
     """Validate the schedule, and warn of what cannot stay warm."""
     from warmer.config import load_schedule
 
-    settings = _discover(load_schedule(schedule))
+    declared = load_schedule(schedule)
+    settings = _discover(declared)
     sound = _try_connections(settings) if connect else True
+    _tell_of_unbatched(declared)
     _warn(settings, connect)
     sizes = {"cache": settings.caches, "origin": settings.origins, "event": settings.events}
     counts = ", ".join(tools.counted(len(of), noun) for noun, of in sizes.items())
@@ -40,8 +42,9 @@ def _discover(schedule: "Schedule") -> "Schedule":
     """Like `discover`, but goes on after a module that fails."""
     from warmer.config import broker_faults
     from warmer.loading import discover
+    from warmer.origins.batches import batch_faults
 
-    faults, broken = list(broker_faults(schedule)), False
+    faults, broken = [*broker_faults(schedule), *batch_faults(schedule)], False
     for module in schedule.imports:
         try:
             discover(replace(schedule, imports=(module,), events={}))
@@ -55,6 +58,17 @@ def _discover(schedule: "Schedule") -> "Schedule":
     if faults:
         raise ScheduleError(dict.fromkeys(faults))
     return schedule
+
+
+def _tell_of_unbatched(schedule: "Schedule") -> None:
+    from warmer.origins.batches import batching, true_batch
+
+    for cache in schedule.caches.values():
+        if (found := batching(cache)) and true_batch(cache) != cache.batch != 1:
+            complain(
+                f"warning: {cache.place}: cache {cache.name!r} runs a key at a time, because "
+                f"{found.obstacle} (to batch it, {found.remedy}; to accept this, set `batch: 1`)"
+            )
 
 
 def _warn(schedule: "Schedule", connect: bool) -> None:
