@@ -43,6 +43,19 @@ def test_as_of_compares_as_an_instant_with_any_iso_text(sqlite, noon):
     assert prices == [10, 5, 5]
 
 
+@pytest.mark.parametrize(
+    "condition", ["since <= :as_of", ":as_of < coalesce(p.until, 1e10)", ":as_of BETWEEN since AND until"]
+)
+def test_as_of_beside_epoch_seconds_is_refused_with_a_remedy_that_works(sqlite, condition):
+    sqlite.run("CREATE TABLE prices AS SELECT 5 AS price, 1825934399 AS since, 1825934401 AS until")
+    query = f"SELECT price FROM items, prices p WHERE id = 1 AND {condition}"
+    things = sqlite.cache(query, {})
+    for attempt in things.check, lambda: things.load(()), lambda: things.keys(KeySet(sql=query)):
+        with pytest.raises(WarmerError, match=r"numbers in prices\..*unixepoch\(:as_of\)"):
+            attempt()
+    assert sqlite.cache(query.replace(":as_of", "unixepoch(:as_of)"), {}).load(()) == [{"price": 5}]
+
+
 def test_as_of_works_in_date_functions_and_key_sets(sqlite):
     things = sqlite.cache(key={"day": "date"})
     assert [str(day) for day in things.keys(KeySet(sql="SELECT date(:as_of, '+1 day')"))] == ["2027-11-12"]

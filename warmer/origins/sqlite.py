@@ -5,7 +5,7 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -14,6 +14,7 @@ from uuid import UUID
 
 from sqlalchemy.engine import URL
 
+from warmer.config.statement import Bind, parse
 from warmer.origins.database import Database, Query
 from warmer.origins.usercode import misconfigured
 
@@ -23,6 +24,26 @@ _STEPS_BETWEEN_CHECKS = 50_000
 class Sqlite(Database):
     uuid_type = False
     _inode: int | None = None
+
+    def render(self, query: str, values: Mapping[str, Any]) -> Query:
+        if Bind("as_of") in parse(query, self.dialect):
+            self._refuse_numbers_as_instants(query)
+        return super().render(query, values)
+
+    def _refuse_numbers_as_instants(self, query: str) -> None:
+        """SQLite holds any number less than any text, so such a query would be wrong without an error."""
+        from warmer.queries import compared_with_as_of
+
+        with self.cursor() as cursor:
+            for table, column in compared_with_as_of(query, self.dialect):
+                first = f"SELECT t.{self._quote(column)} AS v FROM {self._quote(table)} t LIMIT 20"
+                with suppress(sqlite3.OperationalError):  # a CTE, or the column is another table's
+                    kinds = {row[0] for row in cursor.execute(f"SELECT typeof(v) FROM ({first})")}
+                    if "text" not in kinds and kinds & {"integer", "real"}:
+                        raise misconfigured(
+                            f"the query compares the text :as_of with the numbers in {table}.{column}; "
+                            "write unixepoch(:as_of) for epoch seconds, or julianday(:as_of) for days"
+                        )
 
     def _column_names(self, cursor: Any, query: Query) -> list[str]:
         names = super()._column_names(cursor, query)
