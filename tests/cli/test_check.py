@@ -60,3 +60,26 @@ def test_an_event_that_names_a_function_that_runs_in_its_caller_is_warned_of(sho
     shop.add(f"imports: [{shop.name}]\nevents: {{eve: {{warm: {{here: [1], there: [1]}}}}}}")
     status, _, err = shop.run("check")
     assert status == 0 and "'here', which otherwise runs in its caller" in err and "'there'" not in err
+
+
+def test_a_query_that_runs_a_key_at_a_time_is_named_with_its_remedy_until_that_is_accepted(shop):
+    shop.edit("id IN :keys", "id IN :keys LIMIT 10")
+    status, _, err = shop.run("check")
+    assert status == 0 and "shop.yaml:8: cache 'product' runs a key at a time" in err
+    assert "LIMIT" in err and "PARTITION BY" in err
+    shop.edit("LIMIT 10", "LIMIT 10\n    batch: 1")
+    assert shop.run("check")[::2] == (0, "")
+
+
+def test_the_forecast_counts_a_call_for_each_key_of_such_a_query(shop):
+    shop.edit('shop.db"}', 'shop.db", rate: 1/min}')
+    shop.edit("{sql: SELECT id FROM products WHERE id BETWEEN 1 AND 3}", str(list(range(100))))
+    assert "cannot keep its keys warm" not in shop.run("check")[2]
+    shop.edit("id IN :keys", "id IN :keys LIMIT 10")
+    assert "'db' cannot keep its keys warm" in shop.run("check")[2]
+
+
+def test_a_batch_query_that_does_not_select_its_key_is_a_fault_without_connecting(shop):
+    shop.edit("SELECT id, name FROM", "SELECT name FROM")
+    status, _, err = shop.run("check")
+    assert status == 2 and "shop.yaml:8: " in err and "must select id" in err

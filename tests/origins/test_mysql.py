@@ -1,6 +1,7 @@
 import dataclasses
 from datetime import datetime
 from urllib.parse import urlsplit
+from uuid import UUID
 
 import pytest
 
@@ -76,6 +77,18 @@ def test_accents_case_and_trailing_spaces_match_as_the_column_says_in_one_call(m
     things = mysql.cache("SELECT id, name FROM items WHERE name IN :keys", {"name": "str"})
     found = things.load("café", "cafe", "CAFE ", "caff", may_defer=True)
     assert found == [{"id": 5, "name": "café"}] * 3 + [ABSENT]
+
+
+@pytest.mark.parametrize("column", ["char(36) CHARSET ascii", "char(36) CHARSET utf8mb3", "uuid"])
+def test_uuids_are_found_in_any_character_set(mysql, column):
+    one, other = (UUID(f"abcdef00-0000-4000-8000-0000000000f{n}") for n in "01")
+    mysql.run(f"CREATE TABLE owned (u {column} PRIMARY KEY, b binary(16))")
+    mysql.run(f"INSERT INTO owned VALUES ('{one}', X'{other.hex}')")
+    row = {"u": str(one), "b": other.bytes}
+    things = mysql.cache("SELECT * FROM owned WHERE u IN :keys", {"u": "uuid"})
+    assert things.load(one, other, may_defer=True) == [row, ABSENT]
+    things = mysql.cache("SELECT * FROM owned WHERE (u, b) IN :keys", {"u": "uuid", "b": "uuid"})
+    assert things.load((one, other), (other, one), may_defer=True) == [row, ABSENT]
 
 
 @pytest.mark.parametrize("keys", [("😀",), ("pen", "😀"), ("pen", "ink", "😀", "😁")])

@@ -12,7 +12,7 @@ from tests.support.fleet import environment
 
 HEAVY = {
     *("celery", "kombu", "flower", "tornado", "sqlalchemy", "croniter", "httpx", "httpcore"),
-    *("typer", "click", "rich", "pydantic", "prometheus_client", "django"),
+    *("typer", "click", "rich", "pydantic", "prometheus_client", "django", "sqlglot"),
 }
 
 SCHEDULE = """
@@ -73,4 +73,4 @@ def test_serving_hits_imports_no_heavy_library(tmp_path, redis_server, program):
 
     hits = [("product", 1), ("weather", "Oslo")] * 2
     assert serve(tmp_path, program, hits) == (["redis", "redis", "local", "local"], set())
-    assert serve(tmp_path, program, [("product", 2)]) == (["origin"], {"sqlalchemy"})
+    assert serve(tmp_path, program, [("product", 2)]) == (["origin"], {"sqlalchemy", "sqlglot"})

@@ -61,10 +61,10 @@ def _discover(schedule: "Schedule") -> "Schedule":
 
 
 def _tell_of_unbatched(schedule: "Schedule") -> None:
-    from warmer.origins.batches import batching, true_batch
+    from warmer.origins.batches import batching
 
     for cache in schedule.caches.values():
-        if (found := batching(cache)) and true_batch(cache) != cache.batch != 1:
+        if (found := batching(cache)) and found.obstacle and cache.batch != 1:
             complain(
                 f"warning: {cache.place}: cache {cache.name!r} runs a key at a time, because "
                 f"{found.obstacle} (to batch it, {found.remedy}; to accept this, set `batch: 1`)"

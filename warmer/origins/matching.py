@@ -17,7 +17,7 @@ from uuid import UUID
 from warmer.errors import InvalidKey
 from warmer.keys import KeySchema
 
-Groups = dict[Any, list[Any]]
+Groups = dict[Any, Sequence[Any]]
 """Rows by key."""
 
 Classify = Callable[[int, list[str]], dict[str, int] | None]
@@ -58,13 +58,8 @@ class Matcher:
         if None in classes.values():
             return {}, keys
         names = self._in_classes(keys, classes)
-        groups: Groups = {}
-        for owner, row in zip(self._in_classes(owners, classes), rows, strict=True):
-            if owner in groups:
-                groups[owner].append(row)
-            else:
-                groups[owner] = [row]
-        if not doubtful and groups.keys() - names:
+        groups = _grouped(self._in_classes(owners, classes), rows)
+        if not doubtful and not groups.keys() <= (set(names) if classes else asked):
             return {}, keys
         if classes or doubtful:
             pairs = zip(keys, names, strict=True)
@@ -75,8 +70,9 @@ class Matcher:
         return keys if self._single else [key[at] for key in keys]
 
     def _key_of(self, cells: Any) -> Any:
-        parts = map(_as_field, (cells,) if self._single else cells, self._schema.types)
-        return self._schema.normalize(next(parts) if self._single else tuple(parts))
+        types = self._schema.types
+        raw = _as_field(cells, types[0]) if self._single else tuple(map(_as_field, cells, types))
+        return self._schema.normalize(raw)
 
     def _oddly_spelt(self, keys: list[Any], rows: list[Any], positions: Sequence[int]) -> set[Any]:
         """Text keys that a column of numbers, dates or UUIDs would write differently."""
@@ -108,8 +104,20 @@ class Matcher:
         ]
 
 
+def _grouped(owners: list[Any], rows: list[Any]) -> Groups:
+    one_each: Groups = dict(zip(owners, zip(rows), strict=True))  # the usual case, at C's speed
+    if len(one_each) == len(rows):
+        return one_each
+    groups: dict[Any, list[Any]] = {owner: [] for owner in one_each}
+    for owner, row in zip(owners, rows, strict=True):
+        groups[owner].append(row)
+    return {**groups}
+
+
 def _as_field(cell: Any, kind: str) -> Any:
     """A key's field from a column of another type."""
+    if isinstance(cell, str):
+        return cell
     if isinstance(cell, bytes):
         return (
             UUID(bytes=cell) if kind == "uuid" and len(cell) == 16 else cell.decode(errors="surrogateescape")

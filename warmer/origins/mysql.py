@@ -18,6 +18,9 @@ from warmer.origins.failures import mysql_code
 from warmer.origins.server import GRACE, Server
 from warmer.origins.usercode import misconfigured
 
+# Any bytes are valid Latin-1, whereas a binary literal is an error beside a column of UTF-8.
+_BYTES = "_latin1 X%s"
+_CANNOT_CONVERT = (1267, 1270, 1271, 3854, 3988)
 _DUPLICATE_COLUMN = 1060
 _STATEMENT_TIMEOUTS = (1969, 3024)  # MariaDB's and MySQL's
 
@@ -77,7 +80,13 @@ class MySql(Server):
         # server's zone, which their NOW() and CURDATE() were written for.
         if datetime in map(type, query[1]):
             cursor.execute("SET time_zone = '+00:00'")
-        cursor.execute(*self._in_drivers_terms(query))
+        try:
+            cursor.execute(*self._in_drivers_terms(query))
+        except Exception as error:
+            if _BYTES not in query[0] or mysql_code(error) not in _CANNOT_CONVERT:
+                raise
+            # A column of ASCII, which holds no UUID as bytes.
+            cursor.execute(*self._in_drivers_terms((query[0].replace(_BYTES, "%s"), query[1])))
 
     def _in_drivers_terms(self, query: Query) -> tuple[str, Any]:
         return query
@@ -85,7 +94,7 @@ class MySql(Server):
     def _bind(self, value: Any, parameters: list[Any]) -> str:
         if isinstance(value, bytes):
             parameters.append(value.hex())
-            return "UNHEX(%s)"  # a binary literal is an error beside a column of text
+            return _BYTES
         parameters.append(str(value) if isinstance(value, UUID) else value)
         return "%s"
 

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from warmer.config.statement import Bind, parse
 
-Node = Any  # sqlglot's base classes differ between its releases
+Node = Any  # sqlglot gives most of a node's parts no type
 
 _DIALECTS = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
 
@@ -52,7 +52,8 @@ def joins(select: Node) -> list[Node]:
 def conjuncts(condition: Node) -> Iterator[Node]:
     """The conditions that must all hold."""
     condition = condition.unnest()
-    if isinstance(condition, exp.And):
+    # Some releases of sqlglot take `a XOR b AND c` for `(a XOR b) AND c`.
+    if isinstance(condition, exp.And) and exp.Xor not in map(type, condition.flatten(unnest=False)):
         for side in condition.flatten():
             yield from conjuncts(side)
     else:
