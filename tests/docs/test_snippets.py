@@ -94,6 +94,7 @@ assert asyncio.run(squares([3])) == {3: 9}
 """
     ),
     "docs/reader.md": Page(),
+    "docs/sql.md": Page(after="assert len(found) == 2", commands=("warmer check --connect",)),
     "docs/testing.md": Page(commands=("pytest -q",)),
     "docs/values.md": Page(
         after="""
