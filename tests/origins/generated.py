@@ -125,7 +125,7 @@ def generate(kind, rng):
 
     outer, ordered = ", ".join(names), "ORDER BY" not in group
     for depth in range(rng.choice([0, 0, 1, 1, 2])):
-        query += pick([""], [" ORDER BY r LIMIT 5" if ordered else " LIMIT 5"])
+        query += pick([""], [f" ORDER BY r, v, {outer} LIMIT 5" if ordered else " LIMIT 5"])
         value = pick(["v", f"rank() OVER (PARTITION BY {outer} ORDER BY r)"], ["count(*) OVER ()"])
         select, condition = f"SELECT {outer}, r, {value} AS v FROM", rng.choice(["", "WHERE v < 3"])
         table = f"x{depth}"
@@ -142,6 +142,6 @@ def generate(kind, rng):
         ordered = True
     ordered = ordered and rng.random() < 0.7
     if ordered:
-        query += " ORDER BY r DESC, v" + pick([""], [" LIMIT 3", " LIMIT 9 OFFSET 1"])
+        query += f" ORDER BY r DESC, v, {outer}" + pick([""], [" LIMIT 3", " LIMIT 9 OFFSET 1"])
     fields = {name: kind for name, (_, kind, _) in zip(names, parts, strict=True)}
     return Case(query, fields, keys, ordered, shape in ("group", "distinct") or "EXCEPT" in query)
