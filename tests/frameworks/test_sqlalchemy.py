@@ -1,7 +1,10 @@
 """Sessions that no framework manages."""
 
+import asyncio
+
 import pytest
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, select, update
+from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 import warmer.testing
@@ -17,6 +20,49 @@ def engine(database):
     engine = create_engine(database.url)
     yield engine
     engine.dispose()
+
+
+@pytest.mark.parametrize("change", ["flushed", "pending", "added"])
+def test_an_invalidation_before_the_commit_holds_after_it(world, engine, change):
+    @world.reader.cached(ttl="1h", background=True)
+    def total() -> int:
+        with Session(engine) as own:
+            return sum(own.scalars(select(Product.price)))
+
+    with Session(engine) as session:
+        if change == "added":
+            session.add(Product(id=21, price=1))
+        else:
+            session.get(Product, 1).price = 11
+        if change == "flushed":
+            session.flush()
+        total.invalidate()
+        assert total() == 200
+        session.commit()
+        assert total() == 201
+
+
+def test_so_does_one_of_a_schedules_cache_in_an_async_session(redis_server, database):
+    async def scenario():
+        engine = create_async_engine(database.url)
+        cache = reader.cache("price")
+        async with engine.begin() as connection:
+            await connection.execute(update(Product).values(price=11))
+            await cache.invalidate()
+            assert await cache.get() == {"price": 10}
+        await engine.dispose()
+
+    price = {"origin": "db", "sql": "SELECT price FROM product WHERE id = 1", "ttl": "1h"}
+    settings = {
+        "redis": redis_server.url,
+        "origins": {"db": {"url": database.url}},
+        "caches": {"price": price},
+    }
+    with warmer.Reader(**settings) as blocking:
+        reader = warmer.AsyncReader(**settings)
+        asyncio.run(scenario())
+        wait_until(lambda: blocking.cache("price").get() == {"price": 11})
+        asyncio.run(reader.aclose())
 
 
 def test_twenty_background_reloads_through_a_scoped_session_hold_no_connection(world, engine, database):

@@ -81,6 +81,17 @@ def test_a_waiting_reader_gets_the_next_slot_of_a_cache_that_workers_keep_at_its
     assert len(busy.calls) < 1000
 
 
+def test_a_cache_also_leaves_slots_to_one_that_only_another_process_has(rig, origin, reports, threads):
+    rig.define(db={"timeout": "60s"}, quick=origin.cache())
+    quick = rig.reader().cache("quick")
+    quick.get(-1)
+    wait_until(lambda: rig.redis.admin.exists("warmer:{0}:@origin:db:active"))
+    rig.define(db={"timeout": "60s"}, report=reports.cache(wait="60s"))
+    threads.submit(rig.reader().cache("report").get_many, range(48))
+    wait_until(lambda: reports.active == 12)
+    assert len(quick.get_many(range(30))) == 30
+
+
 def test_a_cache_with_an_origin_of_its_own_may_use_every_slot_for_its_readers(rig, reports, threads):
     rig.define(db={"timeout": "60s"}, report=reports.cache(wait="60s"))
     threads.submit(rig.reader().cache("report").get_many, range(48))

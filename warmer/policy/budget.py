@@ -52,10 +52,8 @@ def cache_slots(concurrency: int) -> int:
 
 
 def shares_origin(cache: CacheSettings, schedule: Schedule) -> bool:
-    """A function that names an origin is taken to, since the other processes may not know of it."""
-    name = cache.origin.name
-    others = any(other.origin.name == name and other.name != cache.name for other in schedule.caches.values())
-    return others or (cache.function is not None and name in schedule.origins)
+    others = (other for other in schedule.caches.values() if other.name != cache.name)
+    return any(other.origin.name == cache.origin.name for other in others)
 
 
 def burst(rate: float) -> float:

@@ -45,6 +45,7 @@ class AsyncCache(Handle, Generic[T]):
 
     async def set(self, key: Any, value: T | Absent) -> bool:
         (text,) = self._keys((key,))
+        self._drop_at_end([text], if_undone=True)
         return await drivers.errand((await self._open_async()).errands, partial(self._set, text, value))
 
     async def invalidate(self, key: Any = (), *, soft: bool = False) -> bool:

@@ -12,7 +12,7 @@ from warmer.config import CacheSettings
 from warmer.errors import InvalidKey
 from warmer.keys import Key
 from warmer.loading.bound import QUALIFIER
-from warmer.reader import drivers
+from warmer.reader import drivers, repeats
 from warmer.reader.cache_reader import CacheReader
 from warmer.reader.local import Aliases
 from warmer.store.changes import Change
@@ -66,14 +66,19 @@ class Handle:
 
     def _invalidate(self, kind: str, texts: Iterable[str]) -> bool:
         self._open()
-        return self._reader._runtime().invalidate(Change(kind, self.name, list(texts)))
+        return self._reader._invalidate(Change(kind, self.name, list(texts)))
 
     async def _invalidate_async(self, kind: str, texts: Iterable[str]) -> bool:
-        cache = await self._open_async()
-        return await drivers.errand(cache.errands, lambda: self._invalidate(kind, texts))
+        await self._open_async()
+        return await self._reader._invalidate_async(Change(kind, self.name, list(texts)))
 
     def _set(self, text: str, value: Any) -> bool:
+        self._drop_at_end([text], if_undone=True)
         return self._reader._runtime().set(self._open(), text, value)
+
+    def _drop_at_end(self, texts: Iterable[str], if_undone: bool = False) -> None:
+        """Of the caller's transactions: when they commit, or else when they do not."""
+        repeats.at_end(self._reader._runtime, "dropped", self.name, texts, if_undone)
 
     def _keys(self, raws: Iterable[Any]) -> dict[str, Key]:
         if isinstance(raws, str | bytes):

@@ -12,7 +12,7 @@ from warmer import transactions
 from warmer.config import CacheSettings, Schedule, build_schedule, load_schedule
 from warmer.errors import Fault, ScheduleError
 from warmer.loading import catalog
-from warmer.reader import decorator, drivers
+from warmer.reader import decorator, drivers, repeats
 from warmer.reader.async_cache import AsyncCache
 from warmer.reader.cache import Cache
 from warmer.reader.cache_reader import CacheReader
@@ -50,6 +50,7 @@ class BaseReader:
         self._functions: dict[str, Definition] = {}
         weakref.finalize(self, runtimes.detach_later, self._user).atexit = False
         everywhere.add(self)
+        transactions.install()  # now, so that it sees the transactions that calls will be made in
 
     def cached(
         self,
@@ -74,7 +75,7 @@ class BaseReader:
                 kind = type(function).__name__
                 remedy = f"put @{kind} above it" if "property" in kind else "wrap it in a def"
                 raise TypeError(f"@cached takes a function, not a {kind}; {remedy}")
-            transactions.install()  # now, so that it sees the transactions that calls will be made in
+            transactions.install()
             definition = Definition(self.schedule, function, name or default_name(function), options)
             self._declare(definition, named=bool(name))
             return decorator.wrap(CachedFunction(self, definition))
@@ -97,6 +98,19 @@ class BaseReader:
         if (runtime := self._attached) is None or not runtime.usable:
             runtime = self._attached = runtimes.attach(self._user, self.schedule)
         return runtime
+
+    async def _runtime_async(self) -> ReaderRuntime:
+        runtime = self._attached
+        return runtime if runtime and runtime.usable else await drivers.first_use(self._runtime)
+
+    def _invalidate(self, change: Change) -> bool:
+        repeats.at_end(self._runtime, *change)
+        return self._runtime().invalidate(change)
+
+    async def _invalidate_async(self, change: Change) -> bool:
+        repeats.at_end(self._runtime, *change)
+        runtime = await self._runtime_async()
+        return await drivers.errand(runtime.errands, partial(runtime.invalidate, change))
 
     def _open(self, settings: CacheSettings, type: Any) -> CacheReader:
         return self._runtime().open(self._user, self.schedule, settings, type)
@@ -146,7 +160,7 @@ class Reader(BaseReader):
 
     def invalidate_tag(self, *tags: str) -> bool:
         """Invalidate every value that has one of these tags, in all caches."""
-        return self._runtime().invalidate(_tagged(tags))
+        return self._invalidate(_tagged(tags))
 
     def trigger(self, event: str) -> bool:
         """Have the workers run an event now. False if Redis did not take the request."""
@@ -177,8 +191,7 @@ class AsyncReader(BaseReader):
         return self._handle(AsyncCache, name, type)
 
     async def invalidate_tag(self, *tags: str) -> bool:
-        change, runtime = _tagged(tags), await self._runtime_async()
-        return await drivers.errand(runtime.errands, partial(runtime.invalidate, change))
+        return await self._invalidate_async(_tagged(tags))
 
     async def trigger(self, event: str) -> bool:
         found, runtime = catalog.find_event(self.schedule, event), await self._runtime_async()
@@ -192,10 +205,6 @@ class AsyncReader(BaseReader):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-    async def _runtime_async(self) -> ReaderRuntime:
-        runtime = self._attached
-        return runtime if runtime and runtime.usable else await drivers.first_use(self._runtime)
 
 
 def _tagged(tags: tuple[str, ...]) -> Change:

@@ -10,13 +10,15 @@ could fail and abort the app's transaction. So writes are told from the text of 
 
 from warmer.transactions.django.lending import leads_to_callers_connections, lend_test_connections
 from warmer.transactions.django.tenants import active_schema
-from warmer.transactions.holdings import Holding, holding
+from warmer.transactions.holdings import Holding, holding, open_transactions
 from warmer.transactions.hooks import install
 from warmer.transactions.sandbox import ignoring_open
+from warmer.transactions.transaction import Transaction
 from warmer.transactions.usage import Usage, watch
 
 __all__ = [
     "Holding",
+    "Transaction",
     "Usage",
     "active_schema",
     "holding",
@@ -24,5 +26,6 @@ __all__ = [
     "install",
     "leads_to_callers_connections",
     "lend_test_connections",
+    "open_transactions",
     "watch",
 ]

@@ -56,9 +56,13 @@ class ConnectionTracker(ABC):
         hold(self._reference)
 
     def end(self, *, committed: bool) -> None:
-        if self.transaction is not None:
-            self.transaction.end(committed=committed)
-        self.transaction = self.inner = None
+        ended, self.transaction, self.inner = self.transaction, None, None
+        if ended is not None:
+            ended.end(committed=committed)
+            self._ended(ended)
+
+    def _ended(self, transaction: Transaction) -> None:
+        transaction.tell_end()
 
     def execute(self, effects: tuple[Effect, ...]) -> None:
         hold(self._reference)

@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from enum import IntEnum
 from typing import Protocol
 
+from warmer.transactions.transaction import Transaction
+
 
 class Holding(IntEnum):
     LOCKS = 0
@@ -14,6 +16,8 @@ class Holding(IntEnum):
 
 class Holder(Protocol):
     def holding(self) -> Holding: ...
+
+    def effective(self) -> Transaction | None: ...
 
 
 # Not a thread-local: a task's connections are used in SQLAlchemy's greenlets, or on asgiref's threads.
@@ -25,6 +29,11 @@ def holding() -> Holding:
     return min((holder.holding() for holder in holders()), default=Holding.NOTHING)
 
 
+def open_transactions() -> list[Transaction]:
+    """Those of the calling thread or task."""
+    return [each for holder in holders() if (each := holder.effective()) is not None and not each.ended]
+
+
 def holders() -> list[Holder]:
     return [holder for reference in _holders.get() if (holder := reference()) is not None]
 
@@ -32,5 +41,9 @@ def holders() -> list[Holder]:
 def hold(reference: weakref.ref[Holder]) -> None:
     known = _holders.get()
     if reference not in known:
-        kept = [old for old in known if (holder := old()) and holder.holding() is not Holding.NOTHING]
+        kept = [old for old in known if (holder := old()) and _is_in_use(holder)]
         _holders.set((*kept, reference))
+
+
+def _is_in_use(holder: Holder) -> bool:
+    return holder.holding() is not Holding.NOTHING or holder.effective() is not None

@@ -1,10 +1,14 @@
 """What is known of one transaction."""
 
 import itertools
+import logging
 import time
+from collections.abc import Callable, Hashable
 from typing import Self
 
 from warmer.transactions.statements import Effect
+
+log = logging.getLogger("warmer")
 
 # Orders the starts of loads and of transactions, which a coarse clock could give one time.
 next_serial = itertools.count(1).__next__
@@ -14,7 +18,7 @@ _READ = Effect.READ
 
 
 class Transaction:
-    __slots__ = ("began", "committed", "ended", "locked", "serial", "undone", "wrote")
+    __slots__ = ("at_end", "began", "committed", "ended", "locked", "serial", "undone", "wrote")
 
     def __init__(self) -> None:
         self.serial = next_serial()
@@ -24,6 +28,7 @@ class Transaction:
         self.undone = False  # some writes may be gone, even if it commits
         self.ended = False
         self.committed = False
+        self.at_end: dict[Hashable, Callable[[Transaction], None]] = {}  # called only if it wrote
 
     @classmethod
     def unseen(cls) -> Self:
@@ -54,3 +59,12 @@ class Transaction:
 
     def end(self, *, committed: bool) -> None:
         self.ended, self.committed = True, committed
+
+    def tell_end(self) -> None:
+        """Once others can see what it did."""
+        callbacks, self.at_end = self.at_end, {}
+        for callback in callbacks.values() if self.wrote else ():
+            try:
+                callback(self)
+            except Exception:
+                log.exception("Could not invalidate after a transaction", extra={"event": "internal_error"})

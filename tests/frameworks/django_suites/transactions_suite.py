@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 from django.db import DatabaseError, connection, transaction
 from django.http import JsonResponse
@@ -50,6 +52,41 @@ def test_a_request_that_writes_and_then_fails_leaves_nothing_in_the_cache(world)
     with pytest.raises(ValueError, match=r"saw 1$"):
         Client().get("/page")
     assert price() == 10
+
+
+@pytest.mark.parametrize("how", ["invalidate", "clear", "refresh", "tag"])
+@pytest.mark.parametrize("before_the_write", [False, True])
+def test_an_invalidation_inside_a_transaction_holds_after_its_commit(world, how, before_the_write):
+    price = cached_price(world.reader, background=True, tags=["prices"])
+    change = partial(world.reader.invalidate_tag, "prices") if how == "tag" else getattr(price, how)
+    with transaction.atomic():
+        steps = [partial(Product.objects.update, price=1), change]
+        for step in reversed(steps) if before_the_write else steps:
+            step()
+        assert price() == 10
+    assert price() == 1
+
+
+def test_a_transaction_that_rolls_back_or_only_reads_repeats_nothing(world):
+    price = cached_price(world.reader, background=True)
+    for writes in True, False:
+        with transaction.atomic():
+            Product.objects.update(price=1) if writes else Product.objects.get()
+            price.invalidate()
+            price()
+            transaction.set_rollback(writes)
+        assert price.lookup().source == "local"
+
+
+@pytest.mark.parametrize("commits", [False, True])
+def test_a_value_that_is_set_inside_a_transaction_goes_with_a_rollback(world, commits):
+    price = cached_price(world.reader)
+    with transaction.atomic():
+        Product.objects.update(price=1)
+        world.reader.cache("price").set((), 1)
+        transaction.set_rollback(not commits)
+    result = price.lookup()
+    assert (result.value, result.source == "origin") == ((1, False) if commits else (10, True))
 
 
 def test_a_background_function_does_not_see_the_callers_writes(world):

@@ -6,7 +6,7 @@
 --   holding ({the slots that I still use by cache, those of background work}); results (of my finished calls: 'ok', 'failed', 'outage',
 --   'neutral', 'unused');
 --   error; open_until and throttled_until (as I know them);
---   lanes (each {priority from 0, cache, calls wanted, seconds since it was served, whether `cache_slots` binds});
+--   lanes (each {priority from 0, cache, calls wanted, seconds since it was served, whether it is known to share the origin});
 --   breakers (of caches: name -> {open_until, error, outage} for those that I know open, with 0 to close one);
 --   active (the caches whose calls these were).
 -- Result: {granted for each lane, seconds until it is worth asking again, open_until,
@@ -89,11 +89,18 @@ s.next_slot = s.next_slot or {}
 for cache, kept in pairs(s.next_slot) do
   if kept[2] < now then s.next_slot[cache] = nil end
 end
+-- The asker may not know of the other caches, as of another app's functions.
+local function is_shared(lane)
+  for _, name in ipairs(lane[5] and {} or call('HKEYS', KEYS[1] .. ':active')) do
+    lane[5] = lane[5] or string.match(name, '^%S*') ~= lane[2]
+  end
+  return lane[5] and lane[2] ~= ''
+end
 local function at_limit(p, lane)
   -- A cache's own readers must not keep background work from its fifth.
-  if p == NESTED or not lane[5] or (p > READER and background < math.max(1, math.floor(a.cache_slots / 4))) then return false end
+  if p == NESTED or (p > READER and background < math.max(1, math.floor(a.cache_slots / 4))) then return false end
   local kept = s.next_slot[lane[2]]
-  return (by_cache[lane[2]] or 0) + (kept and (kept[1] ~= a.me or p > READER) and 1 or 0) >= a.cache_slots
+  return (by_cache[lane[2]] or 0) + (kept and (kept[1] ~= a.me or p > READER) and 1 or 0) >= a.cache_slots and is_shared(lane)
 end
 
 -- The lane whose turn it is within a priority. One that is at its cache's limit does not count as waiting.

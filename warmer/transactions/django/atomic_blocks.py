@@ -46,6 +46,7 @@ def _on_leaving(atomic: Any, raised: bool) -> None:
         tracker = tracker_of(database)
         if tracker.inner is not None:
             tracker.inner.end(committed=not raised and not database.needs_rollback)
+            tracker.inner.tell_end()
         tracker.inner = None
 
 

@@ -4,7 +4,7 @@ import weakref
 from typing import Any
 
 from warmer.transactions.connection import ConnectionTracker
-from warmer.transactions.patching import guarded
+from warmer.transactions.patching import Method, guarded, wrap
 from warmer.transactions.statements import effects_of
 from warmer.transactions.transaction import Transaction
 from warmer.transactions.usage import needs_rollback_errors, report_failure
@@ -59,6 +59,10 @@ class SQLAlchemyTracker(ConnectionTracker):
         super().end(committed=committed)
         self._guests, self._has_had_guests, self._next_sender = {}, False, None
 
+    def _ended(self, transaction: Transaction) -> None:
+        if transaction is not self.committing:
+            transaction.tell_end()
+
 
 def tracker_of(connection: Any) -> SQLAlchemyTracker:
     tracker: SQLAlchemyTracker | None = connection.__dict__.get("_warmer_tracker")
@@ -69,7 +73,7 @@ def tracker_of(connection: Any) -> SQLAlchemyTracker:
 
 def hook() -> None:
     from sqlalchemy import event
-    from sqlalchemy.engine import Engine
+    from sqlalchemy.engine import Connection, Engine
     from sqlalchemy.exc import PendingRollbackError
 
     # First, so that no connection on another thread is taken for followed while its writes are not.
@@ -82,7 +86,27 @@ def hook() -> None:
     event.listen(Engine, "begin", _on_begin)
     event.listen(Engine, "begin_twophase", _on_begin)
     event.listen(Engine, "engine_connect", _on_checkout)
+    wrap(Connection, "_commit_impl", _wrap_commit)
+    wrap(Connection, "_commit_twophase_impl", _wrap_commit)
     needs_rollback_errors.append(PendingRollbackError)
+
+
+def _wrap_commit(original: Method) -> Method:
+    """No event comes after the COMMIT."""
+
+    def commit(connection: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(connection, *args, **kwargs)
+        finally:
+            _after_commit(connection)
+
+    return commit
+
+
+@guarded
+def _after_commit(connection: Any) -> None:
+    if (transaction := tracker_of(connection).committing) is not None:
+        transaction.tell_end()
 
 
 def _on_statement(

@@ -9,6 +9,7 @@ import sys
 import weakref
 from typing import Any
 
+from warmer.transactions.holdings import Holder, Holding, hold
 from warmer.transactions.patching import Method, before, guarded, wrap
 from warmer.transactions.sandbox import ignoring
 from warmer.transactions.sqlalchemy import connections, identity_map
@@ -33,9 +34,18 @@ class SessionTracker:
         self._last_serial = 0
         self._committed = False
         self._connections: list[connections.SQLAlchemyTracker] = []
+        self._theirs: list[Transaction] = []  # of those connections
+        self._reference: weakref.ref[Holder] = weakref.ref(self)
         self._loop: asyncio.AbstractEventLoop | None = None
         if session.identity_map:
             identity_map.carry_over_unexpired(session)
+
+    def holding(self) -> Holding:
+        return Holding.NOTHING
+
+    def effective(self) -> Transaction | None:
+        """Until it has a connection, which then stands for it."""
+        return None if self._connections else self.transaction
 
     def has_pending_changes(self) -> bool:
         session = self._session()
@@ -71,6 +81,7 @@ class SessionTracker:
     def begin(self) -> None:
         self.transaction = Transaction()
         self._last_serial, self._committed = self.transaction.serial, False
+        hold(self._reference)
 
     def take(self, connection: Any, *, joined: bool) -> None:
         if self.transaction is None:
@@ -83,6 +94,7 @@ class SessionTracker:
             if joined:
                 tracker.admit(self._session(), self.transaction)
             elif tracker.transaction is not None:
+                self._theirs.append(tracker.transaction)
                 # It is the caller's if the session's is, though the load sends the first statement.
                 tracker.transaction.serial = min(tracker.transaction.serial, self.transaction.serial)
         tracker.hand_to(self.transaction)
@@ -93,7 +105,10 @@ class SessionTracker:
     def end(self, session: Any) -> None:
         if self.transaction is not None:
             self.transaction.end(committed=self._committed)
-        self.transaction, self._connections = None, []
+            if self.transaction.at_end:
+                self.transaction.wrote |= any(each.wrote for each in self._theirs)
+                self.transaction.tell_end()
+        self.transaction, self._connections, self._theirs = None, [], []
         if not self._committed:
             identity_map.carry_over_unexpired(session)
         elif session.expire_on_commit:
