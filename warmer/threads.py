@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 _greenlets: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_parked: list[Any] = []
 
 
 def after_fork(hook: Callable[[], None]) -> Callable[[], None]:
@@ -27,11 +28,17 @@ def start(name: str, work: Callable[[], object]) -> threading.Thread:
         monkey = sys.modules.get("gevent.monkey")
         if not (monkey and monkey.is_module_patched("threading")):
             work()
-        elif os.getpid() == pid:
-            gevent = sys.modules["gevent"]
-            _greenlets.add(gevent.getcurrent())
-            with contextlib.suppress(gevent.GreenletExit):
+            return
+        gevent = sys.modules["gevent"]
+        _greenlets.add(gevent.getcurrent())
+        with contextlib.suppress(gevent.GreenletExit):
+            if os.getpid() == pid:
                 work()
+        # The child's `threading` has forgotten this thread, and would raise if it ended.
+        if os.getpid() != pid:
+            _greenlets.discard(gevent.getcurrent())
+            _parked.append(gevent.getcurrent())
+            gevent.get_hub().switch()
 
     # An empty context, because some Pythons give a new thread a copy of its maker's.
     thread = threading.Thread(

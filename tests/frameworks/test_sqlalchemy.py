@@ -1,6 +1,7 @@
 """Sessions that no framework manages."""
 
 import asyncio
+from contextvars import copy_context
 
 import pytest
 from sqlalchemy import create_engine, select, update
@@ -22,7 +23,7 @@ def engine(database):
     engine.dispose()
 
 
-@pytest.mark.parametrize("change", ["flushed", "pending", "added"])
+@pytest.mark.parametrize("change", ["flushed", "pending", "added", "loaded elsewhere"])
 def test_an_invalidation_before_the_commit_holds_after_it(world, engine, change):
     @world.reader.cached(ttl="1h", background=True)
     def total() -> int:
@@ -32,6 +33,8 @@ def test_an_invalidation_before_the_commit_holds_after_it(world, engine, change)
     with Session(engine) as session:
         if change == "added":
             session.add(Product(id=21, price=1))
+        elif change == "loaded elsewhere":  # as by a FastAPI dependency
+            copy_context().run(session.get, Product, 1).price = 11
         else:
             session.get(Product, 1).price = 11
         if change == "flushed":
@@ -50,6 +53,7 @@ def test_so_does_one_of_a_schedules_cache_in_an_async_session(redis_server, data
             await connection.execute(update(Product).values(price=11))
             await cache.invalidate()
             assert await cache.get() == {"price": 10}
+        assert await cache.get() == {"price": 11}
         await engine.dispose()
 
     price = {"origin": "db", "sql": "SELECT price FROM product WHERE id = 1", "ttl": "1h"}

@@ -40,13 +40,15 @@ def test_slow_kept_reports_leave_slots_to_a_quick_caches_misses_and_reloads(rig,
     reports.gate.set()
 
 
-def test_the_background_work_of_several_caches_leaves_slots_to_readers(rig, origin, reports):
+def test_the_background_work_of_several_caches_leaves_slots_to_readers_and_to_a_third(rig, origin, reports):
     kept = {name: reports.cache(keep=list(range(24))) for name in ("daily", "weekly")}
-    rig.define(db={"timeout": "60s"}, quick=origin.cache(), **kept)
+    rig.define(db={"timeout": "60s"}, quick=origin.cache(keep=[-1]), **kept)
     rig.start(workers=2)
-    wait_until(lambda: reports.active == 14)
+    wait_until(lambda: reports.active >= 13)
+    rig.reader().cache("quick").invalidate(-1)
+    rig.wait_warm("quick", [-1])
     assert len(rig.reader().cache("quick").get_many(range(30))) == 30
-    assert reports.active == 14
+    assert reports.active == 13
     reports.gate.set()
 
 

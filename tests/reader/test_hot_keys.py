@@ -1,6 +1,7 @@
 """A key that is written faster than it loads."""
 
 import contextlib
+import random
 import threading
 import time
 
@@ -34,6 +35,7 @@ def hammer(rig, row, invalidate, own_read, other_reads):
 
     def read_ten(read, own):
         for _ in range(10):
+            time.sleep(random.uniform(0, 0.05))
             least = invalidated[0]
             assert read(1) >= least or not own
 

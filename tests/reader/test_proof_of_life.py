@@ -171,13 +171,15 @@ def test_a_reply_to_another_call_is_never_accepted(redis_server):
 def test_tls_handshakes_with_a_distant_redis_are_no_outage_for_async_reads(caplog):
     with (
         RedisServer(tls=True, password="secret") as server,
-        Proxy(server, delay=0.06) as proxy,
+        Proxy(server, delay=0.3) as proxy,
         Rig(server) as rig,
     ):
         assert rig.cache().set(1, "set")
 
         async def scenario():
-            settings = rig.settings(redis=server.setting | {"url": proxy.url}, local=False)
+            settings = rig.settings(
+                redis=server.setting | {"url": proxy.url}, top={"redis_timeout": "500ms"}, local=False
+            )
             async with warmer.AsyncReader(**settings) as reader:
                 cache = reader.cache("item")
                 await cache.get(1)
@@ -187,3 +189,13 @@ def test_tls_handshakes_with_a_distant_redis_are_no_outage_for_async_reads(caplo
             ("set", "redis")
         }
         assert "redis_down" not in events(caplog)
+
+
+def test_a_redis_that_cannot_save_its_data_still_serves_reads(sync_rig, origin):
+    cache, admin = sync_rig.cache(local=False), sync_rig.server.admin
+    cache.get(1)
+    (sync_rig.server.folder / "dump.rdb").mkdir()
+    admin.config_set("save", "3600 1")
+    admin.bgsave()
+    wait_until(lambda: admin.info("persistence")["rdb_last_bgsave_status"] == "err")
+    assert [seen(each, 1) for each in (cache, sync_rig.cache())] == [("v1", "redis")] * 2

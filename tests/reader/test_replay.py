@@ -2,7 +2,7 @@
 
 import redis
 
-from tests.reader.rig import cut_off, events, seen
+from tests.reader.rig import announcements, cut_off, events, hold_locally, seen
 from tests.support import Proxy, wait_until
 
 
@@ -75,3 +75,21 @@ def test_a_loss_that_breaks_no_connection_is_found_too(sync_rig):
                 rollback.restore(key, 0, dump)
         assert rollback.exists(sync_rig.name(1)).execute()[-1]
     wait_until(lambda: not admin.exists(sync_rig.name(1)), what="the replay")
+
+
+def test_a_flush_does_not_repeat_a_clear_on_the_local_copies_that_now_spare_the_origin(sync_rig):
+    writer, other = sync_rig.cache(), sync_rig.cache()
+    assert writer.clear()
+    hold_locally(other, 1)
+    store = writer._reader._runtime().store
+    with announcements(sync_rig.server) as heard:
+        sync_rig.server.admin.flushall()
+        store.heartbeat()
+        assert writer.invalidate(2)
+        assert next(heard)[1] == b"dropped"
+
+
+def test_receipts_are_not_evicted_with_the_values(sync_rig):
+    assert sync_rig.cache().clear()
+    admin = sync_rig.server.admin
+    assert {admin.ttl(key) for key in admin.keys("*@sent*")} == {-1}

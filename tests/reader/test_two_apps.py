@@ -72,6 +72,19 @@ def test_the_first_app_keeps_its_values_when_it_writes_the_default_namespace(app
     assert name(apps("live", namespace="warmer")) == ("live", "redis")
 
 
+@pytest.mark.parametrize("written", ["live", "staging"])
+def test_an_app_that_alone_writes_the_default_namespace_stays_apart_and_warm(apps, written):
+    for app in "live", "staging":
+        name(apps(app))
+    assert name(apps(written, namespace="warmer")) == (written, "redis")
+    assert [name(apps(app)) for app in ("live", "staging")] == [("live", "redis"), ("staging", "redis")]
+
+
+def test_so_it_does_from_an_app_that_comes_later(apps):
+    name(apps("live", namespace="warmer"))
+    assert name(apps("staging")) == ("staging", "origin")
+
+
 def test_a_deploy_that_adds_an_origin_stays_warm(apps):
     name(apps("live")), name(apps("staging"))
     settings = apps.settings("staging")
@@ -146,6 +159,14 @@ def test_status_says_so_to_both_while_both_run(apps, redis_server):
         ("https://api.example.com/v1/", "https://api.example.com:443/v1?token=x", True),
         ("sqlite:///shop.db", "sqlite:///./shop.db", True),
         ("postgresql://db/shop", "postgresql://db/staging", False),
+        ("postgresql://db/shop", "postgresql://db/shop?options=-csearch_path%3Dstaging", False),
+        ("postgresql://db/?dbname=shop", "postgresql://db/?dbname=staging", False),
+        ("postgresql://live@db", "postgresql://staging@db", False),
+        (
+            "postgresql://postgres.live:x@pooler/postgres",
+            "postgresql://postgres.test:x@pooler/postgres",
+            False,
+        ),
         ("postgresql://db/shop", "postgresql://db:5433/shop", False),
         ("postgresql:///shop?host=/run/a", "postgresql:///shop?host=/run/b", False),
         ("postgresql://db/shop?application_name=a@b", "postgresql://other/shop?application_name=a@b", False),

@@ -179,5 +179,5 @@ def test_a_replica_that_has_lost_its_primary_is_not_used(group, rig):
 
     (primary := group.primary()).freeze()
     rig.origin.rows[1] = "v3"
-    assert [cache.get(1) for _ in range(3)] == ["v3"] * 3
+    assert [each.get(1) for each in (cache, rig.cache(local=False)) * 3] == ["v3"] * 6
     primary.thaw()

@@ -80,6 +80,7 @@ def invalidate(
 ) -> None:
     """Drop values from Redis and from every reader's local cache."""
     from warmer.config import load_schedule
+    from warmer.store.changes import Change
 
     if bool(tag) == (cache is not None) or (everything and (keys or tag)):
         raise tools.usage("give CACHE KEY..., or CACHE --all, or --tag TAG")
@@ -87,15 +88,15 @@ def invalidate(
         raise tools.usage("--soft works on named keys only")
     if cache is None:
         with tools.connected(load_schedule(schedule)) as runtime:
-            taken = runtime.store.invalidations.tags(tag or [])
+            taken = runtime.store.invalidate(Change("tagged", "", tag or []))
         what = f"everything tagged {', '.join(tag or [])}"
     else:
         settings, found = tools.schedule_with(schedule, cache)
         texts = [] if everything else list(tools.keys_of(found, keys or []))
         with tools.connected(settings) as runtime:
             runtime.bind(found)
-            changes = runtime.store.invalidations
-            taken = changes.clear(cache) if everything else changes.keys(cache, texts, soft)
+            kind = "cleared" if everything else "softened" if soft else "dropped"
+            taken = runtime.store.invalidate(Change(kind, cache, texts))
         what = f"{'every key' if everything else tools.counted(len(texts), 'key')} of {cache}"
     if not taken:
         raise RedisUnavailable(

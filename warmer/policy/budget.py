@@ -121,7 +121,8 @@ class Share:
             if lane.priority is Priority.READER:
                 return within
             owed = background < max(1, cache_slots(slots) // 4)
-            return owed or (within and background < background_slots(slots))
+            spare = bool(lane.limited and held[lane.cache])  # the last is for a cache that has none
+            return owed or (within and background + spare < background_slots(slots))
 
         while self._tokens >= 1:
             ready = [at for at, lane in enumerate(lanes) if lane.calls > granted[at] and has_room(lane)]

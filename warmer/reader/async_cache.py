@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from warmer.errors import Absent
-from warmer.reader import drivers
+from warmer.reader import drivers, repeats
 from warmer.reader.handle import Handle
 from warmer.reader.result import Result
 
@@ -45,7 +45,7 @@ class AsyncCache(Handle, Generic[T]):
 
     async def set(self, key: Any, value: T | Absent) -> bool:
         (text,) = self._keys((key,))
-        self._drop_at_end([text], if_undone=True)
+        repeats.unless_committed(self._reader._runtime, self.name, text, may_block=False)
         return await drivers.errand((await self._open_async()).errands, partial(self._set, text, value))
 
     async def invalidate(self, key: Any = (), *, soft: bool = False) -> bool:

@@ -42,7 +42,7 @@ def _blocking(cached: CachedFunction) -> Any:
         return read(False, args, kwargs)
 
     def refresh(*args: Any, **kwargs: Any) -> Any:
-        cached.handle()._drop_at_end(request(args, kwargs, False).keys)
+        cached.handle()._drop_at_commit(request(args, kwargs, False).keys, may_block=True)
         return read(True, args, kwargs).value
 
     def invalidate(*args: Any, **kwargs: Any) -> bool:
@@ -82,7 +82,7 @@ def _awaitable(cached: CachedFunction) -> Any:
         return await read(False, args, kwargs)
 
     async def refresh(*args: Any, **kwargs: Any) -> Any:
-        cached.handle()._drop_at_end(request(args, kwargs, True).keys)
+        cached.handle()._drop_at_commit(request(args, kwargs, True).keys, may_block=False)
         return (await read(True, args, kwargs)).value
 
     async def invalidate(*args: Any, **kwargs: Any) -> bool:

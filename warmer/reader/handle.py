@@ -73,12 +73,11 @@ class Handle:
         return await self._reader._invalidate_async(Change(kind, self.name, list(texts)))
 
     def _set(self, text: str, value: Any) -> bool:
-        self._drop_at_end([text], if_undone=True)
+        repeats.unless_committed(self._reader._runtime, self.name, text, may_block=True)
         return self._reader._runtime().set(self._open(), text, value)
 
-    def _drop_at_end(self, texts: Iterable[str], if_undone: bool = False) -> None:
-        """Of the caller's transactions: when they commit, or else when they do not."""
-        repeats.at_end(self._reader._runtime, "dropped", self.name, texts, if_undone)
+    def _drop_at_commit(self, texts: Iterable[str], may_block: bool) -> None:
+        repeats.at_commit(self._reader._runtime, Change("dropped", self.name, list(texts)), may_block)
 
     def _keys(self, raws: Iterable[Any]) -> dict[str, Key]:
         if isinstance(raws, str | bytes):

@@ -104,11 +104,11 @@ class BaseReader:
         return runtime if runtime and runtime.usable else await drivers.first_use(self._runtime)
 
     def _invalidate(self, change: Change) -> bool:
-        repeats.at_end(self._runtime, *change)
+        repeats.at_commit(self._runtime, change, may_block=True)
         return self._runtime().invalidate(change)
 
     async def _invalidate_async(self, change: Change) -> bool:
-        repeats.at_end(self._runtime, *change)
+        repeats.at_commit(self._runtime, change, may_block=False)
         runtime = await self._runtime_async()
         return await drivers.errand(runtime.errands, partial(runtime.invalidate, change))
 

@@ -5,42 +5,55 @@
 So an invalidation is repeated after the commit, and the key of a `set` is invalidated after a rollback.
 """
 
-import sys
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
+from typing import NamedTuple
 
 from warmer import transactions
 from warmer.reader.runtime import ReaderRuntime
 from warmer.store.changes import Change
 
+Connect = Callable[[], ReaderRuntime]
+
+
+class Terms(NamedTuple):
+    connect: Connect
+    kind: str
+    cache: str
+    may_block: bool
+    if_undone: bool = False
+
 
 class Repeat:
-    """All of one transaction's changes of one kind to one cache."""
+    """All of one transaction's changes that have the same terms."""
 
-    def __init__(self, runtime: Callable[[], ReaderRuntime], kind: str, cache: str, if_undone: bool) -> None:
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
         self.names: dict[str, None] = {}
-        self._runtime = runtime
-        self._kind = kind
-        self._cache = cache
-        self._if_undone = if_undone
 
     def __call__(self, transaction: transactions.Transaction) -> None:
-        if not (transaction.has_uncommitted_writes if self._if_undone else transaction.committed):
-            return
-        runtime, asyncio = self._runtime(), sys.modules.get("asyncio")
-        change = Change(self._kind, self._cache, list(self.names))
-        if asyncio and asyncio._get_running_loop():
-            runtime.errands.run(partial(runtime.invalidate, change))
-        else:
-            runtime.invalidate(change)
+        connect, kind, cache, may_block, if_undone = self.terms
+        due = transaction.has_uncommitted_writes if if_undone else transaction.committed
+        if due and (self.names or kind == "cleared"):
+            runtime = connect()
+            (runtime.invalidate if may_block else runtime.invalidate_soon)(Change(kind, cache, [*self.names]))
 
 
-def at_end(
-    runtime: Callable[[], ReaderRuntime], kind: str, cache: str, names: Iterable[str], if_undone: bool = False
-) -> None:
+def at_commit(connect: Connect, change: Change, may_block: bool) -> None:
     """Call on the caller's own thread or task, whose transactions it looks for."""
     for transaction in transactions.open_transactions():
-        repeat = Repeat(runtime, kind, cache, if_undone)
-        known = transaction.at_end.setdefault((runtime, kind, cache, if_undone), repeat)
-        assert isinstance(known, Repeat)
-        known.names |= dict.fromkeys(names)
+        _repeat(transaction, Terms(connect, change.kind, change.cache, may_block)).update(
+            dict.fromkeys(change.names)
+        )
+
+
+def unless_committed(connect: Connect, cache: str, text: str, may_block: bool) -> None:
+    """For a `set`, which takes the place of the transaction's earlier invalidations of its key."""
+    for transaction in transactions.open_transactions():
+        _repeat(transaction, Terms(connect, "dropped", cache, may_block, if_undone=True))[text] = None
+        _repeat(transaction, Terms(connect, "dropped", cache, may_block)).pop(text, None)
+
+
+def _repeat(transaction: transactions.Transaction, terms: Terms) -> dict[str, None]:
+    repeat = transaction.at_end.setdefault(terms, Repeat(terms))
+    assert isinstance(repeat, Repeat)
+    return repeat.names

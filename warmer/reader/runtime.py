@@ -110,6 +110,12 @@ class ReaderRuntime(Runtime):
         finally:
             self.apply(change)
 
+    def invalidate_soon(self, change: Change) -> None:
+        """For an event loop that cannot await it. This process sees it at once all the same."""
+        self.store.queue_invalidation(change)
+        self.apply(change)
+        self.errands.run(self.store.invalidations.replay)
+
     def set(self, cache: CacheReader, text: str, value: Any) -> bool:
         bound = cache.bound
         bound.prepare_values()

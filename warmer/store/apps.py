@@ -5,7 +5,8 @@ import logging
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from typing import Any
 
 from warmer.errors import RedisUnavailable
 from warmer.policy import apps
@@ -17,22 +18,22 @@ from warmer.store.shards import Shards
 
 log = logging.getLogger("warmer")
 
-_RENEW_EVERY = 10.0
+_RENEW_EVERY = 3.0
 
 
 class App:
-    """Without `places`, as when the namespace is written, there is nothing to record.
+    """Outside the default namespace, or with no address at all, there is nothing to record.
 
-    `salt` sets its values and breakers apart. Until Redis has been asked, it is one that nobody else has.
+    `salt` sets its values and breakers apart. Until Redis has been asked, an app that writes no namespace
+    has one of its own.
     """
 
-    def __init__(
-        self, link: Link, layout: Layout, places: Mapping[str, str], clear: Callable[[str], None]
-    ) -> None:
+    def __init__(self, link: Link, layout: Layout, own: Record, clear: Callable[[str], None]) -> None:
         self._link = link
         self._shard, self._key = layout.shared("apps")
-        self._places = places
-        self._identity = apps.identity(places)
+        self._own = own
+        self._recorded = bool(own.places or own.written)
+        self._identity = apps.identity(own)
         self._lock = threading.Lock()
         self._records: dict[str, Record] = {}
         self._life = self._now = 0.0
@@ -41,12 +42,12 @@ class App:
         self._epoch: bytes | None = None
         self._caches: weakref.WeakSet[Shards] = weakref.WeakSet()
         self._clear = clear
-        self.salt = self._identity if places else ""
+        self.salt = self._identity if own.places and not own.written else ""
         self.conflict: str | None = None  # what a running app has elsewhere
 
     def serve(self, shards: Shards) -> None:
         """Salt a cache, and stay on record for as long as its values last. May block."""
-        if not self._places:
+        if not self._recorded:
             return
         with self._lock:
             self._caches.add(shards)
@@ -59,7 +60,7 @@ class App:
     def renew(self, epoch: bytes | None) -> None:
         """If it is time, or Redis has lost its data. Raises RedisUnavailable."""
         with self._lock:
-            if not self._places or (time.monotonic() < self._renew_at and epoch == self._epoch):
+            if not self._recorded or (time.monotonic() < self._renew_at and epoch == self._epoch):
                 return
             for _ in range(5):
                 if self._record(salt := self._choose()):
@@ -68,7 +69,7 @@ class App:
                 return
             self._renew_at, self._epoch = time.monotonic() + _RENEW_EVERY, epoch
             old, was_chosen, self.salt, self._chosen = self.salt, self._chosen, salt, True
-            others = [r for r in self._records.values() if apps.differences(self._places, r.places)]
+            others = apps.rivals(self._own, self._records.values())
             for shards in list(self._caches) if salt != old else ():
                 shards.salt_with(salt)
                 # After a flush, the other app may have taken the old salt before this one could say so.
@@ -79,29 +80,36 @@ class App:
     def _choose(self) -> str:
         own = self._records.get(self._identity)
         before = own.salt if own else self.salt if self._chosen else None
-        return apps.choose_salt(self._places, list(self._records.values()), before, self._now)
+        return apps.choose_salt(self._own._replace(seen_at=self._now), list(self._records.values()), before)
 
     def _record(self, salt: str) -> bool:
         """False if Redis has records that the choice did not know of."""
         known = {identity: record.salt for identity, record in self._records.items()}
-        terms = {"places": self._places, "salt": salt, "life": self._life + apps.RUNNING, "known": known}
+        terms = {
+            "places": self._own.places,
+            "written": self._own.written,
+            "salt": salt,
+            "life": self._life + apps.RUNNING,
+            "known": known,
+        }
         call = scripts.evaluate("apps", self._shard, self._key, {"identity": self._identity, **terms})
         self._now, written, records = self._link.one(call)
-        self._records = {
-            identity.decode(): Record(
-                {n.decode(): at.decode() for n, at in places.items()}, its.decode(), seen_at
-            )
-            for identity, (places, its, seen_at, _) in dict(records).items()
-        }
+        self._records = {identity.decode(): _decoded(*record) for identity, record in dict(records).items()}
         return bool(written)
 
     def _note_conflict(self, running: list[Record]) -> None:
         known, self.conflict = self.conflict, None
         if running:
-            self.conflict = apps.differences(self._places, running[0].places)[0]
+            self.conflict = apps.differences(self._own.places, running[0].places)[0]
         if self.conflict and not known:
             log.warning(
                 "Another app on this Redis has %s at another address. Give each app its own `namespace`",
                 self.conflict,
                 extra={"event": "namespace_shared"},
             )
+
+
+def _decoded(places: Any, salt: bytes, seen_at: float, until: float, written: bool) -> Record:
+    return Record(
+        {name.decode(): at.decode() for name, at in dict(places).items()}, salt.decode(), seen_at, written
+    )

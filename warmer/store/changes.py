@@ -18,7 +18,7 @@ from warmer.store.clock import Clock
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
 from warmer.store.connection.server import Health, Server
-from warmer.store.connection.wire import Refusal, Wire, pack
+from warmer.store.connection.wire import Refusal, Wire, pack, serves_reads
 from warmer.store.fleet import Fleet
 from warmer.store.layout import Layout
 
@@ -154,9 +154,9 @@ class Subscription:
                 reply = wire.receive(1, _PING_EVERY / 2)[0]
             except TimeoutError:
                 continue
-            if not isinstance(reply, list):
+            if not serves_reads(reply):
                 return
-            if reply[0] == b"pong":
+            if not isinstance(reply, list) or reply[0] == b"pong":
                 if published > self._tick:
                     raise ConnectionError("the subscription is on another server than the heartbeat")
                 answered, self._sure_until = True, self._clock.now()

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 
 from warmer.config import Schedule
 from warmer.errors import RedisUnavailable
+from warmer.store.clock import Clock
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
 from warmer.store.connection.scripts import Command
@@ -54,9 +55,10 @@ _CACHES, _TAGS = Sort("caches"), Sort("tags")
 
 
 class Invalidations:
-    def __init__(self, link: Link, layout: Layout, me: str) -> None:
+    def __init__(self, link: Link, layout: Layout, clock: Clock, me: str) -> None:
         self._link = link
         self._layout = layout
+        self._clock = clock
         self._me = me
         self._receipts = Receipts(link, layout, me)
         self._remember = 0  # milliseconds for which the origins that lag need to know of a dropped generation
@@ -98,14 +100,21 @@ class Invalidations:
             for each in self._reaching(cache, text)
         )
 
-    def keys(self, cache: str, texts: Iterable[str], soft: bool = False) -> bool:
-        return self._send(Sort("soft keys" if soft else "keys", cache), list(texts))
+    def send(self, sort: Sort, names: list[str]) -> bool:
+        """True once Redis has it; False if it is queued."""
+        whole = True
+        for group in pages(self._pages(sort, names), 32):
+            replies = self._link.run([self._command(sort, page) for page in group])
+            for page, reply in zip(group, replies, strict=True):
+                taken = not isinstance(reply, RedisUnavailable)
+                self._ended(sort, page, taken)
+                whole &= taken
+        return whole
 
-    def clear(self, cache: str) -> bool:
-        return self._send(_CACHES, [cache])
-
-    def tags(self, tags: Iterable[str]) -> bool:
-        return self._send(_TAGS, list(tags))
+    def queue(self, sort: Sort, names: list[str]) -> None:
+        """Leave it to the next `replay`."""
+        for page in self._pages(sort, names):
+            self._queue(sort, page)
 
     def set(self, cache: str, text: str, send: Callable[[tuple[str, int]], bool | None]) -> bool:
         """`send` takes the receipt's place, and says whether the value was stored or the key only dropped.
@@ -142,18 +151,16 @@ class Invalidations:
 
     def check(self) -> None:
         """Call while Redis answers. Finds a loss that no failed call gave away, and forgets old writes."""
-        for shard, recent in enumerate(self._recent):
-            taken, count = self._taken[shard], len(self._taken[shard])
-            if shard in self._doubts or (held := self._receipts.held(shard, taken[:count])) is None:
-                continue
-            # Each only once, since a Redis that is short of memory may evict every receipt.
-            if not held.issuperset(taken[:count]) and not self._queue_lost(shard, only_once=True):
+        asked = {shard: taken[:] for shard, taken in enumerate(self._taken) if shard not in self._doubts}
+        for shard, (held, _) in self._receipts.look_for(asked).items():
+            if not held.issuperset(asked[shard]) and not self._queue_lost(shard, unnoticed=True):
                 continue
             with self._lock:
+                recent = self._recent[shard]
                 while recent and next(iter(recent.values())).at < time.monotonic() - _REMEMBER:
                     recent.popitem(last=False)
                 # What a server loses is its latest writes, so the last receipt stands for the earlier ones.
-                taken[:count] = [max(held)] if held and recent else []
+                self._taken[shard][: len(asked[shard])] = [max(held)] if held and recent else []
         self.replay()
 
     def _reaching(self, cache: str, text: str) -> list[tuple[Sort, str]]:
@@ -161,19 +168,10 @@ class Invalidations:
         own = [(Sort("keys", cache), text), (Sort("soft keys", cache), text), (_CACHES, cache)]
         return own + [(_TAGS, tag) for tag in self._caches[cache].tags(text)]
 
-    def _send(self, sort: Sort, names: list[str]) -> bool:
+    def _pages(self, sort: Sort, names: list[str]) -> list[Page]:
         if sort.cache:
-            split = self._layout.split(sort.cache, names)
-        else:
-            split = [(shard, page) for page in pages(names) for shard in self._layout.shards]
-        whole = True
-        for group in pages([self._note(sort, *each) for each in split], 32):
-            replies = self._link.run([self._command(sort, page) for page in group])
-            for page, reply in zip(group, replies, strict=True):
-                taken = not isinstance(reply, RedisUnavailable)
-                self._ended(sort, page, taken)
-                whole &= taken
-        return whole
+            return [self._note(sort, *each) for each in self._layout.split(sort.cache, names)]
+        return [self._note(sort, shard, page) for page in pages(names) for shard in self._layout.shards]
 
     def _command(self, sort: Sort, page: Page) -> Command:
         receipt = self._receipts.place(page.receipt)
@@ -206,29 +204,37 @@ class Invalidations:
         else:
             self._queue(sort, page)
 
-    def _queue_lost(self, shard: int, only_once: bool = False) -> bool:
-        """False if the shard did not answer."""
+    def _queue_lost(self, shard: int, unnoticed: bool = False) -> bool:
+        """False if the shard did not answer. The loss was `unnoticed` if no connection broke."""
         with self._lock:
-            recent = [each for each in self._recent[shard].items() if not (only_once and each[1].again)]
-        if (held := self._receipts.held(shard, {sent.receipt for _, sent in recent})) is None:
+            recent = list(self._recent[shard].items())
+        if not (found := self._receipts.look_for({shard: {sent.receipt for _, sent in recent}})):
             return False
+        held, data_since = found[shard]
         with self._lock:
             for (sort, name), sent in recent:
-                if sent.receipt not in held:
+                # Then only once, since a Redis that is short of memory may evict every receipt.
+                if sent.receipt in held or (unnoticed and sent.again):
+                    continue
+                # An emptied Redis has nothing to drop, and local copies are what spares the origin now.
+                if sent.at + self._clock.offset >= data_since or not (unnoticed or sort == _CACHES):
                     self.queued.setdefault((shard, sort), {}).setdefault(name, sent.receipt)
+                elif self._recent[shard].get((sort, name)) is sent:
+                    del self._recent[shard][sort, name]
         return True
 
     def _replay(self, shard: int, sort: Sort) -> None:
         with self._lock:
             batch = dict(self.queued.get((shard, sort), {}))
-        if (held := self._receipts.held(shard, set(batch.values()))) is None:
+        if not (found := self._receipts.look_for({shard: set(batch.values())})):
             return
+        held = found[shard].receipts
         self._unqueue(shard, sort, {name: receipt for name, receipt in batch.items() if receipt in held})
         for names in pages([name for name, receipt in batch.items() if receipt not in held]):
             page = self._note(sort, shard, names, again=True)
             if isinstance(self._link.run([self._command(sort, page)])[0], RedisUnavailable):
                 return
-            self._unqueue(shard, sort, dict.fromkeys(names, page.receipt))
+            self._ended(sort, page, taken=True)
 
     def _unqueue(self, shard: int, sort: Sort, taken: dict[str, int]) -> None:
         """Redis has these names' receipts, which make earlier ones needless."""

@@ -1,5 +1,6 @@
 """Reading one cache's entries within a deadline, from a thread or on an event loop."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -58,9 +59,9 @@ class Reads:
         return found, replies[1]
 
     def away_since(self, text: str) -> float:
-        """The monotonic time from which a key's primary has not answered; 0 if it does."""
+        """The monotonic time from which a key's primary has not answered, or else the present."""
         server = self._link.topology.primaries[self._shards.layout.shard(self._cache.name, text)]
-        return server.failing_since if server and server.health is not Health.UP else 0.0
+        return server.failing_since if server and server.health is not Health.UP else time.monotonic()
 
     def _commands(self, texts: Iterable[str]) -> Fetch:
         """One MGET a shard, of the values and then of the generations that vouch for them."""

@@ -6,13 +6,20 @@ it if it got through after all.
 """
 
 import itertools
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
 from warmer.store.layout import Layout
 
 _BLOCK = 16384  # bits in one Redis key
+
+
+class Held(NamedTuple):
+    receipts: set[int]
+    data_since: float  # when the shard's data began
 
 
 class Receipts:
@@ -26,21 +33,24 @@ class Receipts:
         """The key within a shard, and the bit in it, as a script takes them."""
         return f"@sent:{self._me}:{receipt // _BLOCK}", receipt % _BLOCK
 
-    def held(self, shard: int, receipts: Iterable[int]) -> set[int] | None:
-        """Those that the shard's primary has. None if it does not answer."""
-        blocks: dict[int, list[int]] = {}
-        for receipt in receipts:
-            blocks.setdefault(receipt // _BLOCK, []).append(receipt)
-        if not blocks:
-            return set()
-        keys = [self._layout.prefixes[shard] + self.place(each[0])[0] for each in blocks.values()]
-        (reply,) = self._link.run([scripts.command(shard, "MGET", *keys)])
-        if not isinstance(reply, list):
-            return None
-        bitmaps = [(bits or b"").ljust(_BLOCK // 8, b"\0") for bits in reply]
-        return {
-            receipt
-            for bits, block in zip(bitmaps, blocks.values(), strict=True)
-            for receipt in block
-            if bits[receipt % _BLOCK // 8] & 0x80 >> receipt % 8
-        }
+    def look_for(self, receipts: Mapping[int, Collection[int]]) -> dict[int, Held]:
+        """By shard. One that does not answer is left out."""
+        blocks = {shard: sorted({each // _BLOCK for each in its}) for shard, its in receipts.items() if its}
+        calls = [
+            scripts.command(shard, "MGET", *[self._layout.prefixes[shard] + key for key in self._keys(its)])
+            for shard, its in blocks.items()
+        ]
+        found = {shard: Held(set(), 0.0) for shard in receipts.keys() - blocks.keys()}
+        for shard, reply in zip(blocks, self._link.run(calls), strict=True):
+            if isinstance(reply, list):
+                bitmaps = dict(zip(blocks[shard], reply[1:], strict=True))
+                held = {each for each in receipts[shard] if _is_set(bitmaps[each // _BLOCK], each % _BLOCK)}
+                found[shard] = Held(held, float(reply[0] or math.inf))
+        return found
+
+    def _keys(self, blocks: list[int]) -> list[str]:
+        return ["@born", *(self.place(block * _BLOCK)[0] for block in blocks)]
+
+
+def _is_set(bitmap: bytes | None, bit: int) -> bool:
+    return bitmap is not None and bit // 8 < len(bitmap) and bool(bitmap[bit // 8] & 0x80 >> bit % 8)

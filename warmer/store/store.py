@@ -19,7 +19,7 @@ from warmer.store.connection.topology import Topology, connect
 from warmer.store.entries import SHARE_FAILURE, Entries
 from warmer.store.fleet import Fleet
 from warmer.store.interface import EntryStore
-from warmer.store.invalidations import Invalidations
+from warmer.store.invalidations import Invalidations, Sort
 from warmer.store.layout import Layout
 from warmer.store.leases import Leases
 from warmer.store.shards import Shards
@@ -42,7 +42,7 @@ class Store:
         topology = topology or connect(schedule.redis, timeout, self.layout.slots)
         self.link = Link(topology, timeout, schedule.redis.read_from == "replica")
         self.fleet = Fleet(self.link, self.layout, self.clock, role, self.me, schedule.fleet)
-        self.invalidations = Invalidations(self.link, self.layout, self.me)
+        self.invalidations = Invalidations(self.link, self.layout, self.clock, self.me)
         self.invalidations.allow_for(schedule)
         self.leases = Leases(self.link, self.clock)
         self._apps: dict[str, App] = {}
@@ -59,8 +59,8 @@ class Store:
         return shards
 
     def app(self, schedule: Schedule) -> App:
-        places = {} if schedule.namespace_written else apps.places_of(schedule)
-        return self._apps.setdefault(apps.identity(places), App(self.link, self.layout, places, self._clear))
+        own = apps.record_of(schedule)
+        return self._apps.setdefault(apps.identity(own), App(self.link, self.layout, own, self._clear))
 
     def entries(self, shards: Shards) -> EntryStore:
         return Entries(shards, self.clock, self.leases, self.invalidations)
@@ -70,11 +70,10 @@ class Store:
 
     def invalidate(self, change: Change) -> bool:
         """True once Redis has it; False if it is queued."""
-        if change.kind == "tagged":
-            return self.invalidations.tags(change.names)
-        if change.kind == "cleared":
-            return self.invalidations.clear(change.cache)
-        return self.invalidations.keys(change.cache, change.names, soft=change.kind == "softened")
+        return self.invalidations.send(*_sorted(change))
+
+    def queue_invalidation(self, change: Change) -> None:
+        self.invalidations.queue(*_sorted(change))
 
     def trigger(self, event: EventSettings) -> bool:
         return index.trigger(self.link, self.layout, event, self.clock.now())
@@ -113,3 +112,11 @@ class Store:
     def _timeout(self, schedule: Schedule) -> float:
         # Nobody is waiting on a worker, and a false alarm would cost it more than a slow answer.
         return schedule.redis_timeout if self._role == "reader" else max(schedule.redis_timeout, 1.0)
+
+
+def _sorted(change: Change) -> tuple[Sort, list[str]]:
+    if change.kind == "tagged":
+        return Sort("tags"), change.names
+    if change.kind == "cleared":
+        return Sort("caches"), [change.cache]
+    return Sort("soft keys" if change.kind == "softened" else "keys", change.cache), change.names

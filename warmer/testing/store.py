@@ -74,6 +74,9 @@ class MemoryStore(Store):
                     self._apply(change, records)
         return not self._memory.outages
 
+    def queue_invalidation(self, change: Change) -> None:
+        self.invalidate(change)
+
     def trigger(self, event: EventSettings) -> bool:
         self._memory.triggered.append(event.name)
         return not self._memory.outages

@@ -31,7 +31,8 @@ def holding() -> Holding:
 
 def open_transactions() -> list[Transaction]:
     """Those of the calling thread or task."""
-    return [each for holder in holders() if (each := holder.effective()) is not None and not each.ended]
+    found = (each.part_of or each for holder in holders() if (each := holder.effective()) is not None)
+    return [each for each in dict.fromkeys(found) if not each.ended]
 
 
 def holders() -> list[Holder]:

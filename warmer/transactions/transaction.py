@@ -18,7 +18,7 @@ _READ = Effect.READ
 
 
 class Transaction:
-    __slots__ = ("at_end", "began", "committed", "ended", "locked", "serial", "undone", "wrote")
+    __slots__ = ("at_end", "began", "committed", "ended", "locked", "part_of", "serial", "undone", "wrote")
 
     def __init__(self) -> None:
         self.serial = next_serial()
@@ -28,6 +28,7 @@ class Transaction:
         self.undone = False  # some writes may be gone, even if it commits
         self.ended = False
         self.committed = False
+        self.part_of: Transaction | None = None  # the session's that began it
         self.at_end: dict[Hashable, Callable[[Transaction], None]] = {}  # called only if it wrote
 
     @classmethod

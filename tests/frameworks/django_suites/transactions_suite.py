@@ -83,6 +83,7 @@ def test_a_value_that_is_set_inside_a_transaction_goes_with_a_rollback(world, co
     price = cached_price(world.reader)
     with transaction.atomic():
         Product.objects.update(price=1)
+        price.invalidate()
         world.reader.cache("price").set((), 1)
         transaction.set_rollback(not commits)
     result = price.lookup()

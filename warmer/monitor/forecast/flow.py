@@ -184,7 +184,10 @@ class OriginModel:
         in_hand = budget.window(replace(costs.cache, origin=self.origin), costs.load_time)
         most = self.workers * min(1 / own / queues, in_hand / (costs.load_time + own))
         limited = costs.shares_origin and costs.load_time
-        return min(most, budget.cache_slots(self.origin.concurrency) / costs.load_time) if limited else most
+        slots = min(
+            budget.cache_slots(at_once := self.origin.concurrency), budget.background_slots(at_once) - 1
+        )
+        return min(most, max(1, slots) / costs.load_time) if limited else most
 
     def _finish(self, job: Task, now: float) -> None:
         """Calls are not really a fluid: the last one still has most of its time to run."""

@@ -7,7 +7,7 @@ from typing import Any
 from warmer.store.connection.wire import Refusal, pack
 
 _HELLO = pack(("HELLO",))
-_PING = b"*2\r\n$4\r\nPING\r\n$16\r\n%b\r\n"
+_ECHO = b"*2\r\n$4\r\nECHO\r\n$16\r\n%b\r\n"
 _ROLE_LASTS = 0.5
 
 
@@ -21,7 +21,7 @@ class Demoted(ConnectionError):
 class Exchange:
     """Frames the calls on one connection.
 
-    Each ends with a PING of a mark that no other call has, so a reply to anybody else is never accepted.
+    Each ends with an ECHO of a mark that no other call has, so a reply to anybody else is never accepted.
     With `primary_only`, a call also asks for the server's role unless one has just done so: after a managed
     failover the address moves, and old connections stay with a server that goes on answering reads.
     """
@@ -40,14 +40,14 @@ class Exchange:
         self._mark = mark = b"%016x" % (os.getpid() << 32 | count)
         if (now := time.monotonic()) < self._role_until:
             self.extra = 1
-            return packed + _PING % mark
+            return packed + _ECHO % mark
         self._role_until, self.extra = now + _ROLE_LASTS, 2
-        return packed + _HELLO + _PING % mark
+        return packed + _HELLO + _ECHO % mark
 
     def accept(self, replies: list[Any]) -> list[Any]:
         """The call's own replies. Raises ConnectionError."""
         if (mark := replies.pop()) != self._mark:
-            # A server that is loading its data, or busy, refuses the PING too.
+            # A server that is busy refuses the ECHO too.
             raise ConnectionError(mark if isinstance(mark, Refusal) else "it answered another call")
         if self.extra == 2 and isinstance(hello := replies.pop(), list) and b"replica" in hello:
             raise Demoted

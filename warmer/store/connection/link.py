@@ -100,8 +100,8 @@ class Link:
         primary = self.topology.primaries[shard]
         primary_up = primary is not None and primary.health is _UP
         if replica_ok and (self._prefer_replica or not primary_up):
-            # With the primary away, one that kept up for as long as that could be known.
-            since = (time.monotonic() if primary_up else self.topology.primary_seen_at) - _MOST_LAG
+            # With the primary away, one that had kept up until then.
+            since = (primary.failing_since if primary and not primary_up else time.monotonic()) - _MOST_LAG
             for replica in self.topology.replicas:
                 if replica.health is _UP and replica.current_at >= since:
                     return replica
@@ -114,7 +114,6 @@ class Link:
         for replica, reply in zip(replicas, replies, strict=True):
             if replica and not isinstance(reply, RedisUnavailable):
                 replica.current_at = float(reply or -math.inf) - offset
-        self.topology.primary_seen_at = seen_at
         return all(
             each.current_at > seen_at - 0.5 or each.health is not _UP for each in self.topology.replicas
         )

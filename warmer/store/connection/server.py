@@ -15,10 +15,11 @@ from typing import Any
 from warmer import threads
 from warmer.errors import RedisUnavailable
 from warmer.store.connection.exchange import Demoted, Exchange
-from warmer.store.connection.wire import Address, Dialer, Wire, show
+from warmer.store.connection.wire import Address, Dialer, Wire, pack, serves_reads, show
 
 log = logging.getLogger("warmer")
 
+_PING = pack(("PING",))
 _PROBE_EVERY = 0.1
 _MOST_IDLE = 64
 
@@ -146,13 +147,15 @@ class Server:
 
     def _answers(self, tries: int = 3) -> bool:
         try:
-            self.receive(self._send_anew(b"", self._timeout), b"", 0, self._timeout)
+            (pong,) = self.receive(self._send_anew(_PING, self._timeout), _PING, 1, self._timeout)
         except OSError as error:
             self._cause = str(error) or type(error).__name__
             # Whatever cut the caller's connection may cut the probe's too, and trying again takes no time.
             cut = _was_dropped(error) and not isinstance(error, ConnectionRefusedError)
             return cut and tries > 1 and self._answers(tries - 1)
-        return True
+        if not serves_reads(pong):
+            self._cause = str(pong)
+        return serves_reads(pong)
 
     def _probe(self) -> None:
         self.drop_connections()

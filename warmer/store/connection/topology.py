@@ -4,7 +4,6 @@ Discovery runs in the background. A read only ever looks at the last answer.
 """
 
 import logging
-import math
 import random
 import threading
 import time
@@ -28,7 +27,6 @@ class Topology:
         self.replicas: list[Server] = []
         self.cause = "no server is known"
         self.version = 0
-        self.primary_seen_at = -math.inf
         # Called with some shards, before reads go to a server that may lack their recent writes.
         self.on_doubt: Callable[[set[int]], None] = lambda shards: None
         self.on_ready: Callable[[], None] = lambda: None  # once that server can be asked

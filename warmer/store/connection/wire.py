@@ -182,6 +182,11 @@ class Dialer:
         return context.wrap_socket(sock, server_hostname=address[0]) if context else sock
 
 
+def serves_reads(pong: Any) -> bool:
+    """A server that cannot save its data refuses a PING, and still does."""
+    return not isinstance(pong, Refusal) or str(pong).startswith("MISCONF")
+
+
 def check_greeting(reply: Any) -> None:
     if isinstance(reply, Refusal):
         # Only the error's code: some replies quote the command, and so the password.

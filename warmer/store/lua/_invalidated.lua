@@ -17,10 +17,14 @@ local function remember_invalidated(prefix, names)
   tidy_invalidated()
 end
 
--- Shows the sender that this took effect; see receipts.py.
+-- Shows the sender that this took effect; see receipts.py. With an expiry, receipts would be evicted.
 local function give_receipt()
   call('SETBIT', SHARD .. a.receipt[1], a.receipt[2], 1)
-  call('EXPIRE', SHARD .. a.receipt[1], 600)
+  call('ZADD', SHARD .. '@sent', now, a.receipt[1])
+  for _, old in ipairs(call('ZRANGEBYSCORE', SHARD .. '@sent', 0, now - 600, 'LIMIT', 0, 10)) do
+    call('DEL', SHARD .. old)
+    call('ZREM', SHARD .. '@sent', old)
+  end
 end
 
 -- Whether any of these may have been invalidated at or after `since`.

@@ -1,5 +1,5 @@
--- Renews an app's record, and returns the others. KEYS[1] is `@apps`: identity -> {places, salt, seen, until}.
--- Arguments: identity; places; salt; life (seconds); known (the records on which the salt was chosen,
+-- Renews an app's record, and returns the others. KEYS[1] is `@apps`: identity -> {places, salt, seen, until, written}.
+-- Arguments: identity; places; written; salt; life (seconds); known (the records on which the salt was chosen,
 --   as identity -> salt). Nothing is written if there is a record that the choice did not know.
 -- Result: {now, whether it was written, the records}.
 even_when_full()
@@ -11,7 +11,7 @@ end
 for identity, record in pairs(records) do informed = informed and a.known[identity] == record[2] end
 if informed then
   local own = records[a.identity]
-  records[a.identity] = {a.places, a.salt, now, math.max(now + a.life, own and own[4] or 0)}
+  records[a.identity] = {a.places, a.salt, now, math.max(now + a.life, own and own[4] or 0), a.written}
   call('HSET', KEYS[1], a.identity, cmsgpack.pack(records[a.identity]))
 end
 return cmsgpack.pack({now, informed, records})

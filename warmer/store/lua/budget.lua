@@ -100,7 +100,10 @@ local function at_limit(p, lane)
   -- A cache's own readers must not keep background work from its fifth.
   if p == NESTED or (p > READER and background < math.max(1, math.floor(a.cache_slots / 4))) then return false end
   local kept = s.next_slot[lane[2]]
-  return (by_cache[lane[2]] or 0) + (kept and (kept[1] ~= a.me or p > READER) and 1 or 0) >= a.cache_slots and is_shared(lane)
+  local held = by_cache[lane[2]] or 0
+  -- The last slot of background work is for a cache that has none.
+  local takes_last = p > READER and held > 0 and background + 1 >= a.background_slots
+  return (takes_last or held + (kept and (kept[1] ~= a.me or p > READER) and 1 or 0) >= a.cache_slots) and is_shared(lane)
 end
 
 -- The lane whose turn it is within a priority. One that is at its cache's limit does not count as waiting.

@@ -44,8 +44,11 @@ class SessionTracker:
         return Holding.NOTHING
 
     def effective(self) -> Transaction | None:
-        """Until it has a connection, which then stands for it."""
-        return None if self._connections else self.transaction
+        return self.transaction
+
+    def hold(self) -> None:
+        """A framework may have begun the transaction in a context that the caller does not see."""
+        hold(self._reference)
 
     def has_pending_changes(self) -> bool:
         session = self._session()
@@ -81,7 +84,7 @@ class SessionTracker:
     def begin(self) -> None:
         self.transaction = Transaction()
         self._last_serial, self._committed = self.transaction.serial, False
-        hold(self._reference)
+        self.hold()
 
     def take(self, connection: Any, *, joined: bool) -> None:
         if self.transaction is None:
@@ -95,6 +98,7 @@ class SessionTracker:
                 tracker.admit(self._session(), self.transaction)
             elif tracker.transaction is not None:
                 self._theirs.append(tracker.transaction)
+                tracker.transaction.part_of = self.transaction
                 # It is the caller's if the session's is, though the load sends the first statement.
                 tracker.transaction.serial = min(tracker.transaction.serial, self.transaction.serial)
         tracker.hand_to(self.transaction)
@@ -127,7 +131,7 @@ def tracker_of(session: Any, *, beginning: bool = False) -> SessionTracker:
 
 def hook() -> None:
     from sqlalchemy import event
-    from sqlalchemy.orm import Session, SessionTransaction
+    from sqlalchemy.orm import InstanceState, Session, SessionTransaction
 
     event.listen(Session, "after_transaction_end", _on_end)
     event.listen(Session, "after_commit", _on_commit)
@@ -136,6 +140,7 @@ def hook() -> None:
     wrap(Session, "_identity_lookup", _wrap_use)
     wrap(Session, "_merge", _wrap_use)
     before(Session, "_before_attach", _on_attach)
+    before(InstanceState, "_modified_event", _on_change)
     before(Session, "_expire_state", _on_expire)
     before(Session, "expire_all", _on_expire_all)
     argument_inspectors.append(_inspect_argument)
@@ -195,11 +200,18 @@ def _on_end(session: Any, transaction: Any) -> None:
 @guarded
 def _on_attach(session: Any, state: Any, *_: Any) -> None:
     tracker = tracker_of(session)
+    tracker.hold()
     if watching.get():
         tracker.use()
     if state.key is not None and state.session_id != session.hash_key and not state.expired:
         identity_map.carry_over(session, state)
         report_outdated()
+
+
+@guarded
+def _on_change(state: Any, *_: Any, **__: Any) -> None:
+    if not state.modified and (session := state.session) is not None:
+        tracker_of(session).hold()
 
 
 @guarded
