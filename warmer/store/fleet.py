@@ -110,6 +110,9 @@ class Fleet:
     def announce(self, upcoming: Upcoming) -> None:
         self._command("ZADD", "upcoming", repr(upcoming.at), scripts.encode(tuple(upcoming)))
 
+    def retract(self, upcoming: Upcoming) -> None:
+        self._command("ZREM", "upcoming", scripts.encode(tuple(upcoming)))
+
     def members(self, role: str) -> dict[str, float]:
         """Each live process of a role, with the time of its last heartbeat."""
         flat = self._command("ZRANGE", role, 0, -1, "WITHSCORES")

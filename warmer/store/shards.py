@@ -38,7 +38,7 @@ class Shards:
         cache, layout, sender, definition = self.cache, self.layout, self._sender, self._fingerprint
         if salt:
             definition = hashlib.sha256(definition + salt.encode()).digest()[: len(definition)]
-        self.definition = definition
+        self.definition, self.salt = definition, salt
         self._context = scripts.encode(
             {
                 "name": cache.name,
