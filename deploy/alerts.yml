@@ -25,7 +25,7 @@ groups:
           summary: "{{ $labels.fleet }}: no {{ $labels.role }} is alive."
 
       - alert: WarmerOverdue
-        expr: max by (fleet, name) (warmer_problem{kind=~"overdue|backlog"})
+        expr: max by (fleet, name) (warmer_problem{kind=~"overdue|backlog|cold"})
         for: 5m
         labels: {severity: warning}
         annotations:

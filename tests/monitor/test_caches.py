@@ -2,13 +2,17 @@ import asyncio
 import threading
 from unittest import mock
 
+import pytest
+
 import warmer
 from tests.monitor import loaders
 from tests.monitor.rig import LOADERS, Rig, cache, kinds, write_schedule
 from tests.support import Cluster, HttpOrigin, wait_until
+from warmer.config import load_schedule
 from warmer.loading import discover
 from warmer.monitor.explain import explain
 from warmer.monitor.observer import Observer, SharedObserver
+from warmer.monitor.words import verdict
 from warmer.store.survey import SAMPLE
 
 
@@ -81,6 +85,39 @@ def test_overdue_keys_that_a_worker_is_at_are_a_backlog_and_no_stall(make_rig):
     assert "workers are behind (db allows 1,000/s, 16 at once)" in snapshot.problems[0].message
 
 
+def test_a_cache_is_warming_in_its_first_seconds_and_then_cold(make_rig):
+    rig = make_rig(caches={"item": cache()})
+    assert (kinds(rig.look()), verdict(rig.look()).text) == ([], "Warming item")
+    rig.run("resolve")
+    assert (kinds(rig.look()), rig.look().as_json()["warming"]) == ([], ["item"])
+    (problem,) = rig.look(after=12).problems
+    assert (problem.kind, problem.subject) == ("cold", "item")
+    assert "no fresh value for 3 of its 3 kept keys" in problem.message
+    rig.run("refresh")
+    assert (kinds(rig.look(after=12)), verdict(rig.look()).text) == ([], "No problems")
+
+
+@pytest.mark.parametrize("change", [lambda r: r.cache("item").clear(), lambda r: r.invalidate_tag("t:a")])
+def test_keys_that_await_an_audit_are_warming_and_then_cold(make_rig, change):
+    rig = make_rig(caches={"item": cache(tags=["t:{id}"], ttl="1000d")})
+    rig.warm()
+    with warmer.Reader(rig.path) as reader:
+        change(reader)
+    assert (kinds(rig.look()), verdict(rig.look()).text) == ([], "Warming item")
+    assert kinds(rig.look(after=12)) == ["cold"]
+
+
+def test_a_changed_definition_and_an_added_cache_are_cold_until_they_are_deployed(make_rig, redis_server):
+    rig = make_rig(caches={"item": cache(ttl="1000d")})
+    rig.warm()
+    rig.heartbeats()
+    caches = {"item": cache(ttl="1000d", version="2"), "added": cache()}
+    with Observer(load_schedule(write_schedule(rig.path.parent, redis_server, caches=caches))) as observer:
+        changed, added = observer.snapshot().problems
+    assert (changed.kind, changed.subject, added.kind, added.subject) == ("cold", "item", "cold", "added")
+    assert "3 of its 3 kept keys" in changed.message and "is it deployed?" in changed.message
+
+
 def test_a_key_set_that_no_worker_ever_resolves_is_overdue(make_rig):
     rig = make_rig(caches={"item": cache()})
     assert kinds(rig.look()) == []
@@ -112,6 +149,7 @@ def test_failing_keys_are_named_though_the_breaker_stays_closed(make_rig):
     assert [(each.kind, each.subject) for each in snapshot.problems] == [
         ("origin_failing", "db"),
         ("keys_failing", "some"),
+        ("cold", "one"),
     ]
     assert "3 of 3 kept keys of rejected cannot be loaded" in snapshot.problems[0].message
     assert "no such item: bad" in snapshot.problems[1].message

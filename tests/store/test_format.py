@@ -112,6 +112,8 @@ def test_splitting_puts_each_key_in_one_bounded_page_of_its_shard(count, shards)
 @given(entries, st.just(math.inf) | times)
 def test_an_entry_reads_back_as_written_but_within_the_readers_ttl(value, ttl):
     expected = value._replace(expires_at=min(value.expires_at, value.loaded_at + ttl))
+    if expected != value:
+        expected = expected._replace(margin=value.margin * ttl / (value.expires_at - value.loaded_at))
     assert read(entry.pack(value, MINE, STAMP), ttl) == (expected, 0)
 
 

@@ -4,6 +4,7 @@ Nothing here imports warmer: each release runs in processes of its own, through 
 """
 
 import contextlib
+import io
 import json
 import os
 import select
@@ -12,6 +13,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from tests.support.process import Service
 
 HERE = Path(__file__).resolve().parent
 PROJECT = HERE / "project"
+OLD_COMMIT = "020e1c3b85f55db35dbd4cda2cfef0072d0ae3bd"  # 0.1.0, stored format 1
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,14 @@ class Release:
     def command(self, module, *arguments):
         """The process refuses to run if it finds any other release first."""
         return [sys.executable, HERE / "launch.py", self.folder, module, *arguments]
+
+
+def old_release(folder, *paths):
+    """0.1.0, or some paths of it, from git's history."""
+    command = ["git", "archive", "--format=zip", OLD_COMMIT, *paths]
+    archive = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, check=True).stdout
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
+    return Release(folder)
 
 
 class Api(HttpOrigin):
@@ -135,11 +146,12 @@ class Deployment(Service):
         self._stack.callback(child.kill)
         return App(release, child, log)
 
-    def fleet(self, *, beat, worker):
-        """Starts a beat and a worker of these releases, and returns them once they are ready."""
+    def fleet(self, *, cwd=PROJECT, **roles):
+        """Starts a `beat` and a `worker` of these releases, and returns them once they are ready."""
         processes = {}
-        for role, release in (("worker", worker), ("beat", beat)):
-            process = Process(release.command("warmer", role), self._new_log(role), **self._options(release))
+        for role, release in sorted(roles.items(), reverse=True):
+            options = self._options(release, cwd)
+            process = Process(release.command("warmer", role), self._new_log(role), **options)
             processes[role] = self._stack.enter_context(process)
         for role, process in processes.items():
             process.wait_for_log(f"{role} is ready")

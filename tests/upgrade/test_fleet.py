@@ -1,8 +1,10 @@
 """Beat and workers of one release carry on from the index of the other."""
 
+import shutil
 from collections import Counter
 
 from tests.support import wait_until
+from tests.upgrade.deployment import PROJECT
 
 DECLARED = ["/banner/1", "/banner/2", "/feature/1", "/top/eu", "/top/us"]
 
@@ -95,3 +97,33 @@ def test_the_beat_of_one_release_drives_the_worker_of_the_other(deployment, rele
 
     assert app("cache('banner').get(1)") == "changed"
     assert api.count("/banner/1") == 2
+
+
+def test_a_new_worker_takes_back_a_sale_that_an_old_fleet_staged_and_still_has(
+    deployment, old, new, tmp_path
+):
+    project = shutil.copytree(PROJECT, tmp_path / "project")
+    schedule = project / "schedules" / "shop.yaml"
+    schedule.write_text(schedule.read_text().replace("\n  sale:\n", "\n  clearance:\n"))
+    deployment.fleet(beat=old, worker=old)
+    assert deployment.app(old)("reader.trigger('sale')") is True
+    deployment.wait_for_status(old, lambda status: status["events"]["sale"]["ready"] == 2, "staged prices")
+    assert "Staged" in deployment.cli(old, "explain", "price", "1")
+
+    deployment.fleet(worker=new, cwd=project)
+
+    wait_until(lambda: "Staged" not in deployment.cli(old, "explain", "price", "1"))
+    wait_for_refreshes(deployment.api, 4)
+    assert "Staged" not in deployment.cli(old, "explain", "price", "1")
+
+
+def test_a_new_fleet_reloads_a_kept_key_whose_tag_an_old_app_invalidates(deployment, old, new):
+    app = deployment.app(old)
+    assert app("[cache('page').get(1) for _ in range(5)]") == ["/page/1"] * 5
+    app("reader.close()")  # reports the reads, which make the key hot
+    deployment.fleet(beat=new, worker=new)
+    deployment.wait_for_status(new, lambda status: status["caches"]["page"]["kept"], "a hot key")
+
+    assert deployment.app(old)("reader.invalidate_tag('page:1')") is True
+
+    wait_for_loads(deployment.api, Counter({"/page/1": 2}))

@@ -76,15 +76,15 @@ class Origin:
 
 
 class Staff:
-    """One beat and some workers, with a queue in place of the broker."""
+    """One beat and some workers, with a queue in place of the broker. Several may share a `broker`."""
 
-    def __init__(self, schedule, workers=1, beat_schedule=None):
+    def __init__(self, schedule, workers=1, beat_schedule=None, beat=True, broker=None):
         self.sent, self.reports = [], []
-        self._queue, self._stop = queue.Queue(), threading.Event()
-        self._dispatcher = Dispatcher(beat_schedule or schedule)
+        self._queue, self._stop = broker or queue.Queue(), threading.Event()
+        self._dispatcher = beat and Dispatcher(beat_schedule or schedule)
         self._warmers = [Warmer(schedule) for _ in range(workers)]
         self._threads = [threading.Thread(target=self._work, args=(each,)) for each in self._warmers * 6]
-        self._threads.append(threading.Thread(target=self._beat))
+        self._threads += [threading.Thread(target=self._beat)] if beat else []
         for each in (*self._warmers, *self._threads):
             each.start()
 
@@ -92,11 +92,10 @@ class Staff:
         self._stop.set()
         for each in self._warmers:
             each.close()
-        for _ in self._threads:
-            self._queue.put(None)
         for thread in self._threads:
             thread.join()
-        self._dispatcher.close()
+        if self._dispatcher:
+            self._dispatcher.close()
 
     def _send(self, nudge):
         self.sent.append(nudge)
@@ -107,8 +106,9 @@ class Staff:
             pass
 
     def _work(self, worker):
-        while (nudge := self._queue.get()) and not self._stop.is_set():
-            self.reports.append(worker.run(nudge))
+        while not self._stop.is_set():
+            with contextlib.suppress(queue.Empty):
+                self.reports.append(worker.run(self._queue.get(timeout=0.1)))
 
 
 class Rig:
@@ -144,6 +144,12 @@ class Rig:
 
     def bound(self, cache):
         return self.observer.bind(self.schedule.caches[cache])
+
+    def version(self, **settings):
+        """A rig for another version of the schedule, on the same Redis."""
+        other = Rig(self.redis, self.stack)
+        other.define(**settings)
+        return other
 
     def stored(self, cache, keys, at=None):
         """The values in Redis that are fresh now, or will be `at`. Unlike a read, it causes no load."""

@@ -3,8 +3,12 @@ import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
+import warmer
 from tests.support import wait_until
 from tests.warming.rig import gaps, moment, sleep_until
+from warmer.monitor.observer import Observer
 
 KEYS = [1, 2, 3]
 RARELY = "1000d"
@@ -68,15 +72,17 @@ def test_a_flush_in_the_hold_opens_the_event_again(rig, origin):
 
 def test_an_event_that_is_brought_forward_in_its_lead_opens_again(rig, origin):
     def define(seconds_ahead):
-        sale = {"at": moment(seconds_ahead)[0], "lead": "1h", "hold": "1h", "warm": {"item": KEYS}}
+        at, start = moment(seconds_ahead)
+        sale = {"at": at, "lead": "1h", "hold": "1h", "warm": {"item": KEYS}}
         rig.define(item=origin.cache(ttl=RARELY), events={"sale": sale})
+        return start
 
     define(3000)
     with contextlib.closing(rig.start()):
         rig.wait_warm("item", KEYS)
-    define(600)
+    start = define(600)
     rig.start()
-    wait_until(lambda: len(rig.bound("item").index.poll()[0].sources) == 2, 5)
+    wait_until(lambda: list(rig.bound("item").index.poll(False)[0].sources) == [f"event:sale:{start:.3f}"], 5)
 
 
 def test_each_trigger_reloads_the_kept_set_resolved_afresh(rig, origin):
@@ -131,6 +137,54 @@ def test_with_refresh_events_keys_are_loaded_once_and_then_only_for_events(rig, 
     origin.wait_for(keys, since)
     time.sleep(2.3)
     assert set(Counter(origin.keys(since)).values()) == {1}
+
+
+@pytest.mark.parametrize("batch", [{}, {"batch": 50}], ids=["single", "batched"])
+@pytest.mark.parametrize("cutover", [False, True])
+def test_absent_keys_are_ready_through_a_lead_and_a_hold_that_outlast_their_absence(
+    rig, origin, batch, cutover
+):
+    keys, absent = list(range(100)), ["3", "50", "97"]
+    origin.answer = lambda key: warmer.ABSENT if str(key) in absent else "here"
+    at, start = moment(5)
+    sale = {"at": at, "lead": 5, "hold": 3, "warm": {"item": {"keys": keys, "cutover": cutover}}}
+    rig.define(item=origin.cache(ttl=RARELY, missing_ttl="2s", **batch), events={"sale": sale})
+    rig.start()
+    observer = rig.own(Observer(rig.schedule))
+    wait_until(lambda: observer.snapshot().events[0].phase == "ready")
+    while time.time() < start + 2.8:
+        entries, now = rig.bound("item").entries.reads.fetch(absent), time.time()
+        assert all(entry and entry.at(now).expires_at > now for entry in entries.values())
+        time.sleep(0.05)
+    (event,) = observer.snapshot().events
+    assert (event.ready, event.keys) == (100, 100)
+    assert origin.keys().count(3) < 20
+
+
+def test_a_kept_absence_stays_fresh_among_batches_that_take_keys_early(rig, origin):
+    origin.answer = lambda key: "here" if key else warmer.ABSENT
+    rig.define(
+        item=origin.cache(keep=list(range(200)), batch=500, ttl="10s", missing_ttl="1s", refresh_ahead=5)
+    )
+    rig.start()
+    wait_until(lambda: len(origin.times(0)) >= 8)
+    assert max(gaps(origin.times(0))) < 0.9
+
+
+def test_with_refresh_events_a_value_lasts_its_whole_ttl(rig, origin):
+    keys, nightly = list(range(50)), {"cron": "0 3 * * *", "warm": {"item": "kept"}}
+    rig.define(item=origin.cache(keep=keys, refresh="events", ttl="1d"), events={"nightly": nightly})
+    began = time.time()
+    rig.start()
+    rig.wait_warm("item", keys, at=began + 86399)
+
+
+def test_with_refresh_events_a_value_that_its_event_is_late_for_is_reloaded_before_it_ends(rig, origin):
+    yearly = {"cron": f"0 3 1 {(datetime.now(UTC).month + 5) % 12 + 1} *", "warm": {"item": "kept"}}
+    rig.define(item=origin.cache(keep=[1], refresh="events", ttl="3s"), events={"yearly": yearly})
+    rig.start()
+    origin.wait_for_calls(3)
+    assert all(2 < gap < 3 for gap in gaps(origin.times(1)))
 
 
 def test_an_events_keys_overtake_a_backlog_of_routine_work_which_still_gets_a_fifth(rig, origin):

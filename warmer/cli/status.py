@@ -107,5 +107,6 @@ def health(
         messages = " ".join(word for problem in named[:3] for word in problem.message.split())
         say(f"{'unhealthy' if fatal else 'degraded'}: {messages}{more}")
     else:
-        say(f"healthy: {words.fleet(snapshot)}")
+        verdict = words.verdict(snapshot)
+        say(f"healthy: {words.fleet(snapshot)}" + ("" if verdict.tone == "good" else f". {verdict.text}."))
     raise typer.Exit(1 if fatal else 0)

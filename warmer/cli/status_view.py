@@ -19,7 +19,8 @@ def render(snapshot: Snapshot) -> Group:
     """Problems come first, so that a short terminal cuts off only detail."""
     parts: list[RenderableType] = [_line(problem.message, "bold red") for problem in snapshot.problems]
     if not parts:
-        parts.append(_line("No problems.", "bold green"))
+        verdict = words.verdict(snapshot)
+        parts.append(_line(f"{verdict.text}.", f"bold {_STYLES[verdict.tone]}"))
     if snapshot.reachable:
         for section in _sections(snapshot):
             parts += ["", section]

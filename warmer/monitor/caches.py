@@ -3,14 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from warmer.config import CacheSettings
+from warmer.config import CacheSettings, EventSettings
 from warmer.loading.runtime import Runtime
 from warmer.monitor.snapshot import SOURCES, CacheStatus
 from warmer.policy.breaker import state_at
 from warmer.store.budget import OriginState
-from warmer.store.index import DUE, URGENT, WANTED
+from warmer.store.entry import HARD
+from warmer.store.index import CLAIM, DUE, URGENT, WANTED
 from warmer.store.survey import SAMPLE, KeyState, Survey
-from warmer.warming.agenda import Agenda, IndexJobs, States
+from warmer.warming.agenda import Agenda, IndexJobs
+from warmer.warming.occurrences import States
+
+_WARMING = 10.0
+"""Seconds for which a kept key may wait for a value before it counts as cold."""
 
 
 def grace(cache: CacheSettings) -> float:
@@ -33,11 +38,15 @@ class CacheWatch:
         self._bound = bound = runtime.bind(settings)
         self._agenda = Agenda(runtime.schedule, bound)
         self.breaker_name = bound.health.name
-        self.survey = Survey(bound.shards)
+        self.survey = Survey(bound.shards, bound.index)
 
     def poll(self) -> None:
         index = self._bound.index
         self.states = index.polled(self._runtime.store.link.require(index.plan_poll(repair=False)))
+
+    def event(self, name: str) -> EventSettings | None:
+        """As the workers run it, which a schedule that was deployed later may have changed."""
+        return self._agenda.occurrences(self.states).events.get(name)
 
     def numbers(self, note: str) -> list[float]:
         """A note from each shard; 0 where there is none."""
@@ -94,9 +103,29 @@ class CacheWatch:
         keys = self.sample(None, {shard: state.kept for shard, state in self.states.items()})
         status.estimated = status.kept > SAMPLE
         status.fresh = scaled(keys, status.kept, lambda key: key.fresh(now))
+        status.cold = scaled(keys, status.kept, lambda key: self._is_cold(key, now))
         status.failing = scaled(keys, status.kept, lambda key: key.failure and key.failure.attempts > 1)
         if failures := [key.failure for key in keys if key.failure]:
             status.error = max(failures).error
+
+    def _is_cold(self, key: KeyState, now: float) -> bool:
+        """Whether it has no fresh value, and that is not just the moment before its load."""
+        if key.fresh(now):
+            return False
+        if key.failure:
+            return key.failure.attempts > 1
+        if key.leased or key.urgent or key.due_at is None:
+            return False
+        if key.due_at <= now + CLAIM + 0.01:
+            return key.due_at < now - _WARMING
+        # It is not due yet after a `clear`, a tag's invalidation or a cutover, until an audit finds it.
+        slot = key.slot_at(now)
+        if slot:
+            return not slot.flags & HARD or slot.expires_at < now - _WARMING
+        return not any(
+            max(s.number("audited"), now - _WARMING) < max(s.voided_at, s.tags_voided_at)
+            for s in self.states.values()
+        )
 
     def _add_backlog(self, status: CacheStatus, now: float) -> None:
         overdue, status.being_loaded = self.survey.backlog(now - grace(self.settings))
@@ -118,6 +147,8 @@ class CacheWatch:
         wanted = {"keep": keep.declared, "hot": keep.hot}
         wanted |= {f"event:{occurrence.event}": True for occurrence in jobs.events}
         status.unresolved = {name: error for name in wanted if wanted[name] and (error := self.error(name))}
+
+        status.resolving = jobs.keep and not min(self.numbers(agenda.keep_note))
 
         due_since = {f"event:{occurrence.event}": occurrence.opens_at for occurrence in jobs.events}
         if jobs.keep:

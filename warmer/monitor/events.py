@@ -11,7 +11,7 @@ from warmer.policy import calendar
 from warmer.policy.calendar import Occurrence
 from warmer.store.index import URGENT
 from warmer.store.survey import SAMPLE, KeyState
-from warmer.warming.agenda import Triggered, source_name, triggered
+from warmer.warming.occurrences import Triggered, is_withdrawn, source_name, triggered
 
 MISS_SHOWN = 86400.0
 """How long a miss is reported, unless the event runs again first."""
@@ -47,6 +47,8 @@ def _under_way(event: EventSettings, watches: Sequence[CacheWatch], now: float) 
 
 
 def _opened(watch: CacheWatch, occurrence: Occurrence) -> bool:
+    if any(is_withdrawn(occurrence, state) for state in watch.states.values()):
+        return False
     if isinstance(occurrence, Triggered):
         return min(watch.numbers(f"triggered:{occurrence.event}")) >= occurrence.opens_at
     return min(watch.numbers(f"opened:{occurrence.event}")) >= occurrence.starts_at

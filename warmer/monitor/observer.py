@@ -16,6 +16,7 @@ from warmer.monitor.snapshot import PERIOD, OriginStatus, Problem, ProblemKind, 
 from warmer.policy.breaker import state_at
 from warmer.store.budget import OriginState
 from warmer.store.fleet import ROLES
+from warmer.store.schedules import Schedules
 
 _PERIODS = 360
 
@@ -74,13 +75,19 @@ class Observer:
             watch.status(counters.get(name, {}), states[watch.settings.origin.name], now)
             for name, watch in self._watches.items()
         ]
+        deployed = Schedules(self._runtime.store.link, self._runtime.store.layout).caches()
+        for cache in snapshot.caches:
+            # A beat of 0.1.0 is not registered, and shows only by the index that it makes.
+            indexed = any(self._watches[cache.name].numbers("index"))
+            cache.undeployed = bool(deployed) and not (indexed or cache.name in deployed)
         snapshot.origins = [
             self._origin(origin, states[name], now) for name, origin in origins.items() if name in budgeted
         ]
         snapshot.private_loads = {n: int(c["private"]) for n, c in sorted(counters.items()) if "private" in c}
         snapshot.events = [
             event_status(event, [self._watches[cache] for cache in event.warm], watched.get(name), now)
-            for name, event in schedule.events.items()
+            for name, own in schedule.events.items()
+            if (event := self._watches[next(iter(own.warm))].event(name))
         ]
         snapshot.problems = diagnose(snapshot, schedule, app.conflict)
         return snapshot

@@ -37,7 +37,8 @@ def diagnose(snapshot: Snapshot, schedule: Schedule, conflict: str | None = None
             message = f"Origin {origin.name} is failing: {failure}"
             problems.append(Problem(ProblemKind.ORIGIN_FAILING, origin.name, message))
         for cache in caches:
-            problems += _of_cache(cache, origin, snapshot.at, failing=bool(failure), stopped=stopped)
+            causes = list(_of_cache(cache, origin, snapshot.at, failing=bool(failure), stopped=stopped))
+            problems += causes if causes or failure or stopped else _coldness(cache)
     for event in snapshot.events:
         problems += _of_event(event, schedule, snapshot.at)
     return problems
@@ -102,6 +103,23 @@ def _of_cache(
     if cache.overdue_chores:
         keysets = " and ".join(map(_key_set, cache.overdue_chores))
         yield Problem(ProblemKind.OVERDUE, name, f"Resolving {keysets} of {name} is overdue.{idle}")
+
+
+def _coldness(cache: CacheStatus) -> Iterator[Problem]:
+    if cache.undeployed and cache.resolving:
+        message = f"Cache {cache.name} is cold: no beat or worker has it in its schedule."
+        yield Problem(ProblemKind.COLD, cache.name, message)
+    elif cache.cold:
+        count = f"{about(cache.cold, cache.estimated)} of its {plural(cache.kept, 'kept key')}"
+        if cache.error:
+            why = f"Last error: {cache.error}"
+        elif cache.resolving:
+            why = "No worker has listed its keys as this schedule has them: is it deployed?"
+        else:
+            why = "No reload of them is under way."
+        yield Problem(
+            ProblemKind.COLD, cache.name, f"Cache {cache.name} has no fresh value for {count}. {why}"
+        )
 
 
 def _of_event(event: EventStatus, schedule: Schedule, now: float) -> Iterator[Problem]:

@@ -26,6 +26,7 @@ class ProblemKind(enum.StrEnum):
     ORIGIN_FAILING = "origin_failing"
     CACHE_FAILING = "cache_failing"
     KEYS_FAILING = "keys_failing"
+    COLD = "cold"
     UNRESOLVED = "unresolved"
     EVENT_MISSED = "event_missed"
     EVENT_NOT_READY = "event_not_ready"
@@ -53,11 +54,14 @@ class CacheStatus:
     ttl: float
     kept: int = 0
     fresh: int = 0
+    cold: int = 0  # kept keys with no fresh value, other than those that are about to get one
     failing: int = 0  # kept keys whose last two loads failed
-    estimated: bool = False  # `fresh` and `failing` come from a sample
+    estimated: bool = False  # `fresh`, `cold` and `failing` come from a sample
     overdue: int = 0
     overdue_for: float = 0.0
     overdue_chores: list[str] = field(default_factory=list)
+    resolving: bool = False  # its declared keys are not listed yet
+    undeployed: bool = False  # no beat or worker has the cache
     being_loaded: bool = False  # workers are at the overdue keys
     awaited: int = 0  # overdue keys that an event still has time to load
     paused_until: float | None = None
@@ -72,6 +76,10 @@ class CacheStatus:
     breaker: State = "closed"
     open_until: float | None = None
     breaker_error: str | None = None
+
+    @property
+    def warming(self) -> bool:
+        return not self.paused_until and (self.resolving or self.fresh < self.kept)
 
     @property
     def hit_rate(self) -> float | None:
@@ -133,4 +141,5 @@ class Snapshot:
         return {problem.kind for problem in self.problems if problem.subject == subject}
 
     def as_json(self) -> dict[str, Any]:
-        return {"ok": not self.problems, **asdict(self)}
+        warming = [cache.name for cache in self.caches if cache.warming]
+        return {"ok": not self.problems, "warming": warming, **asdict(self)}

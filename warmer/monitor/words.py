@@ -63,6 +63,13 @@ def fleet(snapshot: Snapshot) -> str:
     return ", ".join(plural(len(snapshot.alive[role]), role) for role in ("beat", "worker", "reader"))
 
 
+def verdict(snapshot: Snapshot) -> Label:
+    """Of a snapshot without problems."""
+    names = [cache.name for cache in snapshot.caches if cache.warming]
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return Label(f"Warming {', '.join(names[:3])}{more}", "busy") if names else Label("No problems", "good")
+
+
 def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
     kinds = snapshot.kinds(cache.name)
     if cache.paused_until:
@@ -76,9 +83,11 @@ def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
     if cache.failing:
         text = f"{about(cache.failing, cache.estimated)} failing"
         return Label(text, "bad" if kinds & {ProblemKind.KEYS_FAILING, ProblemKind.CACHE_FAILING} else "warn")
-    if not cache.kept:
-        return Label("no kept keys", "quiet")
-    return Label("warm", "good") if cache.fresh >= 0.99 * cache.kept else Label("partly warm", "busy")
+    if ProblemKind.COLD in kinds:
+        return Label("cold", "bad")
+    if cache.warming:
+        return Label("warming", "busy")
+    return Label("warm", "good") if cache.kept else Label("no kept keys", "quiet")
 
 
 def origin_label(origin: OriginStatus, snapshot: Snapshot) -> Label:

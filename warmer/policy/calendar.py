@@ -59,6 +59,11 @@ def open_occurrences(event: EventSettings, now: float) -> list[Occurrence]:
     return sorted(found[:MAX_OPEN], key=lambda each: each.starts_at)
 
 
+def is_start(event: EventSettings, instant: float) -> bool:
+    """To the millisecond, as occurrences are named."""
+    return next(starts(event, instant - 0.001, instant + 0.001), None) is not None
+
+
 def _walk(event: EventSettings, origin: float, *, forwards: bool) -> Iterator[float]:
     """Starts after `origin`, or else those at or before it, nearest first."""
     if event.at is not None and (event.at.timestamp() > origin) == forwards:

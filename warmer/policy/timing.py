@@ -14,6 +14,8 @@ from warmer.config.settings import CacheSettings
 NEVER = 1e11
 """A due time that no clock reaches."""
 
+_LAST_CALL = 10.0
+_ABSENT_PHASES = 16
 _SPAN = 2**32
 # Odd multipliers scatter the CRCs of similar keys, and make jitter independent of phase.
 _PHASE = 0x9E3779B1
@@ -22,8 +24,19 @@ _JITTER = 0x85EBCA6B
 
 def lifetime(cache: CacheSettings, text: str, absent: bool = False) -> float:
     """How long a value stays fresh, from the start of its load."""
+    if cache.refresh == "events" and not absent:
+        return cache.ttl  # it has to last until the next event
     share = crc32(text.encode()) * _JITTER % _SPAN / _SPAN if cache.jitter_by == "hash" else random.random()
     return (cache.missing_ttl if absent else cache.ttl) * (1 - cache.jitter * share)
+
+
+def shortest_lifetime(cache: CacheSettings) -> float:
+    return cache.ttl if cache.refresh == "events" else cache.ttl * (1 - cache.jitter)
+
+
+def last_call(cache: CacheSettings) -> float:
+    """With `refresh: events`, how long before its end a value is reloaded if its event has not come yet."""
+    return min(cache.ttl / 6, _LAST_CALL)
 
 
 def margin(cache: CacheSettings, load_time: float = 0.0) -> float:
@@ -50,6 +63,11 @@ def next_slot(text: str, length: float, after: float) -> float:
     phase = crc32(text.encode()) * _PHASE % _SPAN / _SPAN * length
     # Without the microseconds, rounding could give back the very slot that was passed in.
     return phase + ((after + 1e-5 - phase) // length + 1) * length
+
+
+def next_absent_slot(cache: CacheSettings, text: str, length: float, after: float) -> float:
+    """An absence is too short to be taken early, so batches fill by sharing a few phases instead."""
+    return next_slot(str(crc32(text.encode()) % _ABSENT_PHASES) if cache.batch else text, length, after)
 
 
 def earliness(cache: CacheSettings) -> float:

@@ -65,7 +65,7 @@ class Upkeep:
         with self._lock:
             reads, self._reads = self._reads, Counter()
         self._report_at = time.monotonic() + self._every
-        self.cache.bound.index.count(dict(reads.most_common(2 * self._tracked)), self._tracked, rewarm)
+        self.cache.bound.index.hot.count(dict(reads.most_common(2 * self._tracked)), self._tracked, rewarm)
 
     def redis_emptied(self) -> None:
         self.cache.local.recheck_all()
@@ -77,9 +77,8 @@ class Upkeep:
 
     def _prefetch(self) -> None:
         cache, now = self.cache, self.cache.clock.now()
-        self._prefetches = {
-            upcoming: plan for upcoming, plan in self._prefetches.items() if upcoming.at > now
-        }
+        coming = {upcoming for upcoming in self._fleet.upcoming if upcoming.at > now}
+        self._prefetches = {each: plan for each, plan in self._prefetches.items() if each in coming}
         if not cache.local.settings:
             return
         for upcoming in self._fleet.upcoming:

@@ -1,6 +1,5 @@
 """One cache's values in Redis: writing them, under a lease."""
 
-import math
 import os
 from collections.abc import Mapping
 from functools import partial
@@ -21,17 +20,17 @@ from warmer.store.shards import Shards
 
 SHARE_FAILURE = 1.0
 _PAGE_BYTES = 1 << 20
+_GENERATION_LIFE = 3 * LEASE  # of a tag's, until a commit gives it the life of its value
 
 
 class Entries:
     def __init__(self, shards: Shards, clock: Clock, leases: Leases, invalidations: Invalidations) -> None:
         self._shards = shards
         self._link = shards.link
-        self._cache = cache = shards.cache
+        self._cache = shards.cache
         self._clock = clock
         self._leases = leases
         self._invalidations = invalidations
-        self._generation_life = math.ceil((cache.ttl + shards.stale + cache.origin.timeout) * 1000)
         self.reads = Reads(shards, invalidations)
         invalidations.register(shards)
 
@@ -171,7 +170,7 @@ class Entries:
                 as_of=lease and lease.as_of,
                 token=lease and lease.token,
                 lease=int(LEASE * 1000),
-                life=self._generation_life,
+                life=_GENERATION_LIFE,
                 want_old=want_old or None,
                 in_turn=lease and lease.in_turn,
                 insist=lease.insist.value if lease and lease.insist is not Insist.NO else None,
@@ -207,8 +206,17 @@ class Entries:
         if lease:
             lease.cold = len(lease.stamps) + len(others) < len(loaded_after) or self._leases.newly_empty()
             if lease.stamps:
-                self._leases.hold(lease, shards.prefixes)
+                self._leases.hold(lease, shards.prefixes, self._prolong)
         return others
+
+    def _prolong(self, lease: Lease) -> list[scripts.Command]:
+        """Keep the tags' generations for a slow load, which would otherwise be fenced by their expiry."""
+        if not self._cache.tags or self._clock.now() < lease.taken_at + LEASE:
+            return []
+        return [
+            self._shards.call("prolong", shard, tags=self._shards.tags_of(page), life=_GENERATION_LIFE)
+            for shard, page in self._shards.split(list(lease.stamps))
+        ]
 
     def _run_for(self, lease: Lease, calls: list[scripts.Command]) -> list[Any]:
         try:
@@ -232,7 +240,7 @@ class Entries:
             value=entry_format.pack(entry, shards.definition, bytes(8)),
             tags=shards.tags_of([text]),
             token=os.urandom(8),
-            life=self._generation_life,
+            life=_GENERATION_LIFE,
             deadline=self._clock.now() + 1.0 + 4 * self._link.timeout,
         )
         reply = self._link.run([call])[0]

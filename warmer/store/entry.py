@@ -102,7 +102,9 @@ def unpack(raw: bytes, definition: bytes, stamp: bytes, ttl: float) -> Entry | N
         if start > len(raw):
             raise Unreadable
         if owner == definition and mark == stamp:
-            expires_at = min(expires_at, loaded_at + ttl)
+            if expires_at > loaded_at + ttl:
+                # The margin of a longer ttl could cover the whole of this one, and make every read reload.
+                expires_at, margin = loaded_at + ttl, margin * ttl / (expires_at - loaded_at)
             entries.append(
                 Entry(raw[body:start], flags, loaded_at, as_of, expires_at, margin, raw[body - tag : body])
             )

@@ -1,18 +1,21 @@
-"""One cache's queues of due keys, the reasons for which keys are kept, and its read counts."""
+"""One cache's queues of due keys, and the reasons for which keys are kept."""
 
-import heapq
+import contextlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
-from warmer.config import EventSettings
-from warmer.errors import RedisUnavailable
-from warmer.policy import timing
+from warmer.config import EventSettings, Schedule
+from warmer.errors import InvalidKey, RedisUnavailable
+from warmer.policy import revisions, timing
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
 from warmer.store.connection.scripts import Command
-from warmer.store.layout import PAGE, Layout
+from warmer.store.hot_keys import HotKeys
+from warmer.store.index_state import KeySource, ShardState, read_state
+from warmer.store.layout import PAGE, Layout, pages
 from warmer.store.shards import Shards
 
 DUE, URGENT, WANTED = "due", "urgent", "wanted"
@@ -30,34 +33,6 @@ def staged_for(queue: str) -> float | None:
     return float(queue[6:]) if queue.startswith("stage:") else None
 
 
-class Queue(NamedTuple):
-    first: float
-    due: int
-    size: int
-
-
-class KeySource(NamedTuple):
-    """A reason to keep keys: `keep`, `hot`, or one occurrence of an event."""
-
-    name: str
-    expires_at: float = 0.0
-    cuts: tuple[float, ...] = ()
-
-
-@dataclass
-class ShardState:
-    now: float
-    kept: int
-    queues: dict[str, Queue]
-    notes: dict[str, str]
-    sources: dict[str, KeySource]
-    voided_at: float
-    reads: int  # keys that were read more than once
-
-    def number(self, note: str) -> float:
-        return float(self.notes.get(note, 0))
-
-
 @dataclass
 class Claim:
     """Keys taken from one queue, with the due times that they had. `mark` is their due time now."""
@@ -68,40 +43,51 @@ class Claim:
 
 
 class Index:
-    def __init__(self, shards: Shards) -> None:
+    """The index of this process's revision of a cache. Other revisions have theirs; see `_indexes.lua`."""
+
+    def __init__(self, shards: Shards, schedule: Schedule) -> None:
         self._shards = shards
+        self._schedule = schedule
         self._link = shards.link
-        self._cache = cache = shards.cache
-        self.idle = cache.keep.idle or 5 * cache.ttl
-        self._polls: dict[bool, list[Command]] = {}
+        self._cache = shards.cache
+        self.hot = HotKeys(shards)
+        self.deployed_at = 0.0  # of the schedule: where revisions differ on events, the latest is followed
+        self._polls: dict[bool, tuple[tuple[str, float], list[Command]]] = {}
+
+    @cached_property
+    def calendar(self) -> str:
+        return revisions.calendar_of(self._schedule, self._cache.name)
+
+    @cached_property
+    def _terms(self) -> str:
+        return revisions.terms_of(self._cache, self.calendar)
+
+    @cached_property
+    def last_call(self) -> float | None:
+        """With `refresh: events`: how long before their end values are reloaded, if they are at all."""
+        recurring = any(e.cron for e in self._schedule.events.values() if self._cache.name in e.warm)
+        return timing.last_call(self._cache) if recurring else None
+
+    @property
+    def revision(self) -> str:
+        return self._shards.definition.hex() + self._terms
+
+    def call(self, script: str, shard: int, **arguments: Any) -> Command:
+        return self._shards.call(script, shard, **{"revision": self.revision} | arguments)
 
     def plan_poll(self, repair: bool) -> list[Command]:
-        if repair not in self._polls:
-            shards = self._shards
-            self._polls[repair] = [
-                shards.call("poll", shard, repair=repair) for shard in shards.layout.shards
-            ]
-        return self._polls[repair]
+        made_for = self.revision, self.deployed_at
+        if repair not in self._polls or self._polls[repair][0] != made_for:
+            life, shards = timing.shortest_lifetime(self._cache), self._shards.layout.shards
+            terms = {"repair": True, "since": self.deployed_at, "life": life, "calendar": self.calendar}
+            asked = {"tags": bool(self._cache.tags), "app": self._shards.salt}
+            calls = [self.call("poll", at, **asked, **terms if repair else {}) for at in shards]
+            self._polls[repair] = made_for, calls
+        return self._polls[repair][1]
 
     def polled(self, replies: Sequence[Any]) -> dict[int, ShardState]:
         """The state of each shard that answered."""
-        states = {}
-        for shard, reply in enumerate(replies):
-            if isinstance(reply, RedisUnavailable):
-                continue
-            now, kept, queues, notes, sources, tags_voided_at, reads = reply
-            words = [word.decode() for word in notes]
-            states[shard] = state = ShardState(
-                now,
-                kept,
-                {name.decode(): Queue(*queue) for name, queue in dict(queues).items()},
-                dict(zip(words[::2], words[1::2], strict=True)),
-                {n.decode(): KeySource(n.decode(), s[0], tuple(s[1])) for n, s in dict(sources).items()},
-                tags_voided_at if self._cache.tags else 0.0,
-                reads,
-            )
-            state.voided_at = max(state.voided_at, state.number("voided"))
-        return states
+        return {at: read_state(r) for at, r in enumerate(replies) if not isinstance(r, RedisUnavailable)}
 
     def poll(self, repair: bool = True) -> dict[int, ShardState]:
         return self.polled(self._link.run(self.plan_poll(repair)))
@@ -109,10 +95,7 @@ class Index:
     def note(self, states: Mapping[int, ShardState], fields: Mapping[str, object]) -> None:
         texts = {name: str(value) for name, value in fields.items()}
         self._link.run(
-            [
-                self._shards.call("note", at, index=s.notes.get("index", ""), fields=texts)
-                for at, s in states.items()
-            ]
+            [self.call("note", at, index=s.notes.get("index", ""), fields=texts) for at, s in states.items()]
         )
 
     def keep(
@@ -128,20 +111,20 @@ class Index:
         shards, length = self._shards, timing.cycle(self._cache)
         split = shards.split(texts)
         calls = [
-            shards.call(
+            self.call(
                 "keep",
                 shard,
                 texts=page,
                 slots=[timing.next_slot(text, length, began) if routine else timing.NEVER for text in page],
                 tags=shards.tags_of(page),
-                routine=routine,
+                margin=self._cache.refresh_ahead if routine else self.last_call,
+                missing_ttl=self._cache.missing_ttl,
                 began=began,
-                half_life=self.idle,
+                half_life=self.hot.idle,
                 never=timing.NEVER,
                 source=source and source.name,
                 round=round_id,
-                expires=source and source.expires_at,
-                cuts=source and source.cuts,
+                record=source and (source.expires_at, source.cuts, source.lead, source.terms),
                 queues=queues,
             )
             for shard, page in split
@@ -149,27 +132,43 @@ class Index:
         # One at a time: Redis would run a pipeline of them without serving a read in between.
         return {call.shard for call in calls if isinstance(self._link.run([call])[0], RedisUnavailable)}
 
-    def sweep(self, shard: int, source: str, round_id: int | None, cursor: bytes) -> tuple[bytes, int]:
-        """One step of dropping what `round_id` did not name. Returns the next cursor and the keys left."""
-        call = self._shards.call("sweep", shard, source=source, round=round_id, cursor=cursor)
-        cursor, left = self._link.one(call)
-        return cursor, left
+    def sweep(self, shard: int, source: str, round_id: int | None) -> int:
+        """Drop the keys that `round_id` did not name. Returns how many are left."""
+        return self._release("sweep", shard, source=source, round=round_id)
 
-    def members(self, shard: int, source: str | None) -> Iterable[list[str]]:
+    def withdraw(self, shard: int, source: KeySource, false_start: float | None) -> None:
+        """Take back an occurrence, of any revision: its hold on keys, and what it staged."""
+        terms = {"source": source.name, "terms": source.terms, "false_start": false_start}
+        self._release("withdraw", shard, revision=source.revision, **terms)
+
+    def members(self, shard: int, source: str | None, revision: str | None = None) -> Iterator[list[str]]:
         """Pages of a source's keys, or of all kept keys."""
-        prefix, cursor = self._shards.prefixes[shard], b"0"
-        scan, key = ("HSCAN", f"{prefix}in:{source}") if source else ("ZSCAN", prefix + DUE)
+        cursor, owner = b"0", self.revision if revision is None else revision
         while True:
-            cursor, flat = self._link.one(scripts.command(shard, scan, key, cursor, "COUNT", PAGE))
-            yield [text.decode() for text in flat[::2] if text != b"\0"]
+            call = self.call("members", shard, revision=owner, source=source, cursor=cursor, count=PAGE)
+            cursor, texts, _ = self._link.one(call)
+            yield [text.decode() for text in texts]
             if cursor == b"0":
                 return
+
+    def voided(self, shard: int, since: float) -> Iterator[list[str]]:
+        """Pages of the kept keys whose tags were invalidated since then."""
+        log, start = self._shards.layout.prefixes[shard] + "@voided:tags", repr(since).encode()
+        while True:
+            # One script logs a page of tags at most, so twice that always gets past a time that they share.
+            words = "ZRANGEBYSCORE", log, start, "+inf", "WITHSCORES", "LIMIT", 0, 2 * PAGE
+            flat = self._link.one(scripts.command(shard, *words))
+            for tags in pages(flat[::2]):
+                yield from self._tagged(shard, tags)
+            if len(flat) < 4 * PAGE:
+                return
+            start = flat[-1]
 
     def claim(self, queue: str, limits: Mapping[int, int], horizon: float, now: float) -> Claim:
         """Take up to `limits[shard]` keys that are due by `horizon`."""
         claim = Claim(queue, pinned(now + CLAIM))
         calls = [
-            self._shards.call(
+            self.call(
                 "claim", shard, queue=queue, limit=min(limit - taken, PAGE), horizon=horizon, mark=claim.mark
             )
             for shard, limit in limits.items()
@@ -184,7 +183,7 @@ class Index:
         """Give claimed keys their next due times; None takes a key out of the queue."""
         self._link.run(
             [
-                self._shards.call(
+                self.call(
                     "settle",
                     shard,
                     queue=claim.queue,
@@ -209,41 +208,30 @@ class Index:
             for text in page
         }
 
-    def count(self, reads: Mapping[str, int], most: int, rewarm: bool = False) -> None:
-        """Add read counts, of which the `most` hottest will be asked for."""
-        size = self._per_shard(2 * most)
-        for shard, page in self._shards.split(reads):
-            counts = [reads[text] for text in page]
-            self._link.run(
-                [
-                    self._shards.call(
-                        "count",
-                        shard,
-                        texts=page,
-                        counts=counts,
-                        half_life=self.idle,
-                        size=size,
-                        rewarm=rewarm,
-                    )
-                ]
-            )
+    def _tagged(self, shard: int, tags: list[bytes]) -> Iterator[list[str]]:
+        after = None
+        while tags:
+            texts, done, after = self._link.one(self.call("tagged", shard, tags=tags, after=after, size=PAGE))
+            tags = tags[done:]
+            yield [text.decode() for text in texts]
 
-    def hottest(self, most: int, idle: float | None = None) -> list[str]:
-        scored: list[tuple[float, bytes]] = []
-        for shard in self._shards.layout.shards:
-            start, enough, more = 0, len(scored) + self._per_shard(most), most > 0
-            while more and len(scored) < enough:
-                call = self._shards.call("hottest", shard, start=start, size=PAGE, idle=idle or self.idle)
-                reply = self._link.run([call])[0]
-                if isinstance(reply, RedisUnavailable):
-                    break
-                more, start = reply[0], start + PAGE
-                scored += zip(reply[2], reply[1], strict=True)
-        return [text.decode() for _, text in heapq.nlargest(most, scored)]
+    def _release(self, script: str, shard: int, **arguments: Any) -> int:
+        """Take a script through a source, step by step."""
+        cursor = b"0"
+        while True:
+            cursor, left, released = self._link.one(self.call(script, shard, cursor=cursor, **arguments))
+            if self._cache.tags:
+                self._untag(shard, [text.decode() for text in released])
+            if cursor == b"0":
+                return int(left)
 
-    def _per_shard(self, total: int) -> int:
-        shards = len(self._shards.layout.shards)
-        return total if shards == 1 else math.ceil(1.5 * total / shards) + 20
+    def _untag(self, shard: int, texts: list[str]) -> None:
+        tags = {}
+        for text in texts:
+            with contextlib.suppress(InvalidKey):  # another revision's, with other key fields
+                tags[text] = self._shards.tags(text)
+        if tags:
+            self._link.one(self.call("untag", shard, texts=list(tags), tags=list(tags.values())))
 
 
 def pinned(instant: float) -> float:

@@ -2,7 +2,7 @@
 
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from warmer.store.clock import Clock
 from warmer.store.connection import scripts
@@ -11,6 +11,8 @@ from warmer.store.outcomes import Lease
 
 LEASE = 3.0
 """Seconds that a lease outlives its last renewal: short enough for a waiting read to take over."""
+
+Renewals = Callable[[Lease], list[scripts.Command]]
 
 _NEWLY_EMPTY = 60.0
 _FIRST_CONTACT = 2.0  # data that began this soon after the process is of its own making
@@ -22,20 +24,21 @@ class Leases:
         self._clock = clock
         self._started = time.monotonic()
         # Weakly, so that the lease of a load that an interrupt has cut short lapses.
-        self._held: weakref.WeakKeyDictionary[Lease, list[str]] = weakref.WeakKeyDictionary()
+        self._held: weakref.WeakKeyDictionary[Lease, tuple[list[str], Renewals]] = weakref.WeakKeyDictionary()
         self._data_since: dict[int, float] = {}
         self.emptied_at = 0.0  # when Redis last lost its data, if it has in this process's life
 
-    def hold(self, lease: Lease, prefixes: list[str]) -> None:
-        """Renew a lease until `let_go`."""
-        self._held[lease] = prefixes
+    def hold(self, lease: Lease, prefixes: list[str], renewals: Renewals) -> None:
+        """Renew a lease, and what else its load needs, until `let_go`."""
+        self._held[lease] = prefixes, renewals
 
     def let_go(self, lease: Lease) -> None:
         self._held.pop(lease, None)
 
     def renew(self) -> None:
         life = int(LEASE * 1000)
-        self._link.run([scripts.command(shard, "SET", key, 1, "PX", life) for shard, key in self._keys()])
+        calls = [scripts.command(shard, "SET", key, 1, "PX", life) for shard, key in self._keys()]
+        self._link.run(calls + [call for lease, _, renewals in self._leases() for call in renewals(lease)])
 
     def end_all(self) -> None:
         """So that nobody waits for loads that end with this process."""
@@ -49,8 +52,12 @@ class Leases:
     def newly_empty(self) -> bool:
         return self._clock.now() < self.emptied_at + _NEWLY_EMPTY
 
-    def _keys(self) -> Iterator[tuple[int, bytes]]:
+    def _leases(self) -> Iterator[tuple[Lease, list[str], Renewals]]:
         for reference in self._held.keyrefs():
-            if (lease := reference()) and (prefixes := self._held.get(lease)):
-                for shard in tuple(lease.shards):
-                    yield shard, f"{prefixes[shard]}lease:".encode() + lease.token
+            if (lease := reference()) and (held := self._held.get(lease)):
+                yield lease, *held
+
+    def _keys(self) -> Iterator[tuple[int, bytes]]:
+        for lease, prefixes, _ in self._leases():
+            for shard in tuple(lease.shards):
+                yield shard, f"{prefixes[shard]}lease:".encode() + lease.token

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from warmer.store.connection import scripts
 from warmer.store.entries import SHARE_FAILURE
 from warmer.store.entry import STAGED
-from warmer.store.index import CLAIM, DUE, URGENT, WANTED
+from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Index
 from warmer.store.layout import pages
 from warmer.store.shards import Shards
 
@@ -57,7 +57,8 @@ class Backlog(NamedTuple):
 class Survey:
     """Every method raises RedisUnavailable."""
 
-    def __init__(self, shards: Shards) -> None:
+    def __init__(self, shards: Shards, index: Index) -> None:
+        self._index = index
         self._shards = shards
         self._link = shards.link
 
@@ -65,7 +66,7 @@ class Survey:
         queues = (DUE, URGENT, WANTED)
         replies = self._link.require(
             [
-                self._shards.call("backlog", shard, queues=queues, before=before, claim=CLAIM)
+                self._index.call("backlog", shard, queues=queues, before=before, claim=CLAIM)
                 for shard in self._shards.layout.shards
             ]
         )
@@ -75,27 +76,23 @@ class Survey:
     def sample(self, source: str | None, sizes: Mapping[int, int]) -> list[str]:
         """Keys of a source, or kept keys, drawn from each shard in proportion to its size."""
         share = min(1.0, SAMPLE / max(1, sum(sizes.values())))
-        verb, name = ("HRANDFIELD", f"in:{source}") if source else ("ZRANDMEMBER", DUE)
         # One more, for the marker that each collection holds.
         calls = [
-            scripts.command(at, verb, self._shards.prefixes[at] + name, math.ceil(size * share) + 1)
+            self._index.call("members", at, source=source, count=math.ceil(size * share) + 1)
             for at, size in sizes.items()
             if size
         ]
-        return [text.decode() for reply in self._link.require(calls) for text in reply if text != b"\0"]
+        return [text.decode() for _, texts, _ in self._link.require(calls) for text in texts]
 
     def sizes(self, source: str) -> dict[int, int]:
         """How many keys a source has in each shard."""
-        calls = [
-            scripts.command(shard, "HLEN", f"{prefix}in:{source}")
-            for shard, prefix in enumerate(self._shards.prefixes)
-        ]
-        return {shard: max(0, size - 1) for shard, size in enumerate(self._link.require(calls))}
+        calls = [self._index.call("members", at, source=source, count=1) for at in self._shards.layout.shards]
+        return {shard: size for shard, (_, _, size) in enumerate(self._link.require(calls))}
 
     def inspect(self, texts: Iterable[str], reasons: bool = False) -> list[KeyState]:
         shards = self._shards
         calls = [
-            shards.call("inspect", shard, texts=page, tags=shards.tags_of(page), reasons=reasons)
+            self._index.call("inspect", shard, texts=page, tags=shards.tags_of(page), reasons=reasons)
             for shard, group in shards.split(texts)
             for page in pages(group, _PAGE)
         ]

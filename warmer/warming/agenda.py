@@ -4,25 +4,18 @@ Nothing here remembers anything. An index job is due until every shard records i
 deployment or a late start all lead to the same catching up.
 """
 
-import hashlib
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from warmer.config import EventSettings, Schedule
+from warmer.config import Schedule
 from warmer.loading.bound import BoundCache
-from warmer.policy import calendar
+from warmer.policy import revisions
 from warmer.policy.calendar import Occurrence
-from warmer.store.index import ShardState
+from warmer.store.index_state import KeySource, ShardState
+from warmer.warming.occurrences import Occurrences, States, source_name
 
-States = Mapping[int, ShardState]
-
-RESOLVE_SLOTS = range(3)
-_TRIGGER_LIFE = 86400.0
-
-
-def source_name(occurrence: Occurrence) -> str:
-    return f"event:{occurrence.event}:{occurrence.starts_at:.3f}"
+RESOLVE_SLOTS = range(4)
+AFTER_CUT = 0.2
+"""A cutover's keys are audited this long after it. The very instant belongs to the readers."""
 
 
 def held(states: States, now: float) -> bool:
@@ -30,39 +23,61 @@ def held(states: States, now: float) -> bool:
     return any(source.expires_at > now for state in states.values() for source in state.sources.values())
 
 
+def cut_since_audit(state: ShardState) -> list[KeySource]:
+    audited, until = state.number("audited") - AFTER_CUT, state.now - AFTER_CUT
+    sources = *state.sources.values(), *state.foreign
+    return [source for source in sources if any(audited <= cut < until for cut in source.cuts)]
+
+
 @dataclass
 class IndexJobs:
     keep: bool = False
     hot: bool = False
-    audit: set[str | None] = field(default_factory=set)  # sources; None for all kept keys
+    audit: bool = False
     events: list[Occurrence] = field(default_factory=list)
     expired: set[str] = field(default_factory=set)
+    withdrawn: list[tuple[int, KeySource]] = field(default_factory=list)  # with the shard
 
     def of_slot(self, slot: int) -> "IndexJobs":
         """Each of `RESOLVE_SLOTS` is a task of its own, so that a slow key query holds up nothing else."""
         if slot == 0:
             return IndexJobs(keep=self.keep)
-        return IndexJobs(events=self.events) if slot == 1 else replace(self, keep=False, events=[])
+        if slot == 1:
+            # An opening comes second, or the withdrawal would drop what it has staged.
+            return IndexJobs(events=[] if self.withdrawn else self.events)
+        if slot == 2:
+            return replace(self, keep=False, events=[], withdrawn=[])
+        return IndexJobs(withdrawn=self.withdrawn)
 
     def __bool__(self) -> bool:
-        return bool(self.keep or self.hot or self.audit or self.events or self.expired)
+        return bool(self.keep or self.hot or self.audit or self.events or self.expired or self.withdrawn)
 
 
 class Agenda:
     def __init__(self, schedule: Schedule, cache: BoundCache) -> None:
-        self._keep = keep = cache.settings.keep
-        self.events = {name: event for name, event in schedule.events.items() if cache.name in event.warm}
-        # A changed key set or definition has no record under its own name, so it is resolved at once.
-        python = keep.python if isinstance(keep.python, str) else getattr(keep.python, "__qualname__", None)
-        described = repr(
-            (keep.keys, keep.sql, python, keep.hot, keep.every, cache.settings.ttl, cache.definition)
-        )
-        version = hashlib.sha256(described.encode()).hexdigest()[:8]
-        self.keep_note, self.hot_note = f"next:keep:{version}", f"next:hot:{version}"
-        self._open: dict[str, tuple[float, list[Occurrence]]] = {}
+        self._schedule = schedule
+        self._cache = cache
+        self._keep = cache.settings.keep
+        self._versions: dict[bytes, str] = {}
+        self._occurrences = Occurrences(schedule, cache.name, cache.index.calendar)
+
+    @property
+    def keep_note(self) -> str:
+        return f"next:keep:{self._version()}"
+
+    @property
+    def hot_note(self) -> str:
+        return f"next:hot:{self._version()}"
+
+    def occurrences(self, states: States) -> Occurrences:
+        leaders = [state.leader for state in states.values() if state.leader]
+        leading = max(leaders).calendar if leaders else self._cache.index.calendar
+        if (found := self._occurrences).leading != leading:
+            found = self._occurrences = Occurrences(self._schedule, self._cache.name, leading)
+        return found
 
     def due(self, states: States, now: float) -> IndexJobs:
-        shards = states.values()
+        shards, occurrences = states.values(), self.occurrences(states)
         sources = {name: source for state in shards for name, source in state.sources.items()}
         jobs = IndexJobs()
         jobs.keep = self._keep.declared and any(s.number(self.keep_note) <= now for s in shards)
@@ -70,68 +85,36 @@ class Agenda:
         jobs.hot = bool(self._keep.hot) and any(
             s.number(self.hot_note) <= now and (s.reads or "hot" in sources) for s in shards
         )
-        for s in shards:
-            if s.kept and s.number("next:audit") <= now:
-                audited = s.number("audited")
-                jobs.audit |= {None} if audited < s.voided_at else set()
-                # Not at the very instant, which belongs to the readers.
-                jobs.audit |= {
-                    n for n, each in s.sources.items() if any(audited < cut < now - 0.2 for cut in each.cuts)
-                }
+        jobs.audit = any(
+            s.kept
+            and s.number("next:audit") <= now
+            and (s.number("audited") < max(s.voided_at, s.tags_voided_at) or cut_since_audit(s))
+            for s in shards
+        )
         for name, source in sources.items():
             unwanted = (name == "keep" and not self._keep.declared) or (name == "hot" and not self._keep.hot)
             if unwanted or 0 < source.expires_at <= now:
                 jobs.expired.add(name)
-        for event in self.events.values():
+        jobs.withdrawn = [
+            (shard, source)
+            for shard, state in states.items()
+            for source in (*state.sources.values(), *state.foreign)
+            if source.ours and source.expires_at > now and not occurrences.stands(source, state)
+        ]
+        for event in occurrences.events.values():
             if any(s.number(f"next:event:{event.name}") <= now for s in shards):
-                jobs.events += self._unopened(event, states, now)
+                jobs.events += occurrences.unopened(event, states, now)
         # One that is over as it opens is left until its keys are all in.
         jobs.expired -= {source_name(each) for each in jobs.events}
         return jobs
 
     def next_opening(self) -> float:
-        return min((until for until, _ in self._open.values()), default=math.inf)
+        return self._occurrences.next_opening()
 
-    def _unopened(self, event: EventSettings, states: States, now: float) -> list[Occurrence]:
-        found = [
-            each
-            for each in self._occurrences(event, now)
-            if not all(_opened(each, s, now) for s in states.values())
-        ]
-        asked = max((s.number(f"trigger:{event.name}") for s in states.values()), default=0.0)
-        if now < asked + _TRIGGER_LIFE and any(
-            s.number(f"triggered:{event.name}") < asked for s in states.values()
-        ):
-            found.append(triggered(event, asked))
-        return found
-
-    def _occurrences(self, event: EventSettings, now: float) -> list[Occurrence]:
-        """Cron arithmetic is slow, so its answer is kept until the next window opens."""
-        until, found = self._open.get(event.name, (-math.inf, []))
-        if now >= until:
-            start = calendar.next_start(event, now + event.lead)
-            found = calendar.open_occurrences(event, now)
-            self._open[event.name] = (start - event.lead if start else math.inf), found
-        return found
-
-
-def _opened(occurrence: Occurrence, state: ShardState, now: float) -> bool:
-    last = state.number(f"opened:{occurrence.event}")
-    if (
-        now >= occurrence.closes_at
-        or occurrence.starts_at == last
-        or f"count:{source_name(occurrence)}" in state.notes
-    ):
-        return True
-    # The count goes when the hold ends. Without it, a start before the last means a changed schedule.
-    return occurrence.starts_at < last and now >= occurrence.ends_at
-
-
-@dataclass(frozen=True)
-class Triggered(Occurrence):
-    """An occurrence that was asked for. Its lead begins at the request."""
-
-
-def triggered(event: EventSettings, at: float) -> Triggered:
-    start = round(at + event.lead, 3)
-    return Triggered(event.name, at, start, start + event.hold)
+    def _version(self) -> str:
+        """An index that another key set or definition left has no record under this name."""
+        keep, definition = self._keep, self._cache.shards.definition
+        if definition not in self._versions:
+            terms = *revisions.key_parts(keep), keep.every, self._cache.settings.ttl, definition
+            self._versions[definition] = revisions.digest(*terms)
+        return self._versions[definition]

@@ -16,7 +16,8 @@ from warmer.origins import describe
 from warmer.policy import budget, timing
 from warmer.policy.budget import Priority
 from warmer.store.entry import ABSENT, HARD, LAGGED, SHORT, Entry
-from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Claim, ShardState, pinned, staged_for
+from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Claim, pinned, staged_for
+from warmer.store.index_state import ShardState
 from warmer.store.layout import PAGE
 from warmer.store.outcomes import ANY_FRESH, Kind, Outcome
 from warmer.warming.agenda import held
@@ -44,6 +45,7 @@ class Drain:
         self._error: BaseException | None = None
         self._refused = False
         self._routine = True
+        self._polled = False
 
     def run(self, turn_over: Callable[[], None]) -> dict[str, Any]:
         ends_at = time.monotonic() + TURN
@@ -73,7 +75,8 @@ class Drain:
         """Start loads for what is due. Returns how long it is until there may be more to start."""
         settings, now = self._settings, self._clock.now()
         paused = self._runtime.fleet.paused_until(settings.name, settings.origin.name) > now
-        states = self._cache.index.poll(repair=False)
+        # The first poll sees to it that this revision has an index.
+        states, self._polled = self._cache.index.poll(repair=not self._polled), True
         self._routine = settings.refresh == "routine" or held(states, now)
         names = {name for state in states.values() for name in state.queues}
         wait = math.inf
@@ -112,7 +115,7 @@ class Drain:
         )
         keys = cache.parse(claim.due)
         if len(keys) < len(claim.due):
-            # Left by a deployment with other key fields.
+            # They came from a revision with other key fields.
             cache.index.settle(claim, {text: None for text in claim.due if text not in keys})
             claim.due = {text: claim.due[text] for text in keys}
         if not keys:
@@ -120,7 +123,9 @@ class Drain:
         self._claims[id(claim)] = claim
         self._in_hand[name] += len(keys)
         priority = {DUE: Priority.ROUTINE, WANTED: Priority.READER}.get(name, Priority.EVENT)
-        any_will_do = name == DUE and not self._routine  # a slot left over from a hold
+        # Between events, a slot left over from a hold reloads only a value that is about to end.
+        between_events, last_call = name == DUE and not self._routine, cache.index.last_call
+        lasting = now - self._settings.ttl + 2 * last_call if last_call else ANY_FRESH
         deadline = time.monotonic() + max(TURN, min(2 / self._settings.origin.rate, 10.0))
         for page in cache.batches(
             sorted(keys, key=claim.due.__getitem__) if len(ready) > 1 else list(keys), keys
@@ -128,7 +133,7 @@ class Drain:
             BackgroundLoad(
                 cache,
                 {text: keys[text] for text in page},
-                {text: ANY_FRESH if any_will_do else claim.due[text] for text in page},
+                {text: lasting if between_events else claim.due[text] for text in page},
                 priority,
                 deadline,
                 partial(self._done, claim),
@@ -218,16 +223,28 @@ class Drain:
         if entry.flags or entry.margin > self._settings.refresh_ahead * 1.001:
             ahead = max(entry.margin, self._settings.refresh_ahead)
             length = timing.cycle(self._settings, ahead, absent=bool(entry.flags & ABSENT))
-        # A key that was taken early has had the slot that it was taken for.
-        slot = timing.next_slot(text, length, max(entry.loaded_at, was_due))
+        if entry.flags & ABSENT:
+            after = max(entry.loaded_at, min(was_due, self._clock.now()))
+            slot = pinned(timing.next_absent_slot(self._settings, text, length, after))
+        else:
+            # A key that was taken early has had the slot that it was taken for.
+            slot = timing.next_slot(text, length, max(entry.loaded_at, was_due))
         if cutover:
             return slot if slot < cutover else timing.NEVER  # it stays, for an invalidation to find
+        if entry.flags & (ABSENT | SHORT) == ABSENT and self._settings.missing_ttl:
+            return slot if entry.flags & (HARD | LAGGED) == HARD else min(slot, pinned(entry.expires_at))
         if entry.flags & LAGGED:
             return pinned(min(slot, entry.expires_at))
         if entry.flags & SHORT and self._routine:
             rest = timing.backoff(_UNSHARED_BACKOFF if entry.expires_at <= entry.loaded_at else 1, length)
             return pinned(min(slot, max(entry.expires_at - entry.margin, entry.loaded_at + rest)))
-        return slot if self._routine else timing.NEVER
+        # A revision with a shorter ttl may have stored the value.
+        ends_at = math.inf if entry.flags & (HARD | SHORT | ABSENT) else entry.expires_at
+        if self._routine:
+            return slot if slot <= ends_at else ends_at - entry.margin
+        if last_call := self._cache.index.last_call:
+            return pinned(min(entry.loaded_at + self._settings.ttl - last_call, ends_at))
+        return timing.NEVER
 
 
 def _shares(total: int, shards: dict[int, tuple[float, int]]) -> dict[int, int]:

@@ -1,13 +1,13 @@
 """A cache's index jobs. All of them come down to keeping some keys and letting others go."""
 
 import contextlib
-import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from warmer.config import EventSettings
 from warmer.errors import RedisUnavailable, Unavailable
 from warmer.loading.bound import BoundCache
 from warmer.loading.runtime import Runtime
@@ -15,10 +15,12 @@ from warmer.origins import describe
 from warmer.policy.budget import Priority
 from warmer.policy.calendar import Occurrence
 from warmer.store.fleet import Upcoming
-from warmer.store.index import URGENT, KeySource, stage_queue
+from warmer.store.index import URGENT, stage_queue
+from warmer.store.index_state import KeySource, ShardState
 from warmer.store.layout import pages
 from warmer.warming import keysets
-from warmer.warming.agenda import Agenda, Triggered, held, source_name
+from warmer.warming.agenda import Agenda, cut_since_audit, held
+from warmer.warming.occurrences import Triggered, event_and_start, source_name
 
 log = logging.getLogger("warmer")
 
@@ -37,11 +39,15 @@ class Round:
         self._index = cache.index
         self._clock = runtime.clock
         self._states = cache.index.poll()
+        self._occurrences = agenda.occurrences(self._states)
         self.report: dict[str, Any] = {"cache": cache.name}
 
     def run(self, slot: int) -> dict[str, Any]:
         agenda = self._agenda
         jobs = agenda.due(self._states, self._clock.now()).of_slot(slot)
+        for shard, source in jobs.withdrawn:
+            with contextlib.suppress(RedisUnavailable):
+                self._withdraw(shard, source)
         for occurrence in jobs.events:
             self._attempt(
                 f"event:{occurrence.event}", f"next:event:{occurrence.event}", partial(self._open, occurrence)
@@ -51,7 +57,7 @@ class Round:
         if jobs.keep:
             self._attempt("keep", agenda.keep_note, self._keep_declared)
         if jobs.audit:
-            self._attempt("audit", "next:audit", partial(self._audit, jobs.audit))
+            self._attempt("audit", "next:audit", self._audit)
         for name in jobs.expired:
             with contextlib.suppress(RedisUnavailable):
                 self.report["released"] = [*self.report.get("released", []), name]
@@ -87,59 +93,87 @@ class Round:
     def _keep_hot(self) -> tuple[float, dict[str, object]]:
         settings = self._cache.settings
         self.report["hot"] = count = self._replace(
-            KeySource("hot"), pages(keysets.hot(self._runtime, self._cache))
+            KeySource("hot"), pages(list(self._cache.parse(keysets.hot(self._runtime, self._cache))))
         )
         # A key must be taken on before the value that made it hot expires.
         return min(settings.keep.every, settings.ttl / 4), {"count:hot": count}
 
-    def _audit(self, sources: set[str | None]) -> tuple[float, dict[str, object]]:
+    def _audit(self) -> tuple[float, dict[str, object]]:
         """Find the kept keys that `clear`, a tag's invalidation or a cutover left without a value."""
         began, count = self._clock.now(), 0
-        for shard, source in itertools.product(self._states, [None] if None in sources else sources):
-            for page in self._index.members(shard, source):
+        for shard, state in list(self._states.items()):
+            for page in self._suspects(shard, state):
                 self._lose(self._index.keep(self._known(page), began, self._routine()))
                 count += len(page)
+            if shard in self._states:
+                # As of the poll: what happened since is for the next audit.
+                self._index.note({shard: state}, {"audited": state.now})
         self.report["audited"] = count
-        return 0.5, {"audited": began}
+        return 0.5, {}
+
+    def _suspects(self, shard: int, state: ShardState) -> Iterator[list[str]]:
+        audited = state.number("audited")
+        if audited < state.voided_at:
+            yield from self._index.members(shard, None)
+            return
+        if audited < state.tags_voided_at:
+            yield from self._index.voided(shard, audited)
+        for source in cut_since_audit(state):
+            yield from self._index.members(shard, source.name, source.revision)
+
+    def _withdraw(self, shard: int, source: KeySource) -> None:
+        event, start = event_and_start(source)
+        with contextlib.suppress(RedisUnavailable):  # the fleet's shard may be another
+            for at in source.cuts or [start]:
+                self._runtime.fleet.retract(Upcoming(self._cache.name, source.name, at, bool(source.cuts)))
+        self._index.withdraw(shard, source, self._occurrences.false_start(source, self._states[shard]))
+        if source.name not in self.report.setdefault("withdrawn", []):
+            self.report["withdrawn"].append(source.name)
+            extra = {"event": "event_withdrawn", "name_of_event": event, "cache": self._cache.name}
+            log.info("Event %s has changed: withdrawing its keys of %s", event, self._cache.name, extra=extra)
 
     def _open(self, occurrence: Occurrence) -> tuple[float, dict[str, object]]:
         """Queue an event's keys for a reload, keep them through its hold, and stage its cutovers."""
-        cache, event = self._cache, self._agenda.events[occurrence.event]
+        cache, event = self._cache, self._occurrences.events[occurrence.event]
         keyset, now = event.warm[cache.name], self._clock.now()
-        instants = sorted({occurrence.starts_at, occurrence.ends_at})
-        # Instants that have passed count too: after a late start, values from before them are outdated.
-        cuts = tuple(instants) if keyset.cutover else ()
-        # Kept a little past the end, so that a load that spans the last cutover still finds it.
-        linger = cache.settings.origin.timeout + 1 if cuts else 0.0
-        source = KeySource(
-            source_name(occurrence), max(occurrence.ends_at, now if cuts else 0.0) + linger, cuts
-        )
+        source = self._source(event, occurrence, now)
         queues: list[tuple[Any, ...]] = [(URGENT, occurrence.opens_at)]
-        for cut in cuts:
+        for cut in source.cuts:
             if cut > now:
                 queues.append((stage_queue(cut), max(occurrence.opens_at, cut - event.lead), cut))
 
         found = keysets.everything(self._runtime, cache, keyset, occurrence.starts_at, Priority.EVENT)
         with contextlib.closing(found):
             count = self._replace(source, found, queues)
-        for instant in cuts or instants[:1]:
+        for instant in source.cuts or [round(occurrence.starts_at, 3)]:
             self._runtime.fleet.announce(Upcoming(cache.name, source.name, instant, keyset.cutover))
         self.report.setdefault("events", {})[event.name] = count
         extra = {"event": "event_opened", "name_of_event": event.name, "cache": cache.name, "keys": count}
         log.info("Event %s: warming %d keys of %s", event.name, count, cache.name, extra=extra)
+        notes: dict[str, object] = {f"count:{source.name}": count or "", f"withdrawn:{source.name}": ""}
         if isinstance(occurrence, Triggered):
-            return 0.0, {
-                f"triggered:{event.name}": repr(occurrence.opens_at),
-                f"count:{source.name}": count or "",
-            }
-        return 0.0, {f"opened:{event.name}": repr(occurrence.starts_at), f"count:{source.name}": count or ""}
+            asked = repr(occurrence.opens_at)
+            return 0.0, notes | {f"triggered:{event.name}": asked, f"trigger:{event.name}:opened": asked}
+        return 0.0, notes | {f"opened:{event.name}": repr(occurrence.starts_at)}
+
+    def _source(self, event: EventSettings, occurrence: Occurrence, now: float) -> KeySource:
+        name, ends_at = source_name(occurrence), occurrence.ends_at
+        terms = self._occurrences.terms(event.name, isinstance(occurrence, Triggered))
+        if not event.warm[self._cache.name].cutover:
+            return KeySource(name, ends_at, (), event.lead, terms)
+        # Instants that have passed count too: after a late start, values from before them are outdated.
+        cuts = tuple(sorted({occurrence.starts_at, ends_at}))
+        # Kept a little past the end, so that a load that spans the last cutover still finds it.
+        linger = self._cache.settings.origin.timeout + 1
+        return KeySource(name, max(ends_at, now) + linger, cuts, event.lead, terms)
 
     def _replace(
         self, source: KeySource, found: Iterable[list[str]], queues: Sequence[tuple[Any, ...]] = ()
     ) -> int:
         """Make these the keys of a source. Returns how many they are."""
         began = self._clock.now()
-        round_id = int(began * 100)
+        # A key leaves an occurrence only by its withdrawal, which takes back what was staged for it.
+        round_id = 0 if source.expires_at else int(began * 100)
         routine = self._routine() or source.expires_at > began
         for page in found:
             self._lose(self._index.keep(self._known(page), began, routine, source, round_id, queues))
@@ -148,13 +182,8 @@ class Round:
     def _sweep(self, source: str, round_id: int | None) -> int:
         total = 0
         for shard in list(self._states):
-            cursor, left = b"0", 0
             with contextlib.suppress(RedisUnavailable):
-                while True:
-                    cursor, left = self._index.sweep(shard, source, round_id, cursor)
-                    if cursor == b"0":
-                        break
-            total += left
+                total += self._index.sweep(shard, source, round_id)
         return total
 
     def _known(self, page: list[str]) -> list[str]:

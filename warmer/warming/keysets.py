@@ -38,13 +38,13 @@ def hot(runtime: Runtime, cache: BoundCache) -> list[str]:
         for peer in peers
         if peer.keep.declared
     }
-    return cache.index.hottest(budget.hot_allowance(cache.settings, peers, counts, cache.load_time))
+    return cache.index.hot.hottest(budget.hot_allowance(cache.settings, peers, counts, cache.load_time))
 
 
 def everything(runtime: Runtime, cache: BoundCache, keyset: KeySet, at: float, priority: Priority) -> Pages:
     """All parts of a set, resolved afresh. A key may come more than once."""
     if keyset.hot:
-        yield from pages(cache.index.hottest(keyset.hot, keyset.idle))
+        yield from pages(cache.index.hot.hottest(keyset.hot, keyset.idle))
     if keyset.declared:
         yield from declared(runtime, cache, keyset, at, priority)
     if keyset.kept:

@@ -1,15 +1,25 @@
-"""A worker's part: do what a nudge points at."""
+"""A worker's part: do what a nudge points at, and find its own work while beat cannot point at it."""
 
+import contextlib
+import logging
 import threading
+import time
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from warmer.config import Schedule
+from warmer.errors import RedisUnavailable
 from warmer.loading.runtime import HEARTBEAT, Runtime
 from warmer.store.fleet import TASK_SLOT_LIFE
 from warmer.warming.agenda import Agenda
-from warmer.warming.dispatcher import Nudge
-from warmer.warming.drain import Drain
+from warmer.warming.drain import TURN, Drain
 from warmer.warming.index_jobs import Round
+from warmer.warming.lookout import HANDOVER, Lookout, Nudge
+
+log = logging.getLogger("warmer")
+
+_MOST_OWN_TASKS = 32
 
 
 class Warmer:
@@ -17,10 +27,15 @@ class Warmer:
 
     def __init__(self, schedule: Schedule) -> None:
         self._runtime = Runtime.connect(schedule, "worker")
+        self._lookout: Lookout | None = None
         self._agendas: dict[str, Agenda] = {}
-        self._lock = threading.Lock()
-        self._task_slots: set[Nudge] = set()
-        self._started = False
+        self._lock = threading.Condition()
+        self._task_slots: dict[Nudge, str] = {}
+        self._own_tasks = 0
+        self._looking_out = False
+        self._look_out_until = 0.0
+        self._attended = threading.Event()
+        self._started = self._closing = False
 
     def start(self) -> None:
         with self._lock:
@@ -28,17 +43,34 @@ class Warmer:
                 self._started = True
                 self._runtime.start()
                 self._runtime.repeat("slots", HEARTBEAT, self._renew_task_slots)
+                self._runtime.repeat("schedule", HEARTBEAT, self._attend)
 
     def run(self, nudge: Nudge) -> dict[str, Any]:
         self.start()
         runtime = self._runtime
         runtime.greeted.wait(runtime.store.link.timeout)
+        self._attended.wait(runtime.store.link.timeout)
         if nudge.cache not in runtime.schedule.caches:
-            return {"cache": nudge.cache, "error": "this worker's schedule has no such cache"}
+            runtime.fleet.free_task_slot(nudge.name)  # the next one may reach a worker that has it
+            return {"cache": nudge.cache, "skipped": "this worker's schedule has no such cache"}
+        return self._run(nudge, nudge.name)
+
+    def close(self) -> None:
         with self._lock:
-            if nudge in self._task_slots:
-                return {"cache": nudge.cache, "skipped": "already running"}
-            self._task_slots.add(nudge)
+            self._closing = True
+            # As Celery waits for its tasks. Keys that stay claimed would be late by seconds.
+            self._lock.wait_for(lambda: not self._own_tasks, TURN + 1)
+        self._runtime.close()
+
+    def _run(self, nudge: Nudge, task_slot: str) -> dict[str, Any]:
+        runtime = self._runtime
+        with self._lock:
+            running = self._task_slots.get(nudge)
+            self._task_slots.setdefault(nudge, task_slot)
+        if running:
+            if running != task_slot:  # beat and this worker both asked; nobody else would free it
+                runtime.fleet.free_task_slot(task_slot)
+            return {"cache": nudge.cache, "skipped": "already running"}
         freed = False
 
         def free(rest: float = 0.0) -> None:
@@ -46,11 +78,11 @@ class Warmer:
             if not freed:
                 freed = True
                 with self._lock:
-                    self._task_slots.discard(nudge)
-                runtime.fleet.free_task_slot(nudge.name, rest)
+                    del self._task_slots[nudge]
+                runtime.fleet.free_task_slot(task_slot, rest)
 
         try:
-            runtime.fleet.take_task_slot(nudge.name, renew=True)
+            runtime.fleet.take_task_slot(task_slot, renew=True)
             cache = runtime.bind(runtime.schedule.caches[nudge.cache])
             if nudge.job == "refresh":
                 return Drain(runtime, cache).run(free)
@@ -58,18 +90,61 @@ class Warmer:
                 self._agendas[nudge.cache] = Agenda(runtime.schedule, cache)
             report = Round(runtime, cache, self._agendas[nudge.cache]).run(nudge.slot)
             if len(report) == 1:
-                free(
-                    rest=1.0
-                )  # beat has another schedule, as in a rolling deploy, and would ask again at once
+                free(rest=1.0)  # beat may have another schedule, and would ask again at once
             return report
         finally:
             free()
 
-    def close(self) -> None:
-        self._runtime.close()
-
     def _renew_task_slots(self) -> None:
         with self._lock:
-            slots = list(self._task_slots)
-        for nudge in slots:
-            self._runtime.fleet.free_task_slot(nudge.name, after=TASK_SLOT_LIFE)
+            slots = list(self._task_slots.values())
+        for slot in slots:
+            self._runtime.fleet.free_task_slot(slot, after=TASK_SLOT_LIFE)
+
+    def _attend(self) -> None:
+        """Look out while a nudge may go to a worker of another version, or no beat knows this one."""
+        try:
+            lookout = self._lookout = self._lookout or Lookout(self._runtime, is_beat=False)
+            beats = self._runtime.fleet.alive["beat"]
+            standing = lookout.attend()
+        finally:
+            self._attended.set()
+        with self._lock:
+            if standing.mixed or (beats and not standing.has_beat):
+                self._look_out_until = time.monotonic() + HEARTBEAT + HANDOVER
+                if not self._looking_out:
+                    self._looking_out = True
+                    self._runtime.pool.run(partial(self._look_out, lookout))
+
+    def _look_out(self, lookout: Lookout) -> None:
+        runtime = self._runtime
+        log.info("Another schedule is running, so this worker finds its own work", extra={"event": "deploy"})
+        try:
+            runtime.greeted.wait(runtime.store.link.timeout)
+            while not self._closing and time.monotonic() < self._look_out_until:
+                for nudge, slot in self._takeable(lookout.look()):
+                    runtime.pool.run(partial(self._run_own, nudge, slot))
+                time.sleep(lookout.rest())
+        finally:
+            with self._lock:
+                self._looking_out = False
+
+    def _takeable(self, nudges: list[Nudge]) -> Iterator[tuple[Nudge, str]]:
+        runtime = self._runtime
+        for nudge in nudges:
+            if self._closing or self._own_tasks >= _MOST_OWN_TASKS or nudge in self._task_slots:
+                continue
+            slot = f"{nudge.name}:{runtime.bind(runtime.schedule.caches[nudge.cache]).index.revision}"
+            if runtime.fleet.take_task_slot(slot) is not False:
+                with self._lock:
+                    self._own_tasks += 1
+                yield nudge, slot
+
+    def _run_own(self, nudge: Nudge, task_slot: str) -> None:
+        try:
+            with contextlib.suppress(RedisUnavailable):
+                self._run(nudge, task_slot)
+        finally:
+            with self._lock:
+                self._own_tasks -= 1
+                self._lock.notify_all()

@@ -1,6 +1,6 @@
 -- The entry format of entry.py, its generations, and the deadlines that cut a value's life short.
 local VERSION, HEADER, HEADER_SIZE = '\1', '>c6c8BdddfBI4', 48
-local ABSENT, STAGED, HARD, SOFTENED, LAGGED, APART = 1, 2, 4, 8, 16, 32
+local ABSENT, STAGED, HARD, SOFTENED, LAGGED, APART, SHORT = 1, 2, 4, 8, 16, 32, 64
 
 local function has(slot, flag) return bit.band(slot.flags, flag) ~= 0 end
 
@@ -76,24 +76,38 @@ end
 
 local function fresh(slot) return now < math.min(slot.expires_at, slot.loaded_at + c.ttl) end
 
+-- A tag's generation lasts as long as the values that carry it, and the loads that will.
+local lasts_until = {}
+local function prolong_generations(tags, instant)
+  for _, tag in ipairs(tags or {}) do
+    local key = SHARD .. '@tag:' .. tag
+    lasts_until[tag] = lasts_until[tag] or now + call('PTTL', key) / 1000
+    if lasts_until[tag] < instant then
+      lasts_until[tag] = instant + 1  -- so that a batch with one tag need not move it for each key
+      call('PEXPIREAT', key, ms(instant + 1))
+    end
+  end
+end
+
 -- A generation is a random token. Dropping it invalidates every entry stamped with it, however many there are.
--- Returns the stamp of a key with these tags; with `token`, makes the generations that are missing.
+-- Returns the stamp of a key with these tags; with `token`, makes the generations that are missing, and sees
+-- that they last for `life`.
 local generations = {}
 local function stamp_of(tags, token, life)
-  local function generation(key, expiring)
+  local function generation(key)
     if generations[key] == nil then
       generations[key] = call('GET', key)
       if token and not generations[key] then
         call('SET', key, token)
         generations[key] = token
       end
-      if token and expiring and call('PTTL', key) < life then call('PEXPIRE', key, life * 2) end
     end
     return generations[key] or ''
   end
   local stamp = generation(CACHE .. 'guard')
   if not tags then return stamp end
-  for _, tag in ipairs(tags) do stamp = stamp .. generation(SHARD .. '@tag:' .. tag, true) end
+  for _, tag in ipairs(tags) do stamp = stamp .. generation(SHARD .. '@tag:' .. tag) end
+  if token then prolong_generations(tags, now + life) end
   return string.sub(redis.sha1hex(stamp), 1, 8)
 end
 
@@ -107,12 +121,16 @@ local function cut(slot, instant, flag)
   return true
 end
 
-local function cutovers()
-  local found = {}
-  for name, source in pairs(sources()) do
-    if #source[2] > 0 then found[#found + 1] = {CACHE .. 'in:' .. name, source[2]} end
+-- An index counts on a value to last until its key's next slot. An absence that it did not load itself does not,
+-- nor does a value that a revision with a shorter ttl has stored.
+local function reload_in_time(text, slot, indexes, in_turn)
+  if has(slot, STAGED + SHORT) then return end
+  local life, absent = slot.expires_at - slot.loaded_at, has(slot, ABSENT)
+  for _, index in ipairs(indexes) do
+    if index.definition == c.definition and (absent and not in_turn or not absent and life < index.life - 0.001) then
+      call('ZADD', index.prefix .. 'due', 'XX', slot.expires_at - (absent and life / 4 or slot.margin), text)
+    end
   end
-  return found
 end
 
 local function cut_for_events(slot, text, events)

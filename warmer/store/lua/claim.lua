@@ -1,9 +1,11 @@
 -- Claims due keys by moving their due times a few seconds ahead. If the worker dies, they fall due again.
 -- A claim is not a lease: a reader that needs one of these keys does not wait behind it.
--- Uses: _cache.lua _fenced.lua
--- Arguments: queue; limit; horizon (the latest due time to take); mark (the new due time).
+-- Uses: _cache.lua _indexes.lua _fenced.lua
+-- Arguments: revision; queue; limit; horizon (the latest due time to take); mark (the new due time).
 -- Result: {texts, the due times that they had, as text}.
-local QUEUE, LEASES, mark = CACHE .. a.queue, CACHE .. 'leases', exact(a.mark)
+local index = own_index()
+if not index then return cmsgpack.pack({{}, {}}) end
+local QUEUE, LEASES, mark = index.prefix .. a.queue, CACHE .. 'leases', exact(a.mark)
 local texts, times, moves, start, size, n = {}, {}, {}, 0, a.limit, 0
 local leased = call('HLEN', LEASES) > 1
 repeat

@@ -1,5 +1,5 @@
 -- Stores loaded values, each only while the loader's lease and generations still stand.
--- Uses: _cache.lua _entry.lua _fenced.lua _invalidated.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _invalidated.lua
 -- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged; in_turn; last;
 --   joined (key -> the token of a lease that this load shares); snapshot_at (when its transaction began);
 --   refresh (it replaces the values of every definition, as a `set` does).
@@ -69,6 +69,8 @@ end
 
 local simple = #events == 0 and c.lag == 0 and not a.staged and not a.refresh
 local stamp = not a.tags and stamp_of()
+-- Reloads by another revision are out of turn too.
+local in_turn = a.in_turn and #indexes() == 1
 local values, drop_at, token, leases, changes = a.values, a.drop_at, a.token, 0, 0
 local joined, snapshot_at, holder, leased = a.joined, a.snapshot_at
 for i = 1, #texts do
@@ -82,11 +84,15 @@ for i = 1, #texts do
   local valid = leased and sub(value, 8, 15) == (stamp or stamp_of(tags))
   if a.refresh and not leased then valid = replaces_older(text, parse(value)[1], tags) end
   if valid and snapshot_at then valid = not outdated(text, tags, sub(value, 8, 15)) end
+  -- Its occurrence may have been withdrawn since the key was claimed.
+  if valid and a.staged then valid = is_cutover(text, parse(value)[1].as_of, events) end
   local large = byte(value, 16) % (2 * APART) >= APART
   valid = valid and (not large or uploaded(text, parse(value)[1]))
   local raw = valid and redis.pcall('SET', names[i], value, 'PXAT', drop_at[i], 'GET')
   -- Something of another type lies there, or Redis is full, which the second try then reports.
   if type(raw) == 'table' then raw = not call('SET', names[i], value, 'PXAT', drop_at[i]) end
+  if valid and tags then prolong_generations(tags, drop_at[i] / 1000) end
+  if valid and not in_turn then reload_in_time(text, parse(value)[1], indexes(), a.in_turn) end
   if not valid then
     fenced[#fenced + 1] = i
     share_late(text, value)
@@ -107,12 +113,13 @@ end
 
 if #mine > 0 then
   call('HDEL', LEASES, unpack(mine))
-  if a.in_turn then call('HSETNX', KEYS[1], 'out_of_turn', 0) else call('HSET', KEYS[1], 'out_of_turn', exact(now)) end
+  if in_turn then call('HSETNX', KEYS[1], 'out_of_turn', 0) else call('HSET', KEYS[1], 'out_of_turn', exact(now)) end
   call('SET', CACHE .. 'good', c.definition .. mine[#mine], 'PX', ms(c.ttl + c.stale))
   if call('EXISTS', CACHE .. 'failing') == 1 then call('DEL', unpack(prefixed(FAILURE, mine))) end
 end
 if a.last then call('DEL', CACHE .. 'lease:' .. a.token) end
 if a.refresh then
+  make_due(texts, c.definition)
   announce('dropped', texts)
 elseif #changed > 0 then
   announce('changed', changed)

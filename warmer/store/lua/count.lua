@@ -1,7 +1,7 @@
 -- Adds a reader's counts to the hot keys.
 -- A score is log2 of the reads, each weighted by 2^(time / half_life), so old reads fade with no rewrite.
 -- Keys read only once wait in a set of their own, where a flood of them cannot push out a hot key.
--- Uses: _cache.lua
+-- Uses: _cache.lua _indexes.lua _heat.lua
 -- Arguments: texts; counts; half_life; size (of the hot set); rewarm (after a flush: reorder what is due).
 -- Result: true.
 local HOT, SEEN, ONCE = CACHE .. 'hot', CACHE .. 'seen', CACHE .. 'once'
@@ -11,8 +11,8 @@ local hot, seen, first, at = {}, {}, {}, exact(now)
 for i, text in ipairs(a.texts) do
   local count = a.counts[i] + (once[i] and 1 or 0)
   if scores[i] or count > 1 then
-    local score, before = math.log(count) / math.log(2) + now / a.half_life, tonumber(scores[i])
-    -- A score far ahead was made under another half-life.
+    local score, before = math.log(count) / math.log(2) + heat_now(a.half_life), tonumber(scores[i])
+    -- A score far ahead is from another count of half-lives.
     if before and before < score + 64 then score = score + math.log(1 + 2 ^ (before - score)) / math.log(2) end
     local n = #hot
     hot[n + 1], hot[n + 2], seen[n + 1], seen[n + 2] = score, text, at, text
@@ -24,9 +24,12 @@ end
 if #hot > 0 then
   call('ZADD', HOT, unpack(hot))
   call('ZADD', SEEN, unpack(seen))
-  for i = 1, a.rewarm and #hot or 0, 2 do
-    if (tonumber(call('ZSCORE', CACHE .. 'due', hot[i + 1])) or math.huge) <= now then
-      call('ZADD', CACHE .. 'due', 'LT', due_by_heat(hot[i], now, a.half_life), hot[i + 1])
+  call('SET', HEAT_CLOCK, cmsgpack.pack({now, heat_now(a.half_life)}))
+  for _, index in ipairs(a.rewarm and indexes() or {}) do
+    for i = 1, #hot, 2 do
+      if (tonumber(call('ZSCORE', index.prefix .. 'due', hot[i + 1])) or math.huge) <= now then
+        call('ZADD', index.prefix .. 'due', 'LT', due_by_heat(index, hot[i], now, a.half_life), hot[i + 1])
+      end
     end
   end
 end
@@ -43,5 +46,5 @@ if extra > 0 then
 end
 extra = math.min(call('ZCARD', ONCE) - a.size, 1000)
 if extra > 0 then call('ZREMRANGEBYRANK', ONCE, 0, extra - 1) end
-for _, key in ipairs({HOT, SEEN, ONCE}) do call('PEXPIRE', key, ms(a.half_life * 4)) end
+for _, key in ipairs({HOT, SEEN, ONCE, HEAT_CLOCK}) do call('PEXPIRE', key, ms(a.half_life * 4)) end
 return cmsgpack.pack(true)

@@ -1,5 +1,5 @@
 -- Drops generations, which invalidates every entry of some caches, or of some tags, in constant time.
--- Uses: _invalidated.lua
+-- Uses: _invalidated.lua _voided.lua
 -- KEYS[1] is the shard's `@voided`.
 -- Arguments: caches or tags; remember (ms for which a lagging origin needs to know); channel; sender; receipt.
 -- Result: true.
@@ -18,7 +18,7 @@ for _, name in ipairs(a.caches or {}) do
 end
 if a.tags then
   for _, tag in ipairs(a.tags) do drop(SHARD .. '@tag:' .. tag, SHARD .. '@lag:' .. tag) end
-  call('SET', KEYS[1], exact(now))
+  log_voided(a.tags)
   remember_invalidated('@', a.tags)
   publish(a.channel, a.sender, 'tagged', '', a.tags)
 end

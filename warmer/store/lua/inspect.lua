@@ -1,14 +1,14 @@
 -- Describes keys from their headers alone, so that large values cost no more than small ones. Writes nothing.
--- Uses: _cache.lua _entry.lua
--- Arguments: texts; tags; reasons (to also name the sources that keep each key).
+-- Uses: _cache.lua _indexes.lua _entry.lua
+-- Arguments: revision; texts; tags; reasons (to also name the sources that keep each key).
 -- Result: for each key {slots, due, queued for an event, leased, failure record, sources}.
 --   A slot is {flags, loaded_at, as_of, expires_at, size}; only this definition's valid ones are given.
-local texts, found = a.texts, {}
-local dues = call('ZMSCORE', CACHE .. 'due', unpack(texts))
-local urgent = call('ZMSCORE', CACHE .. 'urgent', unpack(texts))
+local texts, found, index = a.texts, {}, shown_index()
+local dues = call('ZMSCORE', index.prefix .. 'due', unpack(texts))
+local urgent = call('ZMSCORE', index.prefix .. 'urgent', unpack(texts))
 local holders = call('HMGET', CACHE .. 'leases', unpack(texts))
 local failures = call('MGET', unpack(prefixed(CACHE .. 'f:', texts)))
-local kept_for = a.reasons and sources() or {}
+local kept_for = a.reasons and sources(index) or {}
 
 local function slots_of(name, valid)
   local slots, length, at = {}, call('STRLEN', name), 1
@@ -29,7 +29,7 @@ end
 for i, text in ipairs(texts) do
   local reasons = {}
   for name in pairs(kept_for) do
-    if call('HEXISTS', CACHE .. 'in:' .. name, text) == 1 then reasons[#reasons + 1] = name end
+    if call('HEXISTS', index.prefix .. 'in:' .. name, text) == 1 then reasons[#reasons + 1] = name end
   end
   found[i] = {
     slots_of(CACHE .. 'v:' .. text, stamp_of(a.tags and a.tags[i])),

@@ -1,5 +1,5 @@
 -- Drops keys, softens them, or sets one, and fences the loads in progress by deleting their leases.
--- Uses: _cache.lua _entry.lua _fenced.lua _invalidated.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _invalidated.lua
 -- Arguments: texts; receipt; longest_load (seconds); soft;
 --   or value (a one-slot string), with tags, token, life and deadline.
 -- Result: whether the value was stored. If it was not, the key is dropped.
@@ -21,8 +21,11 @@ if stored then
   slot.expires_at = now + slot.expires_at - slot.loaded_at
   slot.loaded_at, slot.as_of = now, now
   call('HSET', KEYS[1], 'out_of_turn', exact(now))
+  reload_in_time(texts[1], slot, indexes())
   cut_for_events(slot, texts[1], cutovers())
-  store(texts[1], {slot}, slot.expires_at + (has(slot, ABSENT) and 0 or c.stale))
+  local drop_at = slot.expires_at + (has(slot, ABSENT) and 0 or c.stale)
+  store(texts[1], {slot}, drop_at)
+  prolong_generations(a.tags and a.tags[1], drop_at)
 elseif a.soft then
   for i, raw in ipairs(call('MGET', unpack(names))) do
     local slots = {}
@@ -39,14 +42,10 @@ else
   call('UNLINK', unpack(prefixed(CACHE .. 'large:', texts)))
 end
 
--- Kept keys are reloaded, and staged again, without waiting for a read.
-local due = {}
-for i, text in ipairs(texts) do
-  due[2 * i - 1], due[2 * i] = now, text
-  if c.lag > 0 then call('SET', CACHE .. 'lag:' .. text, exact(now), 'PX', ms(c.lag + a.longest_load)) end
+for _, text in ipairs(c.lag > 0 and texts or {}) do
+  call('SET', CACHE .. 'lag:' .. text, exact(now), 'PX', ms(c.lag + a.longest_load))
 end
-if not stored then call('ZADD', CACHE .. 'due', 'XX', unpack(due)) end
-for queue in pairs(stages()) do call('ZADD', CACHE .. queue, 'XX', unpack(due)) end
+make_due(texts, stored and c.definition)
 
 if c.is_function then remember_invalidated(c.name .. ':', texts) end
 announce(a.soft and 'softened' or 'dropped', texts)

@@ -1,16 +1,31 @@
--- Keeps a page of keys for one reason, and makes due those that have no valid value.
--- Uses: _cache.lua _entry.lua
--- Arguments: texts; slots (each key's next); tags; routine; began (the start of this round); half_life; never;
---   source, round, expires and cuts, unless this is only an audit; queues ({name, due time, perhaps an expiry}) of an event.
+-- Keeps a page of keys for one reason, and makes due in time those whose values are missing or end early.
+-- Uses: _cache.lua _indexes.lua _entry.lua _heat.lua
+-- Arguments: revision; texts; slots (each key's next); tags; began (the start of this round); half_life; never;
+--   margin (before a value's end; without it, values run out); missing_ttl;
+--   source, round and record (see _indexes.lua), unless this is only an audit;
+--   queues ({name, due time, perhaps an expiry}) of an event.
 -- Result: true.
-local texts, DUE = a.texts, CACHE .. 'due'
+local index = own_index()
+if not index then return cmsgpack.pack(true) end
+local texts, DUE = a.texts, index.prefix .. 'due'
+local cuts = a.source and a.record[2] or {}
 if a.source then
   -- Two rounds may overlap. The older must not mark keys as older than the other is about to sweep.
-  local round = math.max(a.round, tonumber(call('HGET', CACHE .. 'in:' .. a.source, MARKER)) or 0)
+  local round = math.max(a.round, tonumber(call('HGET', index.prefix .. 'in:' .. a.source, MARKER)) or 0)
   local members, mark = {MARKER, exact(round)}, round_mark(round)
   for i, text in ipairs(texts) do members[2 * i + 1], members[2 * i + 2] = text, mark end
-  call('HSET', CACHE .. 'in:' .. a.source, unpack(members))
-  call('HSET', CACHE .. 'sources', a.source, cmsgpack.pack({a.expires, a.cuts}))
+  call('HSET', index.prefix .. 'in:' .. a.source, unpack(members))
+  call('HSET', index.prefix .. 'sources', a.source, cmsgpack.pack(a.record))
+end
+
+-- When a value ends by this revision's timings, and when its reload is to begin. A cutover is no such end.
+local function span(slot)
+  local absent = has(slot, ABSENT)
+  local ends_at = slot.loaded_at + (absent and a.missing_ttl or c.ttl)
+  local cut_over = has(slot, HARD) and slot.margin == 0 and not has(slot, LAGGED + SHORT)
+  if not cut_over then ends_at = math.min(ends_at, slot.expires_at) end
+  local life = ends_at - slot.loaded_at
+  return ends_at, ends_at - (has(slot, LAGGED) and 0 or absent and life / 4 or a.margin * life / c.ttl)
 end
 
 local names = prefixed(CACHE .. 'v:', texts)
@@ -18,7 +33,7 @@ local raws = call('MGET', unpack(names))
 local scores = call('ZMSCORE', DUE, unpack(texts))
 local heats = call('ZMSCORE', CACHE .. 'hot', unpack(texts))
 local holders = call('HMGET', CACHE .. 'leases', unpack(texts))
-local due, staging = {}, stages()
+local due, staging = {}, stages(index)
 
 for i, text in ipairs(texts) do
   local slots, score = parse(raws[i]), tonumber(scores[i])
@@ -32,35 +47,42 @@ for i, text in ipairs(texts) do
   elseif not slot and #a.queues > 0 then
     at = not score and a.slots[i] or nil  -- the event's own queue loads it, not the routine's fifth of the budget
   elseif not slot or (has(slot, HARD) and not fresh(slot)) or not uploaded(text, slot) then
-    at = due_by_heat(heats[i], a.began, a.half_life)
+    at = due_by_heat(index, heats[i], a.began, a.half_life)
     if score and score < at then at = nil end
-  elseif not a.routine then
-    at = not score and a.slots[i] or nil
-  elseif not score or score > slot.loaded_at + c.ttl then
-    at = math.max(a.began, math.min(a.slots[i], slot.expires_at - slot.margin))
-    if score and score < at then at = nil end
-  end
-  if at and (score or a.source) then due[#due + 1], due[#due + 2] = at, text end
-
-  if a.source then
-    local shortened = false
-    for _, instant in ipairs(a.cuts) do
-      for _, each in ipairs(slots) do shortened = cut(each, instant) or shortened end
-    end
-    if shortened then call('SET', names[i], serialise(slots), 'KEEPTTL') end
+  elseif a.margin or has(slot, ABSENT) then
+    local ends_at, reload_at = span(slot)
+    if not score or score > ends_at then at = math.max(a.began, math.min(a.slots[i], reload_at)) end
+    if at and score and score < at then at = nil end
   else
-    for queue, instant in pairs(staging) do
-      if not pick(slots, stamp, instant) then call('ZADD', CACHE .. queue, 'XX', now, text) end
+    at = not score and a.slots[i] or nil
+  end
+  if score or a.source then
+    if at then due[#due + 1], due[#due + 2] = at, text end
+    for _, tag in ipairs(a.tags and a.tags[i] or {}) do
+      if tag ~= MARKER then call('ZADD', index.prefix .. 'tagged', 0, tag .. '\0' .. text) end
     end
+  end
+
+  local shortened = false
+  for _, instant in ipairs(cuts) do
+    for _, each in ipairs(slots) do shortened = cut(each, instant) or shortened end
+  end
+  if shortened then call('SET', names[i], serialise(slots), 'KEEPTTL') end
+  for instant, opens_at in pairs(a.source and {} or staging) do
+    if not pick(slots, stamp, instant) then call('ZADD', stage_queue(index, instant), 'XX', math.max(now, opens_at), text) end
   end
 end
 if #due > 0 then call('ZADD', DUE, unpack(due)) end
 
 for _, queue in ipairs(a.queues) do
-  local members = {}
-  for i, text in ipairs(texts) do members[2 * i - 1], members[2 * i] = queue[2], text end
-  call('ZADD', CACHE .. queue[1], unpack(members))
-  if queue[3] then call('PEXPIREAT', CACHE .. queue[1], ms(queue[3])) end
+  local name, members = index.prefix .. queue[1], {}
+  -- A key's time also says how new its value must be, so one that is due since later keeps its own.
+  for i, score in ipairs(call('ZMSCORE', name, unpack(texts))) do
+    score = tonumber(score)
+    members[2 * i - 1], members[2 * i] = score and score <= now and math.max(score, queue[2]) or queue[2], texts[i]
+  end
+  call('ZADD', name, unpack(members))
+  if queue[3] then call('PEXPIREAT', name, ms(queue[3])) end
 end
-if a.source and #a.cuts > 0 then announce('changed', texts) end
+if #cuts > 0 then announce('changed', texts) end
 return cmsgpack.pack(true)

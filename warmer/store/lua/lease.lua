@@ -1,7 +1,7 @@
 -- Takes the right to load keys, or only looks.
 -- Uses: _cache.lua _entry.lua _fenced.lua
 -- Arguments: texts; loaded_after (for each key: a value loaded later than this will do); tags; as_of, to stage;
---   token and lease (ms), to take; life (ms, of tag generations); want_old, to get back the present strings;
+--   token and lease (ms), to take; life (seconds, of tag generations); want_old, to get back the present strings;
 --   in_turn, for a routine reload; insist (see outcomes.py); asked_at (for each key, when its read began).
 -- Result: {now, stamps, exceptions, old, data since}. `stamps` has one stamp, or one a key if there are tags.
 --   An exception is {index, 'found', string}, {index, 'late', string, its stamp}, {index, 'busy'},
@@ -46,6 +46,8 @@ for i = 1, #texts do
   end
   if holder and alive[holder] == nil then alive[holder] = token_of(holder) ~= token and lease_lives(holder) end
   local failure = failures[i] and cmsgpack.unpack(failures[i])[1] > now and (call('GET', CACHE .. 'fk:' .. texts[i]) or 'outage')
+  -- Another definition's failure, as of a broken query in a deploy, says nothing of this one.
+  if failure and (call('GET', CACHE .. 'fd:' .. texts[i]) or c.definition) ~= c.definition then failure = false end
   local late = a.asked_at and not found and late_value(i)
   -- After an answer each waiter asks for itself, and does not wait for the next to have asked.
   if found then

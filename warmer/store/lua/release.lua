@@ -1,5 +1,5 @@
 -- Gives up leases, and shares each failure so that the waiters do not all try in turn.
--- Uses: _cache.lua _fenced.lua _invalidated.lua
+-- Uses: _cache.lua _indexes.lua _fenced.lua _invalidated.lua
 -- Arguments: token; joined (key -> the token of a lease that this load shares); texts;
 --   errors (for each key, or '' if it was not tried); failures (for a function: each key's kind of failure);
 --   share (seconds); staged; last; refresh (its answer is an invalidation even if nothing is stored).
@@ -24,6 +24,7 @@ for i, text in ipairs(a.texts) do
       local record = cmsgpack.pack({now + a.share, attempts[i], a.errors[i]})
       call('SET', FAILURE .. text, record, 'EX', before and REMEMBER or 45)
       call('SET', CACHE .. 'failing', 1, 'EX', REMEMBER)
+      call('SET', CACHE .. 'fd:' .. text, c.definition, 'PX', ms(a.share))
       if failure then call('SET', CACHE .. 'fk:' .. text, failure, 'PX', ms(a.share)) end
     end
   else
@@ -32,6 +33,9 @@ for i, text in ipairs(a.texts) do
 end
 if #dropped > 0 then
   remember_invalidated(c.name .. ':', dropped)
+  for _, index in ipairs(indexes()) do
+    if (index.definition or c.definition) ~= c.definition then move_due(index.prefix .. 'due', dropped, now) end
+  end
   announce('dropped', dropped)
 end
 if a.last then call('DEL', CACHE .. 'lease:' .. a.token) end

@@ -1,9 +1,16 @@
--- Asks the workers to load keys for readers that cannot reach the origin.
--- Uses: _cache.lua
--- Arguments: texts; most (the longest that the queue may grow).
+-- Asks the workers of the reader's definition to load keys for readers that cannot reach the origin.
+-- Uses: _cache.lua _indexes.lua
+-- Arguments: texts; most (the longest that a queue may grow).
 -- Result: whether there was room.
-local QUEUE = CACHE .. 'wanted'
-if call('ZCARD', QUEUE) >= a.most then return cmsgpack.pack(false) end
-for _, text in ipairs(a.texts) do call('ZADD', QUEUE, 'NX', now, text) end
-call('EXPIRE', QUEUE, 600)
-return cmsgpack.pack(true)
+local queues, room = {}, false
+for _, index in ipairs(indexes()) do
+  if index.definition == c.definition then queues[#queues + 1] = index.prefix .. 'wanted' end
+end
+for _, queue in ipairs(#queues > 0 and queues or {CACHE .. 'wanted'}) do
+  if call('ZCARD', queue) < a.most then
+    for _, text in ipairs(a.texts) do call('ZADD', queue, 'NX', now, text) end
+    call('EXPIRE', queue, 600)
+    room = true
+  end
+end
+return cmsgpack.pack(room)

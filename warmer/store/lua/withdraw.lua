@@ -1,0 +1,70 @@
+-- Takes one step through an occurrence that was moved, changed or called off, and takes back what it did.
+-- Uses: _cache.lua _indexes.lua _entry.lua
+-- Arguments: revision (whose index has the source); source; terms (as they were judged); cursor;
+--   false_start (a cutover that has passed and should not have: every value from then on goes).
+-- Result: {next cursor, keys left in the source, texts that are no longer kept}.
+local index, released = index_of(a.revision), {}
+local source = index and sources(index)[a.source]
+if not source or (source[4] or '') ~= a.terms or not (source[5] or a.cursor == '0') then return cmsgpack.pack({'0', 0, released}) end
+
+even_when_full()
+if not source[5] then
+  -- From here on no value is cut at its instants, and none is staged for them.
+  source[2], source[3], source[4], source[5] = {}, source[3] or 0, a.terms, source[2]
+  call('HSET', index.prefix .. 'sources', a.source, cmsgpack.pack(source))
+  call('HSET', index.prefix .. 'meta', 'withdrawn:' .. a.source, 1)
+  -- 0.1.0 writes no terms, and would open its occurrence again if the count went.
+  if a.terms ~= '' then call('HDEL', index.prefix .. 'meta', 'count:' .. a.source) end
+end
+
+local instants = {}
+for _, instant in ipairs(source[5]) do instants[instant] = true end
+
+-- Returns whether the present value is gone, or ends at one of the instants.
+local function unstage(text)
+  local name, slots, outdated = CACHE .. 'v:' .. text, {}, false
+  for _, slot in ipairs(parse(call('GET', name))) do
+    if a.false_start and slot.as_of >= a.false_start and not hidden(slot) then
+      outdated = true
+    elseif not (hidden(slot) and instants[slot.as_of]) then
+      slots[#slots + 1], outdated = slot, outdated or instants[slot.expires_at]
+    end
+  end
+  if #slots > 0 then call('SET', name, serialise(slots), 'KEEPTTL') else call('UNLINK', name, CACHE .. 'large:' .. text) end
+  return outdated
+end
+
+local function awaited(text)
+  for name, other in pairs(sources(index)) do
+    if other[1] > 0 and call('HEXISTS', index.prefix .. 'in:' .. name, text) == 1 then return true end
+  end
+end
+
+local page, texts, events = call('HSCAN', index.prefix .. 'in:' .. a.source, a.cursor, 'COUNT', 250), {}, cutovers()
+for text in pairs(pairs_of(page[2])) do
+  if text ~= MARKER then
+    texts[#texts + 1] = text
+    if let_go(index, a.source, text) then released[#released + 1] = text end
+    if not awaited(text) then call('ZREM', index.prefix .. 'urgent', text) end
+    local outdated = next(instants) and unstage(text)
+    for _, each in ipairs(next(instants) and indexes() or {}) do
+      if outdated then call('ZADD', each.prefix .. 'urgent', now, text) end
+      -- Another occurrence may have the same instant, and its value went with the others.
+      for instant in pairs(instants) do
+        local opens_at = stages(each)[instant]
+        if opens_at and is_cutover(text, instant, events) then
+          call('ZADD', stage_queue(each, instant), 'XX', math.max(now, opens_at), text)
+        else
+          call('ZREM', stage_queue(each, instant), text)
+        end
+      end
+    end
+  end
+end
+
+if #texts > 0 and next(instants) then
+  call('HDEL', CACHE .. 'leases', unpack(texts))
+  -- Not `changed`: a reader prefers its own copy to an older value in Redis, and a staged one is never older.
+  announce('dropped', texts)
+end
+return cmsgpack.pack({page[1], close_source(index, a.source), released})
