@@ -31,6 +31,13 @@ def test_warnings_do_not_fail_the_check(shop):
     assert status == 0 and "'api' cannot keep its keys warm" in err and "'eve' does not fit" in err
 
 
+def test_a_ttl_that_ends_between_a_caches_events_is_a_fault_with_its_remedy(shop):
+    shop.edit("keep: none", "keep: [1], refresh: events")
+    shop.add('events: {eve: {cron: "0 0 1 1 *", warm: {word: kept}}}')
+    status, _, err = shop.run("check")
+    assert status == 2 and "caches.word: a ttl of" in err and "or remove `refresh: events`" in err
+
+
 def test_only_connect_counts_the_keys_of_a_query(shop):
     shop.add('events: {eve: {cron: "0 0 1 1 *", lead: 1m, warm: {total: always, product: kept}}}')
     assert "Whether eve will fit" in shop.run("check")[1]

@@ -43,6 +43,7 @@ def _discover(schedule: "Schedule") -> "Schedule":
     from warmer.config import broker_faults
     from warmer.loading import discover
     from warmer.origins.batches import batch_faults
+    from warmer.policy.event_gaps import ttl_faults
 
     faults, broken = [*broker_faults(schedule), *batch_faults(schedule)], False
     for module in schedule.imports:
@@ -55,6 +56,7 @@ def _discover(schedule: "Schedule") -> "Schedule":
         schedule = schedule if broken else discover(schedule)
     except ScheduleError as error:
         faults += error.faults
+    faults += ttl_faults(schedule, time.time())
     if faults:
         raise ScheduleError(dict.fromkeys(faults))
     return schedule
