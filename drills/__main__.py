@@ -9,6 +9,7 @@ import time
 import traceback
 
 from drills.crashes import kills
+from drills.deploys import deploy, upgrade
 from drills.events import cutover, sale
 from drills.history import history
 from drills.origin_faults import contained, flood, origin
@@ -31,6 +32,8 @@ DRILLS = {
         cluster,
         history,
         cutover,
+        deploy,
+        upgrade,
     )
 }
 
