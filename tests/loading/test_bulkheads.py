@@ -1,6 +1,7 @@
 """No cache, and no background work, takes all of an origin's budget. These use its default 16 slots."""
 
 import contextlib
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -98,6 +99,25 @@ def test_a_cache_with_an_origin_of_its_own_may_use_every_slot_for_its_readers(ri
     rig.define(db={"timeout": "60s"}, report=reports.cache(wait="60s"))
     threads.submit(rig.reader().cache("report").get_many, range(48))
     wait_until(lambda: reports.active == 16)
+
+
+def test_readers_that_leave_a_hot_key_to_the_workers_get_its_value(rig, threads):
+    slow, writing = Origin(delay=0.1), threading.Event()
+    rig.define(item=slow.cache(on_miss="background"))
+    rig.start()
+    cache = rig.reader().cache("item")
+
+    def write():
+        for _ in range(6000):
+            if writing.wait(0.01):
+                return
+            cache.invalidate(1)
+
+    threads.submit(write)
+    try:
+        assert [cache.get(1) for _ in range(3)] == ["value 1"] * 3
+    finally:
+        writing.set()
 
 
 def test_a_miss_does_not_wait_behind_another_caches_flood(rig, origin, threads):

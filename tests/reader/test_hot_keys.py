@@ -64,7 +64,28 @@ def test_the_fleet_runs_two_loads_of_it_at_most_and_no_read_fails(sync_rig, how)
     assert row.most == 2
 
 
-def test_so_do_the_callers_of_a_function(sync_rig):
+def test_a_large_value_reaches_the_reads_that_wait_for_it_too(sync_rig):
+    row, padding = Row(), random.Random(1).randbytes(100_000)
+    own, *others = [sync_rig.cache(python=lambda id: [row.load(id), padding]) for _ in range(4)]
+    reads = [lambda key, cache=cache: cache.get(key)[0] for cache in (own, *others)]
+    hammer(sync_rig, row, lambda: own.invalidate(1), reads[0], reads[1:])
+    assert sync_rig.server.admin.hlen("warmer:{0}:item:large:1") <= 4
+
+
+def test_a_key_that_hangs_holds_two_slots_at_most_until_its_calls_return(sync_rig, origin):
+    options = {"limits": {"concurrency": 4, "timeout": "50ms"}, "default": "none", "wait": "300ms"}
+    caches = [sync_rig.cache(**options) for _ in range(3)]
+    with origin.paused():
+        for cache in caches * 2:
+            assert cache.get(1) == "none"
+            cache.invalidate(1)  # which forgets its failure
+        assert origin.loads(1) == 2
+        origin.let_others_pass()
+        wait_until(lambda: caches[0].get(2) == "v1")
+    wait_until(lambda: caches[0].get(1) == "v1")
+
+
+def test_the_callers_of_a_function_run_two_at_most(sync_rig):
     row = Row()
     with contextlib.ExitStack() as stack:
         readers = [stack.enter_context(apart(warmer.Reader(redis=sync_rig.server.url))) for _ in range(3)]

@@ -179,7 +179,8 @@ class Rig:
 
     def budget(self):
         store = self.observer.store
-        return store.budget(self.schedule.origins["db"], store.app(self.schedule))
+        (app := store.app(self.schedule)).renew(None)
+        return store.budget(self.schedule.origins["db"], app)
 
     def breaker(self):
         return self.budget().state(time.time())

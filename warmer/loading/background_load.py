@@ -64,6 +64,7 @@ class BackgroundLoad(Load, Job):
         self.started = False
         self.leased = False  # it is past the point where it may find its keys busy
         self._done = done
+        self._returned = False  # from a call that had overrun
         self._needs_redis = requester is None
         self._requester = requester or Requester()
         self._lock = threading.Lock()
@@ -105,6 +106,10 @@ class BackgroundLoad(Load, Job):
             self.cache.queue.finish(permit, CallResult.NEUTRAL)
             self._fail_rest(error)
             raise
+        finally:
+            self._returned |= permit.overrun
+            if self.lease.overrun:
+                self.cache.entries.end(self.lease)
 
     def refuse(self, error: Unavailable) -> None:
         with self._lock:
@@ -116,7 +121,11 @@ class BackgroundLoad(Load, Job):
         error = OriginTimeout.after(origin.name, origin.timeout)
         self.cache.count(failed_calls=1)
         self.suspect_cache(error, *self._present)
+        # Retries of a key that hangs would take a slot each. Of a batch, no key can be blamed.
+        self.lease.overrun = len(self.keys) == 1
         self._fail_rest(error)
+        if self._returned:
+            self.cache.entries.end(self.lease)
 
     def _lease_keys(self) -> bool:
         """Whether any key is left to load."""

@@ -271,6 +271,7 @@ class BackgroundLoads:
                 flight.look_later(now, _WHILE_QUEUED if load else 0.003)
             if flight.outcome:
                 continue
+            flight.watched |= bool(outcome and outcome.kind is Kind.BUSY)
             if outcome and outcome.kind in (Kind.FOUND, Kind.FENCED, Kind.FAILED):
                 if not load or load.remove(text):
                     flight.watched = True

@@ -122,7 +122,8 @@ class Entries:
                 share=SHARE_FAILURE,
                 refresh=lease.insist is Insist.TAKE or None,
                 staged=bool(lease.as_of),
-                last=not lease.stamps,
+                last=not (lease.stamps or lease.overrun),
+                running=lease.overrun or None,
             )
             for shard, page in split
         ]
@@ -131,6 +132,10 @@ class Entries:
             if not isinstance(reply, RedisUnavailable):
                 attempts.update(zip(page, reply, strict=True))
         return attempts
+
+    def end(self, lease: Lease) -> None:
+        """Of a call that had overrun, and has now returned."""
+        self._leases.end(lease)
 
     def set(self, text: str, entry: Entry) -> bool:
         """Whether the value was stored. If not, the key is invalidated, now or when Redis is back."""
@@ -222,7 +227,7 @@ class Entries:
         try:
             return self._link.run(calls)
         finally:
-            if not lease.stamps:
+            if not (lease.stamps or lease.overrun):
                 self._leases.let_go(lease)
 
     def _set(self, text: str, entry: Entry, receipt: tuple[str, int]) -> bool | None:

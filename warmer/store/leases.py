@@ -35,6 +35,13 @@ class Leases:
     def let_go(self, lease: Lease) -> None:
         self._held.pop(lease, None)
 
+    def end(self, lease: Lease) -> None:
+        calls = [
+            scripts.command(shard, "DEL", key) for shard, key in self._keys() if key.endswith(lease.token)
+        ]
+        self.let_go(lease)
+        self._link.run(calls)
+
     def renew(self) -> None:
         life = int(LEASE * 1000)
         calls = [scripts.command(shard, "SET", key, 1, "PX", life) for shard, key in self._keys()]

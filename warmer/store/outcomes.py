@@ -67,5 +67,6 @@ class Lease:
     shards: set[int] = field(default_factory=set)
     old: dict[str, Entry] = field(default_factory=dict)
     taken_at: float = math.inf
+    overrun: bool = False  # its call has timed out, and counts as a load of its key until it returns
     cold: bool = False  # Redis is away or newly empty, so there may be many more misses
     snapshot_at: float | None = None  # the load read through a transaction that began then

@@ -180,6 +180,9 @@ class MemoryEntries:
             self._records[text] = StoredKey(self._tags(text), {self._definition: entry})
         return not self._memory.outages
 
+    def end(self, lease: Lease) -> None:
+        pass
+
     def pending(self, text: str) -> bool:
         return False
 

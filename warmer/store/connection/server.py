@@ -115,7 +115,7 @@ class Server:
         """Note a failed call. It is `confirmed` if it already waited as long as a probe would."""
         with self._lock:
             self.demotions += isinstance(error, Demoted)
-            if self.health is not Health.UP:
+            if self.health is not Health.UP or self.dialer.inherited:
                 return
             self._cause = str(error) or type(error).__name__
             waited = self._timeout * (2 if confirmed else 1) if isinstance(error, TimeoutError) else 0.0

@@ -134,16 +134,18 @@ class Dialer:
             self._context = context
         return self._context
 
-    def check_process(self) -> None:
-        if os.getpid() != self._pid:
-            raise ConnectionError("this call began before the process forked")
+    @property
+    def inherited(self) -> bool:
+        """Under gevent, a call that was under way goes on in a forked child."""
+        return os.getpid() != self._pid
 
     def check_owner(self, path: str) -> None:
         if self._private and not is_private(path):
             raise ConnectionError("no private Redis is running for this schedule; `warmer up` starts one")
 
     def open(self, address: Address, timeout: float) -> Wire:
-        self.check_process()
+        if self.inherited:
+            raise ConnectionError("this call began before the process forked")
         sock = self._unix(address, timeout) if isinstance(address, str) else self._tcp(address, timeout)
         wire = Wire(sock, timeout)
         try:

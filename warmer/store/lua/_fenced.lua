@@ -1,5 +1,5 @@
--- Loads that an invalidation has fenced, and that still run. A key with two of them gets no third: it may
--- be written faster than it loads. Whoever is turned away takes the value of one that began after its read.
+-- Loads that an invalidation or their timeout has fenced, and that still run. A key with two of them gets no
+-- third: it may hang, or be written faster than it loads. A waiter takes the value of one begun after its read.
 -- `fenced:<key>` has their tokens, `fencing` says that there may be any, and `late:<key>` has such a value.
 local MOST_FENCED, FENCED_FOR, LATE_FOR = 2, 60000, 1000
 
@@ -12,6 +12,12 @@ local function fenced_loads(text)
     if lease_lives(token) then live[#live + 1] = token end
   end
   return live
+end
+
+local function is_crowded(text, others)
+  local crowded = #fenced_loads(text) + (others or 0) >= MOST_FENCED
+  for _, key in ipairs(crowded and {'fencing', 'fenced:' .. text} or {}) do call('PEXPIRE', CACHE .. key, FENCED_FOR) end
+  return crowded
 end
 
 local function note_fenced(text, holder)

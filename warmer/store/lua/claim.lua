@@ -17,7 +17,7 @@ repeat
   for i = 1, count do
     local due = all_due and now or tonumber(found[2 * i])
     -- A key that is being loaded waits too, rather than spend budget on finding that out.
-    local busy = lease_lives(holders[i]) or (fencing ~= false and #fenced_loads(listed[i]) >= MOST_FENCED)
+    local busy = lease_lives(holders[i]) or (fencing ~= false and is_crowded(listed[i]))
     if n < a.limit and (due <= now or not is_pinned(due)) and not busy then
       n = n + 1
       texts[n], times[n], moves[2 * n - 1], moves[2 * n] = listed[i], found[2 * i], mark, listed[i]

@@ -59,12 +59,16 @@ local function replaces_older(text, new, tags)
   return present and present.loaded_at < new.loaded_at and not has(present, SOFTENED)
 end
 
--- For the reads that were turned away from a key with too many loads, if there are any.
+-- For the reads that are waiting, if there are any. It takes the place of an older one, and of its payload.
 local function share_late(text, value)
   local key = CACHE .. 'late:' .. text
   local present = not a.staged and call('GET', key)
-  local slot = parse(present)[1]
-  if present and not (slot and slot.loaded_at > parse(value)[1].loaded_at) then redis.pcall('SET', key, value, 'PX', LATE_FOR) end
+  if not present then return end
+  local old, new = parse(present)[1], parse(value)[1]
+  if old and old.loaded_at > new.loaded_at then old, new = new, old else redis.pcall('SET', key, value, 'PX', LATE_FOR) end
+  if old and digest(old) and digest(old) ~= digest(new) and call('EXISTS', CACHE .. 'v:' .. text) == 0 then
+    call('HDEL', CACHE .. 'large:' .. text, digest(old))
+  end
 end
 
 local simple = #events == 0 and c.lag == 0 and not a.staged and not a.refresh

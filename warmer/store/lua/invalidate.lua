@@ -39,7 +39,12 @@ elseif a.soft then
   end
 else
   call('UNLINK', unpack(names))
-  call('UNLINK', unpack(prefixed(CACHE .. 'large:', texts)))
+  -- A read that is waiting may yet take the payload of a fenced load.
+  local awaited, unwanted = call('MGET', unpack(prefixed(CACHE .. 'late:', texts))), {}
+  for i, key in ipairs(prefixed(CACHE .. 'large:', texts)) do
+    if awaited[i] then call('PEXPIRE', key, 2 * LATE_FOR) else unwanted[#unwanted + 1] = key end
+  end
+  if #unwanted > 0 then call('UNLINK', unpack(unwanted)) end
 end
 
 for _, text in ipairs(c.lag > 0 and texts or {}) do

@@ -17,15 +17,18 @@ local holders = call('HMGET', LEASES, unpack(texts))
 local failures = {}
 if not a.insist and call('EXISTS', CACHE .. 'failing') == 1 then failures = call('MGET', unpack(prefixed(FAILURE, texts))) end
 
+-- An empty one says that somebody is waiting.
 local function late_value(i)
-  local raw = call('GET', CACHE .. 'late:' .. texts[i])
+  local key = CACHE .. 'late:' .. texts[i]
+  local raw = call('GET', key)
+  if not raw or raw == '' then redis.pcall('SET', key, '', 'PX', LATE_FOR) end
   local slot = parse(raw)[1]
   return slot and slot.definition == c.definition and slot.loaded_at >= a.asked_at[i] and uploaded(texts[i], slot) and raw
 end
 
 local function crowded(text, outdated)
   if a.insist == 'join' or a.insist == 'take' then return false end
-  return #fenced_loads(text) + (lease_lives(outdated) and 1 or 0) >= MOST_FENCED
+  return is_crowded(text, lease_lives(outdated) and 1 or 0)
 end
 
 local stamps, exceptions, taken, alive, n = {}, {}, {}, {}, 0
@@ -60,7 +63,6 @@ for i = 1, #texts do
     exceptions[#exceptions + 1] = {i, 'failed', failures[i], failure}
   elseif (outdated or fencing ~= false) and crowded(texts[i], outdated) then
     exceptions[#exceptions + 1] = {i, 'busy'}
-    redis.pcall('SET', CACHE .. 'late:' .. texts[i], '', 'NX', 'PX', LATE_FOR)
   elseif token then
     if outdated then note_fenced(texts[i], outdated) end
     taken[n + 1], taken[n + 2], n = texts[i], me, n + 2

@@ -2,7 +2,8 @@
 -- Uses: _cache.lua _indexes.lua _fenced.lua _invalidated.lua
 -- Arguments: token; joined (key -> the token of a lease that this load shares); texts;
 --   errors (for each key, or '' if it was not tried); failures (for a function: each key's kind of failure);
---   share (seconds); staged; last; refresh (its answer is an invalidation even if nothing is stored).
+--   share (seconds); staged; last; running (the call has timed out, and goes on);
+--   refresh (its answer is an invalidation even if nothing is stored).
 -- Result: for each key, how many times in a row it has failed; 0 if its lease was gone.
 local attempts, dropped, LEASES, REMEMBER = {}, {}, CACHE .. 'leases', 180
 local holders = call('HMGET', LEASES, unpack(a.texts))
@@ -13,6 +14,7 @@ for i, text in ipairs(a.texts) do
   if token_of(holders[i]) == (failure == 'answer' and a.joined and a.joined[text] or a.token) then
     attempts[i] = 1
     call('HDEL', LEASES, text)
+    if a.running then note_fenced(text, holders[i]) end
     if failure == 'answer' and not a.staged then
       local had_value = call('UNLINK', CACHE .. 'v:' .. text, CACHE .. 'large:' .. text) > 0
       if had_value or a.refresh then dropped[#dropped + 1] = text end
@@ -27,7 +29,7 @@ for i, text in ipairs(a.texts) do
       call('SET', CACHE .. 'fd:' .. text, c.definition, 'PX', ms(a.share))
       if failure then call('SET', CACHE .. 'fk:' .. text, failure, 'PX', ms(a.share)) end
     end
-  else
+  elseif not a.running then
     end_fenced(text, a.token)
   end
 end
