@@ -9,7 +9,8 @@ import pytest
 import warmer
 from tests.reader.rig import hold_locally, pass_time, seen
 from warmer.config import LocalSettings
-from warmer.reader.local import Item, LocalCache
+from warmer.reader.item import Item
+from warmer.reader.local import LocalCache
 from warmer.store.entry import ABSENT, Entry
 
 

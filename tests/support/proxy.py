@@ -1,6 +1,7 @@
 """A TCP proxy whose gates force the races and faults that a network produces by chance."""
 
 import contextlib
+import select
 import socket
 import socketserver
 import threading
@@ -136,10 +137,12 @@ class Proxy(Service):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
                 if direction == "request":
-                    link.sent = link.sent[-65536:] + data
-                    link.subscribed |= b"SUBSCRIBE\r\n" in data.upper()
                     if self.delay:
                         time.sleep(self.delay)
+                        # What was sent just after it has been on its way for as long.
+                        data += source.recv(65536) if select.select([source], [], [], 0)[0] else b""
+                    link.sent = link.sent[-65536:] + data
+                    link.subscribed |= b"SUBSCRIBE\r\n" in data.upper()
                 if self._passes(link, direction):
                     sink.sendall(data)
         link.close()

@@ -19,7 +19,8 @@ from warmer.policy.freshness import Answer, Copy
 from warmer.reader.background import BackgroundLoads
 from warmer.reader.caller import CallerLoads
 from warmer.reader.flights import Flight, Flights
-from warmer.reader.local import CUTOVER_GUARD, Item, LocalCache
+from warmer.reader.item import Item
+from warmer.reader.local import CUTOVER_GUARD, LocalCache
 from warmer.reader.watcher import Watcher
 from warmer.store.changes import Change
 from warmer.store.entry import ABSENT, HARD, Entry

@@ -10,7 +10,7 @@ from warmer.keys import Key, SignatureKeys
 from warmer.reader.cache_reader import CacheReader
 from warmer.reader.definition import Definition
 from warmer.reader.handle import Handle, qualified, tenant
-from warmer.reader.local import Aliases
+from warmer.reader.item import Aliases
 from warmer.reader.read import Caller, Read
 from warmer.reader.signature import ANYTHING, OMITTED
 

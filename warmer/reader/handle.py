@@ -14,7 +14,7 @@ from warmer.keys import Key
 from warmer.loading.bound import QUALIFIER
 from warmer.reader import drivers, repeats
 from warmer.reader.cache_reader import CacheReader
-from warmer.reader.local import Aliases
+from warmer.reader.item import Aliases
 from warmer.store.changes import Change
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from warmer.policy import freshness
 from warmer.policy.failures import Failure, Recourse, recourse
 from warmer.policy.freshness import Answer, Copy, Verdict
 from warmer.reader.flights import Flight
-from warmer.reader.local import Item
+from warmer.reader.item import Item
 from warmer.reader.result import Result, Source
 from warmer.store.entries import SHARE_FAILURE
 from warmer.store.entry import HARD, SHORT, Entry
