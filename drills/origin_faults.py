@@ -70,7 +70,8 @@ def contained(stage):
             hot_loads.append((began, time.time()))
         if name == "item" and key >= keys and key % 10 == 0 and began > trouble_at:
             raise KeyError(path)
-        return answer(path)
+        # Cache-aside asks the origin for every cache, that of the query too.
+        return b"no such column" if name == "stock" and began > trouble_at else answer(path)
 
     stage.origin.values = respond
     db = stage.use(contextlib.closing(sqlite3.connect(stage.folder / "stock.db", isolation_level=None)))

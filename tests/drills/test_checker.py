@@ -1,6 +1,6 @@
 import pytest
 
-from drills.checker import DEFAULT, JUNK, Partition, Sight, Write, check
+from drills.checker import DEFAULT, JUNK, Partition, Sight, Stall, Write, check
 
 WRITER, OTHER = 0, 1
 
@@ -95,3 +95,21 @@ def test_a_good_value_may_leave_redis_only_through_a_write():
     assert broken([gone]) == []
     assert broken([stored, gone], [write()]) == []
     assert broken([stored, gone]) == ["honest"]
+
+
+def test_a_frozen_process_is_not_excused_when_it_wakes_but_its_queued_writes_are():
+    assert broken([sight(15.01)], [write()], [Partition(OTHER, 9.5, 15.0, frozen=True)]) == ["fenced"]
+    assert broken([sight(18.9)], [write(taken=False)], [Partition(WRITER, 10.0, 15.0, frozen=True)]) == []
+
+
+@pytest.mark.parametrize(
+    ("seen", "stalled_at", "breaches"),
+    [
+        (sight(12.3), 12.0, 0),
+        (sight(14.3), 14.0, 1),
+        (sight(14.3, stale=True), 14.0, 0),
+        (sight(14.6, stale=True), 14.0, 1),
+    ],
+)
+def test_a_stall_of_redis_excuses_its_own_length_and_what_is_marked_stale_in_it(seen, stalled_at, breaches):
+    assert len(check([seen], [write()], [], {"c": 60}, [Stall(stalled_at, stalled_at + 0.45)])) == breaches
