@@ -20,6 +20,14 @@ def after_fork(hook: Callable[[], None]) -> Callable[[], None]:
     return hook
 
 
+def may_linger() -> bool:
+    """False in uWSGI's master. It forks without the GIL, so a child hangs if another thread had that."""
+    uwsgi = sys.modules.get("uwsgi")
+    if uwsgi is None or not hasattr(uwsgi, "worker_id"):
+        return True
+    return bool(uwsgi.worker_id() or uwsgi.mule_id() or uwsgi.masterpid() not in (0, os.getpid()))
+
+
 def start(name: str, work: Callable[[], object]) -> threading.Thread:
     """A daemon thread, which a forked child does not inherit even if gevent has made it a greenlet."""
     pid = os.getpid()

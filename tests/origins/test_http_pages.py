@@ -114,6 +114,9 @@ def test_only_the_first_page_can_make_a_key_absent_and_any_can_ask_for_a_pause(a
         ({"cursor": True}, CURSOR["next"], "neither text nor"),
         ({"cursor": "abc"}, {"select": "cursor"}, "give `next` a `param`"),
         ({"next": "/p2"}, CURSOR["next"], "not where `next` looks"),
+        ({"next": 2}, "link", "not where `next` looks"),
+        ({"has_more": True}, "link", "not where `next` looks"),
+        ({"has_more": True}, None, "one page of several"),
     ],
 )
 def test_a_cursor_that_leads_nowhere_fails(api, body, way, cause):

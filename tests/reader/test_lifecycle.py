@@ -135,6 +135,22 @@ def test_a_forked_child_inherits_no_copy_or_load_and_disturbs_nothing_of_its_par
     assert run_script(redis_server, _FORK, pytestconfig.rootpath) == (0, "")
 
 
+_UWSGI = """
+import types
+worker = 0
+sys.modules["uwsgi"] = types.SimpleNamespace(worker_id=lambda: worker, mule_id=int, masterpid=int)
+assert [cache.lookup(1).source for _ in range(2)] == ["origin", "redis"] and writer.set(2, "set")
+wait_until(lambda: threading.active_count() == 1)
+worker = 1  # without a master, the first process goes on as a worker
+assert cache.get(2) == "set"
+wait_until(lambda: cache.lookup(2).source == "local")
+"""
+
+
+def test_no_thread_stays_in_a_process_that_uwsgi_is_going_to_fork(redis_server, pytestconfig):
+    assert run_script(redis_server, _UWSGI, pytestconfig.rootpath) == (0, "")
+
+
 def test_a_process_exits_quietly_with_an_open_reader_and_a_hung_loader(redis_server, pytestconfig):
     script = "threading.Thread(target=cache.get, args=(9,), daemon=True).start(); loading.wait()"
     assert run_script(redis_server, script, pytestconfig.rootpath) == (0, "")

@@ -181,6 +181,8 @@ def test_another_app_in_the_same_namespace_has_no_say_in_a_sale(rig, origin):
     for version in (staging, production):
         assert "withdrawn" not in version.worker().run(Nudge("resolve", "price", RESOLVE_SLOTS[-1]))
     assert len(production.stored("price", KEYS, start + 1)) == len(KEYS)
+    assert staging.reader().cache("price").get(KEYS[0])
+    assert staging.stored("price", KEYS[:1], start + 1), "the other app's sale cut its value short"
 
 
 def test_a_pause_does_not_let_a_cancelled_sale_go_live(shop):

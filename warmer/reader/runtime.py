@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from warmer import threads
 from warmer.config import CacheSettings, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.loading.bound import BoundCache
@@ -48,7 +49,7 @@ class ReaderRuntime(Runtime):
         self._open: dict[str, tuple[Upkeep, ...]] = {}
         self._lock = threading.Lock()
         self._pid = os.getpid()
-        self._subscribed = False
+        self._subscribed = self._threadless = False
         self._alive_until = 0.0
         self._epoch: bytes | None = None
         self._tried = threading.Event()
@@ -56,9 +57,17 @@ class ReaderRuntime(Runtime):
 
     @property
     def usable(self) -> bool:
-        return not self.closed and self._pid == os.getpid()
+        """One that has no threads serves only until its process may have them."""
+        return (
+            not self.closed and self._pid == os.getpid() and not (self._threadless and threads.may_linger())
+        )
 
     def start(self) -> None:
+        self._threadless = not threads.may_linger()
+        if self._threadless:
+            with contextlib.suppress(RedisUnavailable):
+                self.fleet.beat(leaving=True)  # for the clock
+            return
         self._ready_by = time.monotonic() + 2 * self.store.link.timeout
         self._tried = self.store.subscribe(self)
         super().start()
@@ -85,7 +94,7 @@ class ReaderRuntime(Runtime):
                     new.local.subscription_changed(True)
                     new.local.alive_until = self._alive_until
             upkeep.users.add(user)
-        if self.closed:
+        if self.closed or self._threadless:  # then each read asks again which runtime to use
             upkeep.cache.close()
         return upkeep.cache
 

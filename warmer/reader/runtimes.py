@@ -30,7 +30,9 @@ class Runtimes:
         identity = schedule.redis, schedule.namespace
         self.leave_parents()
         with self._lock():
-            if (runtime := self._running.get(identity)) is None:
+            if (runtime := self._running.get(identity)) is None or not runtime.usable:
+                if runtime:
+                    self._close(runtime)
                 runtime = self._running[identity] = self._make(schedule)
             runtime.users.add(user)
         runtime.store.invalidations.allow_for(schedule)

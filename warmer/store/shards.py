@@ -43,6 +43,7 @@ class Shards:
             {
                 "name": cache.name,
                 "definition": definition,
+                "app": salt,
                 "ttl": cache.ttl,
                 "stale": self.stale,
                 "swr": cache.stale_while_revalidate,

@@ -156,7 +156,7 @@ class HttpAdapter:
 
     def _require_whole(self, page: _Page) -> None:
         is_item = self._picks_item and not isinstance(page.value, list)
-        if self._loader.next is None and not is_item and _has_more(page):
+        if self._loader.next is None and not is_item and _has_more(page, paged=False):
             raise OriginError(
                 f"{self._name} sent one page of several (under `http`, set `next: link` or "
                 "`next: {select: ..., param: ...}` to load them all, or `next: none` to take this one alone)"
@@ -167,7 +167,7 @@ class HttpAdapter:
         way = self._loader.next
         found = pick(page.document, way.select) if isinstance(way, NextInBody) else _link(page)
         if found is MISSING or not found:
-            if _has_more(page):
+            if _has_more(page, paged=not isinstance(way, NextInBody)):
                 raise OriginError(f"{self._name} has further pages, but not where `next` looks for them")
             return None
         if isinstance(way, NextInBody) and way.param:
@@ -187,6 +187,7 @@ def _link(page: _Page) -> str | None:
     return replies.header_link(page.reply.headers) or in_body
 
 
-def _has_more(page: _Page) -> bool:
+def _has_more(page: _Page, paged: bool) -> bool:
     part = replies.content_range(page.reply.headers)
-    return bool(_link(page) or (part and part.ends_early))
+    said = isinstance(page.value, list) and replies.says_more(page.document, paged)
+    return bool(said or _link(page) or (part and part.ends_early))

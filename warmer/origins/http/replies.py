@@ -74,6 +74,13 @@ def body_link(document: Any) -> str | None:
     return next((link for link in found if isinstance(link, str) and _URL.match(link)), None)
 
 
+def says_more(document: Any, paged: bool) -> bool:
+    """Whether a body tells of a further page in some other way. `next` alone may be any field."""
+    flagged = any(pick(document, (name,)) is True for name in ("has_more", "hasMore"))
+    found = pick(document, ("next",))
+    return flagged or (paged and found is not MISSING and bool(found))
+
+
 def content_range(headers: httpx.Headers) -> Range | None:
     if not (match := _RANGE.fullmatch(headers.get("content-range", ""))):
         return None

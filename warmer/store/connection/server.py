@@ -168,6 +168,8 @@ class Server:
                 self._judged.set()
                 log.warning("%s", self.error(), extra={"event": "redis_down", **where})
                 self._on_change(self, Health.DOWN)
+            if not threads.may_linger():
+                return
             self._closed.wait(_PROBE_EVERY)
         if self._closed.is_set():
             self._judged.set()

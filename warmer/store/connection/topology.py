@@ -128,6 +128,8 @@ class Discovered(Topology):
             elif was_lost and not lost:
                 log.warning("Found Redis's primary", extra={"event": "redis_up"})
             self._known.set()
+            if not threads.may_linger():
+                return
             settled = all(server and server.health is Health.UP for server in self.primaries)
             if self._wake.wait(1.0 if settled else 0.2) and not self._closed:
                 time.sleep(0.05)  # every refusal wakes us, and a full Redis refuses without end

@@ -1,5 +1,5 @@
 -- For scripts about one shard of one cache. KEYS[1] is its `meta` hash. ARGV[2] is the cache's context,
--- here `c`: name, definition, ttl, stale, swr, lag, is_function, channel, sender.
+-- here `c`: name, definition, app, ttl, stale, swr, lag, is_function, channel, sender.
 local c = cmsgpack.unpack(ARGV[2])
 local CACHE = string.sub(KEYS[1], 1, -5)
 local MARKER = '\0'  -- no key's text; its absence shows that a collection was evicted

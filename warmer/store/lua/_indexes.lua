@@ -63,12 +63,12 @@ end
 
 local function stage_queue(index, instant) return index.prefix .. 'stage:' .. exact(instant) end
 
--- {the key of its members, its instants} for each cutover of every index: values are not an index's own.
+-- {the key of its members, its instants} for each cutover of every index of this app, which share values.
 local function cutovers()
   local found = {}
   for _, index in ipairs(indexes()) do
     for name, source in pairs(sources(index)) do
-      if #source[2] > 0 then found[#found + 1] = {index.prefix .. 'in:' .. name, source[2]} end
+      if #source[2] > 0 and (index.app or '') == c.app then found[#found + 1] = {index.prefix .. 'in:' .. name, source[2]} end
     end
   end
   return found
