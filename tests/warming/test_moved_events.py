@@ -7,6 +7,8 @@ import pytest
 import warmer
 from tests.support import wait_until
 from tests.warming.rig import moment, sleep_until
+from warmer.store.index import URGENT
+from warmer.store.index_state import KeySource
 from warmer.warming import Nudge
 from warmer.warming.agenda import RESOLVE_SLOTS
 
@@ -206,3 +208,14 @@ def test_the_end_of_the_hold_is_not_staged_before_its_own_lead(shop, origin, cha
         version.wait_warm("price", KEYS, "sale")
         assert max(call.as_of for call in origin.calls) < shop.end - 1
         change(version.reader().cache("price"))
+
+
+def test_opening_an_event_does_not_let_an_older_value_do_for_a_key_that_is_claimed(shop):
+    version = shop.plan(moment(100))
+    bound, now = version.bound("price"), time.time()
+    bound.index.poll()
+    source = KeySource("event:sale:1.000", now + 600)
+    bound.index.keep(["1"], now, True, source, 0, [(URGENT, now)])
+    assert bound.index.claim(URGENT, {0: 1}, now + 1, now).due
+    bound.index.keep(["1"], now, True, source, 0, [(URGENT, now - 900)])
+    assert bound.index.claim(URGENT, {0: 1}, now + 60, now).due["1"] >= now

@@ -77,8 +77,9 @@ if #due > 0 then call('ZADD', DUE, unpack(due)) end
 for _, queue in ipairs(a.queues) do
   local name, members = index.prefix .. queue[1], {}
   -- A key's time also says how new its value must be, so one that is due since later keeps its own.
+  -- A claim hides that time, which for an urgent key may be as late as now.
   for i, score in ipairs(call('ZMSCORE', name, unpack(texts))) do
-    score = tonumber(score)
+    score = score and math.min(tonumber(score), queue[3] and math.huge or now)
     members[2 * i - 1], members[2 * i] = score and score <= now and math.max(score, queue[2]) or queue[2], texts[i]
   end
   call('ZADD', name, unpack(members))
