@@ -71,7 +71,7 @@ class Actor:
         if self.plain:
             from drills import aside
 
-            client = aside.Reader(orders["direct"]).client
+            client = aside.connect(json.loads(Path(orders["direct"]).read_text())["redis"], timeout=5)
             self._stored = lambda name, key: (
                 json.loads(client.get(aside.name_of(name, key)) or "null"),
                 False,

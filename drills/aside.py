@@ -27,8 +27,8 @@ class Result(NamedTuple):
     stale: bool = False
 
 
-def connect(setting):
-    options = {"socket_timeout": 0.1, "socket_connect_timeout": 0.1, "retry": Retry(NoBackoff(), 0)}
+def connect(setting, timeout=0.1):
+    options = {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": Retry(NoBackoff(), 0)}
     if isinstance(setting, str):
         return redis.Redis.from_url(setting, max_connections=1000, **options)
     addresses = [each.split(":") for each in setting.get("sentinels") or setting["cluster"]]

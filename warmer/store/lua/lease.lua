@@ -17,11 +17,11 @@ local holders = call('HMGET', LEASES, unpack(texts))
 local failures = {}
 if not a.insist and call('EXISTS', CACHE .. 'failing') == 1 then failures = call('MGET', unpack(prefixed(FAILURE, texts))) end
 
--- An empty one says that somebody is waiting.
+-- An empty one says that somebody is waiting for a load that is under way.
 local function late_value(i)
   local key = CACHE .. 'late:' .. texts[i]
   local raw = call('GET', key)
-  if not raw or raw == '' then redis.pcall('SET', key, '', 'PX', LATE_FOR) end
+  if (not raw or raw == '') and (holders[i] or #fenced_loads(texts[i]) > 0) then redis.pcall('SET', key, '', 'PX', LATE_FOR) end
   local slot = parse(raw)[1]
   return slot and slot.definition == c.definition and slot.loaded_at >= a.asked_at[i] and uploaded(texts[i], slot) and raw
 end
