@@ -152,12 +152,15 @@ def test_absent_keys_are_ready_through_a_lead_and_a_hold_that_outlast_their_abse
     rig.start()
     observer = rig.own(Observer(rig.schedule))
     wait_until(lambda: observer.snapshot().events[0].phase == "ready")
+    in_hold = []
     while time.time() < start + 2.8:
         entries, now = rig.bound("item").entries.reads.fetch(absent), time.time()
         assert all(entry and entry.at(now).expires_at > now for entry in entries.values())
+        (event,) = observer.snapshot().events
+        if start < now and time.time() < start + 3:  # a slow look may end after the hold
+            in_hold.append((event.ready, event.keys))
         time.sleep(0.05)
-    (event,) = observer.snapshot().events
-    assert (event.ready, event.keys) == (100, 100)
+    assert in_hold[-1] == (100, 100)
     assert origin.keys().count(3) < 20
 
 
