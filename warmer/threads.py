@@ -39,14 +39,18 @@ def start(name: str, work: Callable[[], object]) -> threading.Thread:
             return
         gevent = sys.modules["gevent"]
         _greenlets.add(gevent.getcurrent())
-        with contextlib.suppress(gevent.GreenletExit):
-            if os.getpid() == pid:
-                work()
-        # The child's `threading` has forgotten this thread, and would raise if it ended.
-        if os.getpid() != pid:
-            _greenlets.discard(gevent.getcurrent())
-            _parked.append(gevent.getcurrent())
-            gevent.get_hub().switch()
+        try:
+            with contextlib.suppress(gevent.GreenletExit):
+                if os.getpid() == pid:
+                    work()
+        finally:
+            # The child's `threading` has forgotten this thread, and would raise if it ended.
+            if os.getpid() != pid:
+                _greenlets.discard(gevent.getcurrent())
+                _parked.append(gevent.getcurrent())
+                while not sys.is_finalizing():
+                    with contextlib.suppress(gevent.GreenletExit):  # it may have ended before the kill came
+                        gevent.get_hub().switch()
 
     # An empty context, because some Pythons give a new thread a copy of its maker's.
     thread = threading.Thread(
