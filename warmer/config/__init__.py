@@ -7,6 +7,7 @@ from warmer.config.servers import broker_faults
 from warmer.config.settings import (
     FOREVER,
     BreakerSettings,
+    CacheFollow,
     CacheSettings,
     Default,
     EventSettings,
@@ -15,6 +16,7 @@ from warmer.config.settings import (
     KeySet,
     LocalSettings,
     NextInBody,
+    OriginFollow,
     OriginSettings,
     PythonLoader,
     RedisSettings,
@@ -29,6 +31,7 @@ from warmer.config.words import suggest
 __all__ = [
     "FOREVER",
     "BreakerSettings",
+    "CacheFollow",
     "CacheSettings",
     "Default",
     "EventSettings",
@@ -37,6 +40,7 @@ __all__ = [
     "KeySet",
     "LocalSettings",
     "NextInBody",
+    "OriginFollow",
     "OriginSettings",
     "PythonLoader",
     "RedisSettings",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import tzinfo
 
+from warmer.config.follow import cache_follow
 from warmer.config.keysets import build_key_set
 from warmer.config.loaders import Loader, build_loader, origin_fault
 from warmer.config.settings import (
@@ -86,6 +87,7 @@ def assemble(
         _check_cycle(section, ttl, values["refresh_ahead"])
     if not (origin and key and loader and ttl):
         return None
+    values["follow"] = cache_follow(section, origin)
     if timeout := values.get("timeout"):
         origin = replace(origin, timeout=timeout)
         values.setdefault("wait", max(CacheSettings.wait, timeout))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from warmer.config.addresses import broker_node, is_http
+from warmer.config.follow import origin_follow
 from warmer.config.http import header_fields
 from warmer.config.private import private_socket
 from warmer.config.settings import BreakerSettings, OriginSettings, RedisSettings, Schedule, Tls
@@ -100,4 +101,4 @@ def build_origin(name: str, section: Section) -> OriginSettings:
             section.fault("headers", "`headers` apply only to an HTTP origin", "remove them")
     if breaker := section.get("breaker"):
         values["breaker"] = BreakerSettings(**breaker.values)
-    return OriginSettings(name, **values)
+    return OriginSettings(name, **values, follow=origin_follow(section))

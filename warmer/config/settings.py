@@ -10,6 +10,9 @@ from warmer.keys import KeySchema
 FOREVER = 10 * 365 * 86400.0
 """What `forever` stands for: finite, so that arithmetic and Redis expiries need no special case."""
 
+WITHIN = 0.5
+"""For how long a followed value is still served after its rows have changed, unless the schedule says."""
+
 Ref = str | Callable[..., Any]
 """User code: `module:name` from YAML, or the object itself from Python."""
 
@@ -50,6 +53,20 @@ class BreakerSettings:
 
 
 @dataclass(frozen=True)
+class OriginFollow:
+    tags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by table: templates over its columns
+    within: float = WITHIN  # for its tags, and the default for its caches
+    url: str | None = field(default=None, repr=False)  # of the primary, if the origin's is a replica's
+
+
+@dataclass(frozen=True)
+class CacheFollow:
+    within: float = WITHIN
+    tables: tuple[str, ...] | None = None  # that it reads unseen; None: none were declared
+    written: bool = False  # the cache sets `follow` itself, and so accepts being marked as a whole
+
+
+@dataclass(frozen=True)
 class OriginSettings:
     name: str
     url: str | None = field(default=None, repr=False)
@@ -60,6 +77,7 @@ class OriginSettings:
     lag: float = 0.0
     breaker: BreakerSettings = BreakerSettings()
     header_fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # that each header names
+    follow: OriginFollow | None = None
 
 
 @dataclass(frozen=True)
@@ -176,6 +194,7 @@ class CacheSettings:
     timeout: float | None = None  # the cache's own; `origin.timeout` is then the same
     answer_on: tuple[Any, ...] = ()  # exception classes, or `module:name`
     outage_on: tuple[Any, ...] = ()
+    follow: CacheFollow | None = None  # None: no change of a row leads to its keys, unless by a tag
     function: FunctionSettings | None = None  # None: a cache of the schedule
     budgeted: bool = True  # false for a function that runs in its caller and names no origin
     place: str = ""  # where it was declared, for messages

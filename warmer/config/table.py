@@ -13,6 +13,7 @@ _STRING = {"type": "string"}
 _DATA = Anything(Node.as_data)
 _KEYS = ListOf(Anything(lambda node: node))  # read later, by the cache's key types
 _HEADERS = Named(s.HEADER, s.HEADER_VALUE, "{Accept: application/json}")
+_ORIGIN_URL = Scalar(parse_origin_url, _STRING, secret=True)
 _REDIS_URL = Scalar(parse_redis_url, _STRING, secret=True)
 
 
@@ -60,18 +61,38 @@ BREAKER = Record(
     "{failures: 5, recovery: 30s}",
 )
 
+ORIGIN_FOLLOW = Record(
+    {
+        "tags": Setting(
+            Named(s.LABEL, ListOf(s.TEXT), "{brands: 'brand:{id}'}"),
+            "For each table, the tags that a changed row invalidates, with {column} for its values.",
+        ),
+        "within": Setting(s.DURATION, "How long a value is still served after a change. Default: 500ms."),
+        "url": Setting(_ORIGIN_URL, "The primary, which has the change table. Default: the origin's url."),
+    },
+    "{tags: {brands: 'brand:{id}'}}",
+)
+
+CACHE_FOLLOW = Record(
+    {
+        "within": Setting(s.DURATION, "How long a value is still served after a change. Default: 500ms."),
+        "tables": Setting(ListOf(s.LABEL), "Tables that the loader reads unseen. A change marks every key."),
+    },
+    "{within: 30s}",
+)
+
 ORIGIN = Record(
     {
-        "url": Setting(
-            Scalar(parse_origin_url, _STRING, secret=True),
-            "A SQLAlchemy URL or an HTTP base URL. Python loaders need none.",
-        ),
+        "url": Setting(_ORIGIN_URL, "A SQLAlchemy URL or an HTTP base URL. Python loaders need none."),
         "headers": Setting(_HEADERS, "Sent with each request. A value may hold {field}."),
         "rate": Setting(s.RATE, "Calls by the whole fleet, such as 600/min. Default: 1000/s; HTTP 50/s."),
         "concurrency": Setting(s.count(1, 10_000), "Calls at once by the whole fleet. Default: 16."),
         "timeout": Setting(s.POSITIVE_DURATION, "Longest time for one call. Default: 5s."),
         "lag": Setting(s.DURATION, "Reload once more this long after an invalidation, for lagging replicas."),
         "breaker": Setting(BREAKER, "When to stop calling an origin that fails."),
+        "follow": Setting(
+            Either(ORIGIN_FOLLOW, s.SWITCH), "Reload what changes in a PostgreSQL or SQLite database."
+        ),
     },
     "{url: 'sqlite:///shop.db', rate: 100/s}",
 )
@@ -169,6 +190,9 @@ CACHE = Record(
         "refresh": Setting(s.choice("routine", "events"), "events turns routine reloads off."),
         "on_miss": Setting(s.choice("load", "background"), "background leaves loads to the workers."),
         "tags": Setting(ListOf(s.TEXT), "Templates such as tenant:{tenant}, to invalidate keys together."),
+        "follow": Setting(
+            Either(CACHE_FOLLOW, s.SWITCH), "How the cache follows its database; false leaves it to its ttl."
+        ),
         "type": Setting(s.OBJECT, "module:name of the value's dataclass, pydantic model or Struct."),
         "codec": Setting(s.OBJECT, "module:name of an object with encode and decode."),
         "validate": Setting(s.FUNCTION, "module:name of a function that can reject a loaded value."),
