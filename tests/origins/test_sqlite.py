@@ -78,7 +78,7 @@ def test_a_case_insensitive_column_makes_no_false_absence(sqlite, keys):
 def test_a_composite_batch_uses_the_index(sqlite):
     sqlite.run("CREATE INDEX by_place ON items (shelf, name)")
     query = "EXPLAIN QUERY PLAN SELECT id FROM items WHERE (shelf, name) IN :keys"
-    database = (things := sqlite.cache()).origins._database(things.cache.origin)
+    database = (things := sqlite.cache()).origins.database(things.cache.origin)
     plan = sqlite.run(*database.render(query, {"keys": [(7, "pen"), (8, "cap")]})).fetchall()
     assert plan[0][3].startswith("SEARCH items USING COVERING INDEX by_place")
 

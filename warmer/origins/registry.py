@@ -66,7 +66,7 @@ class Origins:
             from warmer.origins import sql
 
             self.setup()
-            yield from sql.key_pages(cache, keyset.sql, self._database(cache.origin), at)
+            yield from sql.key_pages(cache, keyset.sql, self.database(cache.origin), at)
         if keyset.python is not None:
             self.setup()
             yield from python.key_pages(cache, keyset.python, self.runner, at)
@@ -104,7 +104,12 @@ class Origins:
             if keyset.sql:
                 from warmer.origins import sql
 
-                sql.check_key_query(cache, keyset.sql, self._database(cache.origin), time.time())
+                sql.check_key_query(cache, keyset.sql, self.database(cache.origin), time.time())
+
+    def database(self, origin: OriginSettings) -> "Database":
+        from warmer.origins.sql import open_database
+
+        return self._pool(origin, open_database)
 
     def close(self) -> None:
         self._adapters.clear()
@@ -129,12 +134,7 @@ class Origins:
             return HttpAdapter(cache, loader, self._pool(cache.origin, Api))
         from warmer.origins.sql import SqlAdapter
 
-        return SqlAdapter(cache, loader, self._database(cache.origin))
-
-    def _database(self, origin: OriginSettings) -> "Database":
-        from warmer.origins.sql import open_database
-
-        return self._pool(origin, open_database)
+        return SqlAdapter(cache, loader, self.database(cache.origin))
 
     def _pool(self, origin: OriginSettings, make: Callable[[OriginSettings], T]) -> T:
         identity = (make, origin.name, origin.url, origin.timeout, *origin.headers.items())

@@ -2,5 +2,15 @@
 
 from warmer.queries.batching import Batching, batching
 from warmer.queries.instants import compared_with_as_of
+from warmer.queries.routes import Mention, Reading, Route, reading, reading_all
 
-__all__ = ["Batching", "batching", "compared_with_as_of"]
+__all__ = [
+    "Batching",
+    "Mention",
+    "Reading",
+    "Route",
+    "batching",
+    "compared_with_as_of",
+    "reading",
+    "reading_all",
+]

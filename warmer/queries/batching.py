@@ -12,7 +12,18 @@ from sqlglot import exp
 
 from warmer.keys import KeySchema
 from warmer.queries.columns import Field
-from warmer.queries.tree import Node, Unreadable, binds, clauses, filters, joins, keeps_only_matches, read
+from warmer.queries.tree import (
+    Node,
+    Unreadable,
+    binds,
+    clauses,
+    filters,
+    function_name,
+    joins,
+    keeps_only_matches,
+    read,
+    window_part,
+)
 
 _UNDERSTOOD = {
     *("with", "expressions", "hint", "operation_modifiers", "distinct", "from", "joins", "where"),
@@ -80,7 +91,7 @@ class _Proof:
     def _check_whole(self) -> None:
         for node in self._root.walk():
             is_rownum = isinstance(node, exp.Column) and node.name == "rownum" and self._dialect == "oracle"
-            if is_rownum or isinstance(node, exp.Parameter) or _function_name(node) == "rownum":
+            if is_rownum or isinstance(node, exp.Parameter) or function_name(node) == "rownum":
                 raise _Obstacle("a variable or ROWNUM may carry over between rows", "use a window function")
         node = self._root
         while node is not self._tree:
@@ -124,7 +135,7 @@ class _Proof:
         self._check_groups(select, fields)
         for window in select.find_all(exp.Window):
             used = window.arg_key != "windows" and window.parent_select is select
-            if used and not self._covers(_partition(select, window), fields):
+            if used and not self._covers(window_part(select, window, "partition_by") or [], fields):
                 raise _Obstacle("a window spans keys", "add the key's column to its PARTITION BY")
 
     def _check_groups(self, select: Node, fields: list[Field]) -> None:
@@ -238,23 +249,9 @@ def _is_inner_source(source: Node) -> bool:
     )
 
 
-def _partition(select: Node, window: Node) -> list[Node]:
-    """A window may take its PARTITION BY from a named one."""
-    named = {each.name: each for each in select.args.get("windows") or ()}
-    while window and not window.args.get("partition_by"):
-        window = named.pop(window.text("alias"), None)
-    return window.args["partition_by"] if window else []
-
-
-def _function_name(node: Node) -> str:
-    if isinstance(node, exp.Anonymous):
-        return node.name.lower()
-    return node.sql_name().lower() if isinstance(node, exp.Func) else ""
-
-
 def _aggregates_over(select: Node, node: Node) -> bool:
     """Whether this is an aggregate that makes one row of all the SELECT's."""
-    if not (isinstance(node, exp.AggFunc | exp.JSONArrayAgg) or _function_name(node) in _AGGREGATES):
+    if not (isinstance(node, exp.AggFunc | exp.JSONArrayAgg) or function_name(node) in _AGGREGATES):
         return False
     call = node
     while isinstance(call.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls | exp.WithinGroup):

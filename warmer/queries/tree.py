@@ -7,6 +7,7 @@ import sqlglot
 from sqlglot import exp
 
 from warmer.config.statement import Bind, parse
+from warmer.queries.relations import folded
 
 Node = Any  # sqlglot gives most of a node's parts no type
 
@@ -31,7 +32,7 @@ def read(query: str, dialect: str) -> Node:
         raise Unreadable
     for name in tree.find_all(exp.Identifier):
         if not (name.quoted and dialect == "postgresql"):
-            name.set("this", name.this.lower())
+            name.set("this", folded(name.this) if dialect in ("postgresql", "sqlite") else name.this.lower())
         name.set("quoted", False)
     return tree
 
@@ -71,6 +72,20 @@ def filters(select: Node) -> list[Node]:
 def keeps_only_matches(select: Node) -> bool:
     """False if a RIGHT or FULL join may bring back the rows that an earlier condition dropped."""
     return all(join.side in ("", "LEFT") for join in joins(select))
+
+
+def window_part(select: Node, window: Node, part: str) -> Any:
+    """A window may take its PARTITION BY, its order and its frame from a named one."""
+    named = {each.name: each for each in select.args.get("windows") or ()}
+    while window and not window.args.get(part):
+        window = named.pop(window.text("alias"), None)
+    return window.args[part] if window else None
+
+
+def function_name(node: Node) -> str:
+    if isinstance(node, exp.Anonymous):
+        return node.name.lower()
+    return node.sql_name().lower() if isinstance(node, exp.Func) else ""
 
 
 def _placeholder(bind: Bind) -> str:

@@ -1,0 +1,1 @@
+"""Follows a database: turns its changed rows into the keys and tags to invalidate."""

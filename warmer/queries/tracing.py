@@ -1,0 +1,270 @@
+"""Walks a query, through its views and policies, to each mention of a table.
+
+Every mention gets cells of its own, so that the two sides of a self-join, or two readers of one CTE, are
+bounded separately. A construct that the walk does not know still has its columns and subqueries visited,
+but bounds nothing.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from warmer.keys import KeySchema
+from warmer.queries.cells import Cell, Cte, Scope, Source
+from warmer.queries.equalities import Equalities, alike
+from warmer.queries.relations import Catalogue, Relation, folded
+from warmer.queries.selects import Select
+from warmer.queries.tree import Node, Unreadable, clauses, function_name, read
+from warmer.queries.words import Words
+
+_MOST_MENTIONS = 1000  # CTEs and views that each read the last one twice double at every step
+_QUERIES = (exp.Select, exp.SetOperation, exp.Subquery)
+_SQLITE_FUNCTIONS = {"json_each", "json_tree", "jsonb_each", "jsonb_tree"}
+# Every table has these, and every query those, though no catalogue lists them.
+_SYSTEM_COLUMNS = {"rowid", "oid", "_rowid_", "ctid", "xmin", "xmax", "cmin", "cmax", "tableoid"}
+_KEYWORDS = {"user", "current_role", "session_user", "current_schema", "current_catalog"}
+_KEYWORDS |= {"localtime", "localtimestamp"}
+
+
+@dataclass
+class Findings:
+    tables: list[Source] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)  # what may read tables that cannot be seen
+    unknown_tables: list[str] = field(default_factory=list)
+    unknown_columns: list[str] = field(default_factory=list)
+    loose_words: set[str] = field(default_factory=set)  # not taken for names by the parser, perhaps wrongly
+    steady: bool = True
+
+
+class Tracer:
+    def __init__(self, catalogue: Catalogue, key: KeySchema) -> None:
+        self._catalogue = catalogue
+        self.is_sqlite = catalogue.dialect == "sqlite"
+        self.equalities = Equalities(key, catalogue.dialect)
+        self.found = Findings()
+        self._inside: list[str] = []
+        self._mentions = 0
+
+    def statement(self, text: str, outer: Scope | None = None) -> Source:
+        dialect, functions = self._catalogue.dialect, self._catalogue.functions
+        tree, words = read(text, dialect), Words(text, dialect)
+        if words.count("table") or words.count("select") > len(list(tree.find_all(exp.Select))):
+            raise Unreadable  # the parser has taken a subquery for something else
+        self.found.hidden += words.hidden(functions)
+        self.found.steady &= not words.varies(functions)
+        names = {name.name for name in tree.find_all(exp.Identifier)}
+        self.found.loose_words |= {name for _, name in words.names()} - names
+        return self.query(tree, Scope(outer))
+
+    def query(self, node: Node, outer: Scope) -> Source:
+        """The result of a query that may name the columns and CTEs of `outer`."""
+        outer = self._with_ctes(node, outer)
+        if isinstance(node, exp.Select):
+            return Select(self, node, outer).result()
+        if isinstance(node, exp.SetOperation):
+            return self._combined(node, [self.query(side, outer) for side in (node.left, node.right)], outer)
+        if isinstance(node, exp.Subquery):
+            result = self.query(node.this, outer)
+            plain = clauses(node).keys() <= {"this", "alias", "joins", "with"}
+            return result if plain else self._combined(node, [result], outer)
+        if not isinstance(node, exp.Values):
+            raise Unreadable
+        self.visit(node, outer)
+        return Source(complete=False)
+
+    def visit(self, node: Node, scope: Scope) -> list[Cell]:
+        """Notes what an expression reads. Gives the cells that it names."""
+        if isinstance(node, _QUERIES):
+            result = scope.results[id(node)] = self.query(node, scope)
+            if not isinstance(node.parent, exp.Exists):
+                result.use()
+                takes_all = node.arg_key == "query" or isinstance(node.parent, exp.Any | exp.All)
+                if isinstance(node.parent, exp.Array) or (self.is_sqlite and not takes_all):
+                    self.found.steady &= result.ordered
+            return []
+        if isinstance(node, exp.Column):
+            cell = scope.cells[id(node)] = self._column(node, scope).use()
+            return [cell]
+        if isinstance(node, exp.Table):
+            raise Unreadable
+        if isinstance(node, exp.Identifier) and (named := scope.find(node.name)):
+            named.use()  # as when `f(data -> 'a')` is taken for a lambda
+        parts = [node.this] if isinstance(node, exp.Collate) else node.iter_expressions()
+        cells = [cell for part in parts for cell in self.visit(part, scope)]
+        if isinstance(node, exp.Window):
+            scope.windows.append(node)
+        elif self._is_aggregate(node):  # it belongs to the innermost SELECT whose columns it names
+            owners = (each for each in scope.chain() if any(cell.source in each.sources for cell in cells))
+            next(owners, scope).aggregates.append(node)
+        return cells
+
+    def source(self, node: Node, outer: Scope, beside: Scope) -> Source:
+        """One item of a FROM. LATERAL and functions see the items `beside` it."""
+        self._mentions += 1
+        if self._mentions > _MOST_MENTIONS:
+            raise Unreadable
+        inner = node.this if isinstance(node, exp.Lateral) else node
+        if isinstance(inner, exp.Subquery | exp.Values):
+            source = self.query(inner, outer if inner is node else beside)
+        elif isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
+            source = self._named(node, outer)
+        else:
+            source = self._function(inner, beside)
+        source.name = node.alias or source.name
+        return _renamed(source, node.alias_column_names or inner.alias_column_names)
+
+    def relation(self, relation: Relation, name: str) -> Source:
+        if relation.kind == "view":
+            with self._within(relation.name):
+                source = self.statement(view_query(relation, self._catalogue.dialect))
+            source.name = name
+            return _renamed(source, [self._spelt(column.name) for column in relation.columns])
+        cells = [(self._spelt(column.name), Cell(column)) for column in relation.columns]
+        if relation.kind not in ("table", "materialized view"):
+            self.found.hidden.append(f"the {relation.kind} {relation.name}")
+            return Source(complete=False, name=name)
+        source = Source(cells, name=name, relation=relation)
+        keys = [{cell for _, cell in cells if cell.column.name in key} for key in relation.unique]
+        source.unique = lambda fixed: any(key <= fixed for key in keys)
+        self.found.tables.append(source)
+        if relation.name not in self._inside:  # PostgreSQL refuses a policy that applies to itself
+            with self._within(relation.name):
+                for policy in relation.policies:
+                    self.statement(f"SELECT 1 WHERE {policy}", Scope(sources=[source], columns=cells))
+        return source
+
+    def _named(self, node: Node, outer: Scope) -> Source:
+        cte = next((each.ctes[node.name] for each in outer.chain() if node.name in each.ctes), None)
+        if cte and not node.db:
+            source = self._cte(cte, outer)
+        elif relation := self._catalogue.relation(node.name, node.db):
+            source = self.relation(relation, node.name)
+        else:
+            self.found.unknown_tables.append(".".join(filter(None, (node.db, node.name))))
+            source = Source(complete=False)
+        source.name = node.name
+        return source
+
+    def _cte(self, cte: Cte, reader: Scope) -> Source:
+        if cte.reading:
+            cte.recursive = True
+            return Source(complete=False)
+        # SQLite looks for outer columns where a CTE is read, and PostgreSQL where it is defined.
+        visible = {name: each for scope in [*cte.scope.chain()][::-1] for name, each in scope.ctes.items()}
+        cte.reading, before = True, len(self.found.tables)
+        result = self.query(
+            cte.node.this, Scope(_without_ctes(reader), visible) if self.is_sqlite else cte.scope
+        )
+        cte.reading = False
+        if cte.recursive:  # a row that the reader drops may lead to one that it keeps
+            self.obstruct(before, "it is read by a recursive CTE")
+            cells = [(name, Cell()) for name, _ in result.use().cells]
+            result = Source(cells, result.complete and not cte.node.args.get("recursive"))
+        return _renamed(result, cte.node.alias_column_names)
+
+    def _function(self, node: Node, beside: Scope) -> Source:
+        calls = [each.this for each in node.args.get("rows_from") or ()]
+        calls = calls or [node.this if isinstance(node, exp.Table) else node]
+        for call in calls:
+            for part in call.iter_expressions():
+                if part.arg_key not in ("alias", "joins"):
+                    self.visit(part, beside)
+        name = function_name(calls[0])
+        if self.is_sqlite and name not in _SQLITE_FUNCTIONS:
+            self.found.hidden.append(f"the table function {name}()")
+        if isinstance(node, exp.Unnest) and len(node.expressions) == 1 and not node.args.get("offset"):
+            for key in self.equalities.keys(node.expressions[0])[:1]:
+                return Source([(node.alias or name, key.passed_on())], name=name, unique=lambda _: True)
+        return Source(complete=False, name=name)
+
+    def _combined(self, node: Node, sides: list[Source], outer: Scope) -> Source:
+        """A set operation compares whole rows, so a bound on its result holds for each side."""
+        sides = [side.use() for side in sides]
+        result = Source([(name, Cell()) for name, _ in sides[0].cells], sides[0].complete)
+        scope = Scope(outer, sources=[result, Source(complete=False)], columns=result.cells)
+        extras = {name: part for name, part in clauses(node).items() if name in ("order", "limit", "offset")}
+        for part in extras.values():
+            self.visit(part, scope)
+        aligned = all(side.complete and len(side.cells) == len(result.cells) for side in sides)
+        cut = bool(extras.keys() - {"order"})
+        for at, (_, cell) in enumerate(result.cells if aligned else ()):
+            cell.inputs = [side.cells[at][1] for side in sides]
+            if alike(*cell.inputs) and not cut:
+                cell.column = cell.inputs[0].column
+                for each in cell.inputs:
+                    each.bounds.append(cell)
+        self.found.steady &= not cut
+        return result
+
+    def obstruct(self, since: int, obstacle: str) -> None:
+        """Notes why the key may not reach the tables that were found since there were so many."""
+        for source in self.found.tables[since:]:
+            source.obstacle = source.obstacle or obstacle
+
+    def _column(self, node: Node, scope: Scope) -> Cell:
+        if not node.is_star and (cell := scope.find(node.name, node.table, node.db)):
+            # Beside a function's columns, which are unknown, the name may still be a table's.
+            if cell.source or node.table:
+                return cell
+        else:
+            cell = None
+        is_system = node.name in _SYSTEM_COLUMNS
+        table = node.table if node.is_star or is_system else "" if node.table else node.name
+        rows = [source for each in scope.chain() for source in each.named(table)] if table else []
+        if is_system and not cell:
+            rows = rows or [source for each in scope.chain() for source in each.sources]
+            self.found.steady = False
+        if not (cell or rows or node.name in _KEYWORDS):
+            self.found.unknown_columns.append(".".join(filter(None, (node.table, node.name))))
+        for source in rows:
+            source.use()
+        return cell or Cell()
+
+    def _is_aggregate(self, node: Node) -> bool:
+        is_scalar = isinstance(node, exp.Min | exp.Max) and node.expressions  # SQLite's max(a, b)
+        listed = function_name(node) in self._catalogue.functions.aggregates
+        if is_scalar or not (listed or isinstance(node, exp.AggFunc | exp.JSONArrayAgg)):
+            return False
+        while isinstance(node.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls | exp.WithinGroup):
+            node = node.parent
+        return not (isinstance(node.parent, exp.Window) and node.arg_key == "this")
+
+    def _with_ctes(self, node: Node, outer: Scope) -> Scope:
+        if not (clause := clauses(node).get("with")):
+            return outer
+        all_see_all = self.is_sqlite or clause.args.get("recursive")
+        scope = Scope(outer)
+        for cte in clause.expressions:
+            scope.ctes[cte.alias] = Cte(cte, scope if all_see_all else Scope(outer, dict(scope.ctes)))
+        return scope
+
+    def _spelt(self, name: str) -> str:
+        return folded(name) if self.is_sqlite else name
+
+    @contextmanager
+    def _within(self, name: str) -> Iterator[None]:
+        if self._inside.count(name) > 1:  # views that read each other
+            raise Unreadable
+        self._inside.append(name)
+        yield
+        self._inside.pop()
+
+
+def view_query(view: Relation, dialect: str) -> str:
+    text = Words(view.definition, dialect).after("as") if dialect == "sqlite" else view.definition
+    return f"SELECT * FROM ({text.rstrip('; ')}) v" if text.lstrip().upper().startswith("VALUES") else text
+
+
+def _without_ctes(scope: Scope) -> Scope:
+    outer = _without_ctes(scope.outer) if scope.outer else None
+    return Scope(outer, {}, scope.sources, scope.columns, scope.aliases, aggregates=scope.aggregates)
+
+
+def _renamed(source: Source, names: list[str]) -> Source:
+    if names and not source.complete:
+        source.use().cells = []
+    for at, name in enumerate(names[: len(source.cells)]):
+        source.cells = [*source.cells[:at], (name, source.cells[at][1]), *source.cells[at + 1 :]]
+    return source
