@@ -26,6 +26,46 @@ class Postgres(Server):
         super().__init__(origin, url)
         self._watchdog = Watchdog()
         sqlalchemy.event.listen(self._engine, "connect", _configure)
+        self.user = url.username
+
+    def read(self, queries: str) -> list[list[Any]]:
+        """The rows of each of warmer's own queries, from one snapshot and in one round trip."""
+        deadline = time.monotonic() + self.origin.timeout
+        with self._errors(deadline):
+            connection, cursor = self._open(deadline, f"{self._own_settings('REPEATABLE READ')}; {queries}")
+            try:
+                results = []
+                while cursor.nextset():
+                    if cursor.description is not None:
+                        results.append(cursor.fetchall())
+                return results
+            finally:
+                connection.close()
+
+    @contextmanager
+    def committing(self) -> Iterator[Any]:
+        """A cursor for warmer's own writes. If this process freezes, the server frees its locks."""
+        deadline = time.monotonic() + self.origin.timeout
+        patience = f"SET LOCAL idle_in_transaction_session_timeout = {math.ceil(self.origin.timeout * 1000)}"
+        opening = f"BEGIN; {self._own_settings('READ COMMITTED')}; {patience}"
+        with self._errors(deadline):
+            connection, cursor = self._open(deadline, opening)
+            try:
+                with self._limit(cursor, deadline):
+                    yield cursor
+                    cursor.execute("COMMIT")
+            except BaseException:
+                connection.invalidate()
+                raise
+            finally:
+                connection.close()
+
+    def _own_settings(self, isolation: str) -> str:
+        # Whatever the database's default: a serializable reader could make the app's commits fail.
+        return (
+            f"SET TRANSACTION ISOLATION LEVEL {isolation}; SET LOCAL jit = off; "
+            f"SET LOCAL statement_timeout = {math.ceil(self.origin.timeout * 1000)}"
+        )
 
     @contextmanager
     def _pages(self, query: Query) -> Iterator[Iterator[Table]]:

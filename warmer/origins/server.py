@@ -17,10 +17,7 @@ class Server(Database):
 
     @contextmanager
     def _transaction(self, deadline: float) -> Iterator[Any]:
-        try:
-            connection, cursor = self._begin(deadline)
-        except _Stale:
-            connection, cursor = self._begin(deadline, retry=False)
+        connection, cursor = self._open(deadline, self._opening())
         try:
             yield cursor
         finally:
@@ -37,12 +34,19 @@ class Server(Database):
     def _roll_back(self, connection: Any, cursor: Any) -> None:
         cursor.execute("ROLLBACK")
 
-    def _begin(self, deadline: float, retry: bool = True) -> tuple[Any, Any]:
+    def _open(self, deadline: float, opening: str) -> tuple[Any, Any]:
+        """A connection, and a cursor that has run `opening`, which must be safe to run twice."""
+        try:
+            return self._begin(deadline, opening)
+        except _Stale:
+            return self._begin(deadline, opening, retry=False)
+
+    def _begin(self, deadline: float, opening: str, retry: bool = True) -> tuple[Any, Any]:
         connection = self._engine.raw_connection()
         try:
             cursor = self._cursor(connection)
             with self._limit(cursor, deadline):
-                cursor.execute(self._opening())
+                cursor.execute(opening)
         except Exception:
             connection.invalidate()
             self._engine.pool.dispose()  # after a restart the other idle ones are dead too

@@ -6,7 +6,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,13 @@ class Sqlite(Database):
         if Bind("as_of") in parse(query, self.dialect):
             self._refuse_numbers_as_instants(query)
         return super().render(query, values)
+
+    @contextmanager
+    def committing(self) -> Iterator[Any]:
+        """A cursor for warmer's own writes, on a connection of its own."""
+        with self._errors(), closing(self._connect()) as connection, connection:
+            connection.execute("PRAGMA query_only = OFF")
+            yield connection.execute("BEGIN IMMEDIATE")
 
     def _refuse_numbers_as_instants(self, query: str) -> None:
         """SQLite holds any number less than any text, so such a query would be wrong without an error."""
@@ -53,7 +60,7 @@ class Sqlite(Database):
     def _transaction(self, deadline: float) -> Iterator[Any]:
         # A connection would go on reading a file that an import has replaced.
         with suppress(OSError):
-            if (inode := os.stat(self._path).st_ino) != self._inode:
+            if (inode := os.stat(self.path).st_ino) != self._inode:
                 self._engine.pool.dispose()
                 self._inode = inode
         with super()._transaction(deadline) as cursor:
@@ -61,12 +68,12 @@ class Sqlite(Database):
 
     def _engine_options(self, url: URL) -> dict[str, Any]:
         name = url.database or ":memory:"
-        self._path = Path(name.removeprefix("file:")).absolute()
+        self.path = Path(name.removeprefix("file:")).absolute()
         if name.startswith("file:"):
             options = {"mode": "rw", **url.query}
             self._uri = f"{name}?" + "&".join(f"{key}={value}" for key, value in options.items())
         else:
-            self._uri = f"file:{name}" if name == ":memory:" else f"{self._path.as_uri()}?mode=rw"
+            self._uri = f"file:{name}" if name == ":memory:" else f"{self.path.as_uri()}?mode=rw"
         return {"creator": self._connect}
 
     def _connect(self) -> sqlite3.Connection:
@@ -76,7 +83,7 @@ class Sqlite(Database):
             )
         except sqlite3.OperationalError:
             raise misconfigured(
-                f"origin {self.origin.name!r}: the SQLite file {self._path} does not exist or cannot be read"
+                f"origin {self.origin.name!r}: the SQLite file {self.path} does not exist or cannot be read"
             ) from None
         connection.execute("PRAGMA query_only = ON")  # some writes would commit by themselves
         connection.create_collation("warmer_instant", _compare_instants)

@@ -1,0 +1,1 @@
+"""The feed of SQLite: triggers write to a ring, and consumers keep their places in a file beside it."""
