@@ -65,6 +65,10 @@ def next_slot(text: str, length: float, after: float) -> float:
     return phase + ((after + 1e-5 - phase) // length + 1) * length
 
 
+def is_slot(text: str, length: float, instant: float) -> bool:
+    return abs(next_slot(text, length, instant - 1e-4) - instant) < 1e-6
+
+
 def next_absent_slot(cache: CacheSettings, text: str, length: float, after: float) -> float:
     """An absence is too short to be taken early, so batches fill by sharing a few phases instead."""
     return next_slot(str(crc32(text.encode()) % _ABSENT_PHASES) if cache.batch else text, length, after)
@@ -74,6 +78,11 @@ def earliness(cache: CacheSettings) -> float:
     """How far ahead of its slot a key may be taken, to fill a batch or to save a task."""
     half = cache.refresh_ahead / 2
     return half if cache.batch else min(half, cycle(cache) / 100)
+
+
+def head_start(cache: CacheSettings) -> float:
+    """A load this long before a slot stands for that slot, as it would had the key been taken early."""
+    return min(earliness(cache), cycle(cache) / 2)
 
 
 def backoff(attempts: int, ceiling: float) -> float:

@@ -38,6 +38,7 @@ class Drain:
         self._settings = settings = cache.settings
         self._clock = runtime.clock
         self._cycle = timing.cycle(settings)
+        self._head_start = timing.head_start(settings)
         self._finished: queue.SimpleQueue[tuple[Claim, dict[str, Outcome]]] = queue.SimpleQueue()
         self._claims: dict[int, Claim] = {}
         self._in_hand: Counter[str] = Counter()
@@ -126,6 +127,12 @@ class Drain:
         # Between events, a slot left over from a hold reloads only a value that is about to end.
         between_events, last_call = name == DUE and not self._routine, cache.index.last_call
         lasting = now - self._settings.ttl + 2 * last_call if last_call else ANY_FRESH
+        # No value is from after a slot that is still to come, so a recent one will do for such a key.
+        loaded_after = claim.due | {
+            text: at - self._head_start
+            for text, at in claim.due.items()
+            if at > now and name == DUE and timing.is_slot(text, self._cycle, at)
+        }
         deadline = time.monotonic() + max(TURN, min(2 / self._settings.origin.rate, 10.0))
         for page in cache.batches(
             sorted(keys, key=claim.due.__getitem__) if len(ready) > 1 else list(keys), keys
@@ -133,7 +140,7 @@ class Drain:
             BackgroundLoad(
                 cache,
                 {text: keys[text] for text in page},
-                {text: lasting if between_events else claim.due[text] for text in page},
+                {text: lasting if between_events else loaded_after[text] for text in page},
                 priority,
                 deadline,
                 partial(self._done, claim),
@@ -184,8 +191,8 @@ class Drain:
                 and entry.margin == usual_margin
             ):
                 usual += 1
-                after = entry.loaded_at if entry.loaded_at > was_due else was_due
-                times[text] = timing.next_slot(text, self._cycle, after)
+                served = entry.loaded_at + self._head_start
+                times[text] = timing.next_slot(text, self._cycle, served if served > was_due else was_due)
             else:
                 times[text] = self._next(claim, text, was_due, outcome)
         self._counts["loaded"] += usual
@@ -228,7 +235,7 @@ class Drain:
             slot = pinned(timing.next_absent_slot(self._settings, text, length, after))
         else:
             # A key that was taken early has had the slot that it was taken for.
-            slot = timing.next_slot(text, length, max(entry.loaded_at, was_due))
+            slot = timing.next_slot(text, length, max(entry.loaded_at + self._head_start, was_due))
         if cutover:
             return slot if slot < cutover else timing.NEVER  # it stays, for an invalidation to find
         if entry.flags & (ABSENT | SHORT) == ABSENT and self._settings.missing_ttl:
