@@ -51,6 +51,13 @@ groups:
         annotations:
           summary: "{{ $labels.fleet }}: event {{ $labels.name }} was missed, or started unready."
 
+      - alert: WarmerEventQueryFailing
+        expr: max by (fleet, name) (warmer_problem{kind="event_query_failing"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.fleet }}: event {{ $labels.name }} cannot notice changes."
+
       - alert: WarmerEventAtRisk
         expr: |
           max by (fleet, event) (warmer_event_phase{phase="warming"}) == 1

@@ -90,3 +90,18 @@ def test_a_batch_query_that_does_not_select_its_key_is_a_fault_without_connectin
     shop.edit("SELECT id, name FROM", "SELECT name FROM")
     status, _, err = shop.run("check")
     assert status == 2 and "shop.yaml:8: " in err and "must select id" in err
+
+
+def test_connect_tries_the_query_of_an_event_and_plan_and_status_describe_it(shop):
+    shop.add(
+        "events: {new: {on_change: {origin: db, sql: SELECT max(n) FROM imports}, warm: {total: always}}}"
+    )
+    assert shop.run("check")[0] == 0
+    status, _, err = shop.run("check", "--connect")
+    assert status == 1 and "FAILED  event new: " in err and "no such table: imports" in err
+    shop.sql("CREATE TABLE imports (n integer)")
+    status, out, _ = shop.run("check", "--connect")
+    assert status == 0 and "ok      event new" in out
+    plan = shop.run("plan")[1]
+    assert "on a change" in plan and "new asks db for a change every 30s" in plan
+    assert "on change  not checked yet" in shop.run("status")[1]

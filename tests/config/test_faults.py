@@ -112,6 +112,15 @@ def test_a_mistake_in_a_cache_gives_one_fault(faults, cache, expected):
         ("warm: {p: {kept: true, cutover: true}}", "add `lead"),
         ("warm: {q: {kept: true, cutover: true}}, lead: 1m", "needs :as_of"),
         ("warm: {h: {keys: [1], cutover: true}}, lead: 1m", "HTTP loader"),
+        ("warm: {q: kept}, on_change: SELECT 1", "write it like {origin: db, sql:"),
+        ("warm: {q: kept}, on_change: {sql: SELECT 1}", "`origin` is missing"),
+        ("warm: {q: kept}, on_change: {origin: db}", "`sql` is missing"),
+        ("warm: {q: kept}, on_change: {origin: bd, sql: SELECT 1}", "'bd' is not an origin"),
+        ("warm: {q: kept}, on_change: {origin: api, sql: SELECT 1}", "needs a database URL"),
+        ("warm: {q: kept}, on_change: {origin: bare, sql: SELECT 1}", "has none"),
+        ("warm: {q: kept}, on_change: {origin: db, sql: 'SELECT :id'}", "only :as_of"),
+        ("warm: {q: kept}, on_change: {origin: db, sql: SELECT 1, every: 0}", "too short"),
+        ("warm: {q: kept}, on_change: {origin: db, sql: SELECT 1, every: 1ms}", "set `every: 2ms` or more"),
     ],
 )
 def test_a_mistake_in_an_event_gives_one_fault(faults, event, expected):

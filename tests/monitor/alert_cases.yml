@@ -38,6 +38,7 @@ tests:
       - {series: 'warmer_problem{fleet="shop",kind="origin_failing",name="db"}', values: 1x8}
       - {series: 'warmer_problem{fleet="shop",kind="unresolved",name="price"}', values: 1x8}
       - {series: 'warmer_problem{fleet="shop",kind="event_missed",name="sale"}', values: 1x8}
+      - {series: 'warmer_problem{fleet="shop",kind="event_query_failing",name="import"}', values: 1x8}
     alert_rule_test:
       - {eval_time: 4m, alertname: WarmerOverdue}
       - {eval_time: 1m, alertname: WarmerOriginFailing}
@@ -61,6 +62,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, fleet: shop, name: sale}
             exp_annotations: {summary: "shop: event sale was missed, or started unready."}
+      - eval_time: 5m
+        alertname: WarmerEventQueryFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: shop, name: import}
+            exp_annotations: {summary: "shop: event import cannot notice changes."}
 
   - name: events, budgets, reads and pauses
     interval: 1m

@@ -12,7 +12,8 @@ DAILY = {"cron": "0 3 * * *"}
 def faults(ttl, *events, refresh="events"):
     item = {"python": "os:getpid", "ttl": ttl, "refresh": refresh, "keep": "always"}
     named = {f"e{number}": event | {"warm": {"item": "kept"}} for number, event in enumerate(events)}
-    schedule = build_schedule({"redis": "redis://127.0.0.1:1", "caches": {"item": item}, "events": named})
+    servers = {"redis": "redis://127.0.0.1:1", "origins": {"db": {"url": "sqlite://"}}}
+    schedule = build_schedule(servers | {"caches": {"item": item}, "events": named})
     return list(ttl_faults(schedule, NOW))
 
 
@@ -24,6 +25,7 @@ def faults(ttl, *events, refresh="events"):
         ("12h", [DAILY, {"cron": "0 15 * * *"}]),
         ("1h", [DAILY | {"hold": "1d"}]),
         ("1h", [DAILY, {}]),
+        ("1h", [DAILY | {"on_change": {"origin": "db", "sql": "SELECT 1"}}]),
         ("1h", [{"at": "2027-06-01 00:00"}]),
         ("1m", [{"cron": "* * * * *"}]),
     ],

@@ -97,12 +97,15 @@ def _try_connections(schedule: "Schedule") -> bool:
 
     sound = True
     with tools.unlogged(), contextlib.closing(Origins(schedule)) as origins:
-        trials: dict[str, Callable[[], None]] = {
+        trials: dict[str, Callable[[], object]] = {
             "Redis": partial(_try_redis, schedule),
             "broker": partial(_try_broker, schedule),
         }
         for cache in schedule.caches.values():
             trials[f"cache {cache.name}"] = partial(_try_cache, origins, cache)
+        for event in schedule.events.values():
+            if event.on_change:
+                trials[f"event {event.name}"] = partial(origins.poll, event.on_change, time.time())
         for name, trial in trials.items():
             try:
                 trial()

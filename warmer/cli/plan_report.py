@@ -38,6 +38,8 @@ class PlanReport:
                 "fits": run.fits,
                 "lead": run.event.lead,
                 "hold": run.event.hold,
+                "on_change": (query := run.event.on_change)
+                and {"origin": query.origin.name, "every": query.every},
                 "keys": {cache: _count(self._facts.warmed[name, cache]) for cache in run.event.warm},
                 "calls": run.calls,
                 "warm_up": None if run.warm_up == math.inf else round(run.warm_up, 3),
@@ -87,12 +89,12 @@ class PlanReport:
                 hidden[event.name] += 1
                 continue
             counts = [self._facts.warmed[event.name, cache] for cache in event.warm]
-            timed = advice.is_timed(event)
+            timed, untimed = advice.is_timed(event), "on a change" if event.on_change else "on a trigger"
             takes = "never" if run.warm_up == math.inf else format_duration(run.warm_up)
             rows.append(
                 (
                     event.name,
-                    _local(start, event.timezone, "%Z") if timed else "on a trigger",
+                    _local(start, event.timezone, "%Z") if timed else untimed,
                     _local(start, UTC) if timed else "",
                     format_duration(event.lead) if event.lead else "none",
                     _keys(counts),
@@ -166,6 +168,12 @@ class PlanReport:
                 f"No load of {', '.join(untimed)} has been measured{why}, so slow calls would make these "
                 "figures worse. `warmer warm` measures them."
             )
+        for name, event in self._schedule.events.items():
+            if query := event.on_change:
+                yield (
+                    f"{name} asks {query.origin.name} for a change every {format_duration(query.every)}. "
+                    "The charts leave out that query, and the reloads that changes cause."
+                )
         for name, count in facts.kept.items():
             if count.problem:
                 yield f"The kept keys of {name} are not counted: {count.problem}"

@@ -52,7 +52,7 @@ def _warm_cache(path: Path, name: str, words: list[str]) -> bool:
 def _warm_event(path: Path, name: str) -> bool:
     from warmer.config import load_schedule
     from warmer.loading import catalog
-    from warmer.store.index import trigger
+    from warmer.store.triggers import trigger
 
     schedule = catalog.discover(load_schedule(path))
     event, sound = catalog.find_event(schedule, name), True

@@ -108,7 +108,7 @@ def _build(root: Node, report: Report, path: str | None) -> Schedule:
 
     events, sections = _entries(top, "events")
     for name, section in sections:
-        events[name] = build_event(name, section, caches, zone, imports=_may_import(top))
+        events[name] = build_event(name, section, origins, caches, zone, imports=_may_import(top))
 
     report.raise_faults()
     own: dict[str, OriginSettings] = {

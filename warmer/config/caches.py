@@ -105,6 +105,10 @@ def _origin(name: str, section: Section, origins: Origins) -> OriginSettings | N
             section.lacks("`origin` is missing", "name an entry of `origins` that has a `url`")
             return None
         return origins.get(f"python.{name}", OriginSettings(f"python.{name}"))
+    return named_origin(section, origins)
+
+
+def named_origin(section: Section, origins: Origins) -> OriginSettings | None:
     chosen = section.get("origin")
     if chosen is not None and chosen not in origins:
         remedy = suggest(chosen, origins) if origins else "declare it under `origins`"

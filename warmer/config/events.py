@@ -4,22 +4,24 @@ from collections.abc import Iterator, Mapping
 from datetime import tzinfo
 from typing import Any
 
-from warmer.config.caches import must_reach
+from warmer.config.caches import Origins, must_reach, named_origin
 from warmer.config.cron import parse_cron
 from warmer.config.keysets import build_key_set, is_empty, key_faults
 from warmer.config.loaders import origin_fault
 from warmer.config.nodes import Node, Report
-from warmer.config.settings import CacheSettings, EventSettings, HttpLoader, KeySet, SqlLoader
+from warmer.config.settings import CacheSettings, EventSettings, HttpLoader, KeySet, PolledQuery, SqlLoader
 from warmer.config.shapes import Section
 from warmer.config.statement import sql_binds
-from warmer.config.units import parse_time
+from warmer.config.units import format_duration, parse_time
 from warmer.config.words import Invalid, suggest
 
 Caches = Mapping[str, CacheSettings | None]
 """None stands for a cache that is declared with a fault."""
 
 
-def build_event(name: str, section: Section, caches: Caches, zone: tzinfo, *, imports: bool) -> EventSettings:
+def build_event(
+    name: str, section: Section, origins: Origins, caches: Caches, zone: tzinfo, *, imports: bool
+) -> EventSettings:
     """With `imports`, an unknown cache may be a decorated function, which `check_event` sees to later."""
     values: dict[str, Any] = {"timezone": zone} | section.pick("timezone", "lead", "hold")
     if "cron" in section and "at" in section:
@@ -32,6 +34,8 @@ def build_event(name: str, section: Section, caches: Caches, zone: tzinfo, *, im
             echoes = node.from_environment and setting == "cron"
             remedy = "give minute, hour, day, month and weekday" if echoes else error.remedy
             section.fault(setting, f"{node.shown} {error.problem}", remedy)
+    if polled := section.get("on_change"):
+        values["on_change"] = _polled_query(polled, origins, caches)
     warm: dict[str, KeySet] = {}
     entries = section.get("warm")
     if entries and not entries.nodes:
@@ -67,6 +71,24 @@ def check_event(event: EventSettings, caches: Caches, added: Caches, report: Rep
                 faults += filter(None, [origin_fault("sql", cache.origin)])
         for problem, remedy in faults:
             report.add(event.place, f"events.{event.name}.warm: {problem}", remedy)
+
+
+def _polled_query(section: Section, origins: Origins, caches: Caches) -> PolledQuery | None:
+    origin, sql = named_origin(section, origins), section.get("sql")
+    if not (origin and sql):
+        return None
+    query = PolledQuery(origin, **section.pick("sql", "every"))
+    if set(sql_binds(sql, origin)) - {"as_of"}:
+        section.fault("sql", "this query can bind only :as_of", "write other values into the query")
+    loaded_there = [cache for cache in caches.values() if cache and cache.origin.name == origin.name]
+    if all(must_reach(origin, cache.on_miss) for cache in loaded_there) and (
+        fault := origin_fault("sql", origin)
+    ):
+        section.fault("origin", *fault)
+    if section.sound("every") and query.every * origin.rate <= 1:
+        problem = f"a query every {format_duration(query.every)} takes all of the rate of {origin.name!r}"
+        section.fault("every", problem, f"set `every: {format_duration(2 / origin.rate)}` or more")
+    return query
 
 
 def _has_faults(section: Section) -> bool:

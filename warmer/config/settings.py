@@ -205,8 +205,17 @@ class CacheSettings:
 
 
 @dataclass(frozen=True)
+class PolledQuery:
+    """A query that one worker runs in each period."""
+
+    origin: OriginSettings
+    sql: str
+    every: float = 30.0
+
+
+@dataclass(frozen=True)
 class EventSettings:
-    """With neither `cron` nor `at`, the event waits for a trigger."""
+    """Any event takes triggers. With neither `cron` nor `at`, it waits for one."""
 
     name: str
     warm: Mapping[str, KeySet]
@@ -215,6 +224,7 @@ class EventSettings:
     timezone: tzinfo = UTC
     lead: float = 0.0
     hold: float = 0.0
+    on_change: PolledQuery | None = None  # a change of its result is a trigger
     place: str = ""
 
 

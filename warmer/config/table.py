@@ -206,10 +206,20 @@ DECORATED = Record(CACHE.without("key", "sql", "rows", "http", "python").setting
 
 _WARM_ENTRY = Either(WARM, s.choice("kept", "always"), _KEYS)
 
+POLLED = Record(
+    {
+        "origin": Setting(s.NAME, "The database to ask, within its budget.", required=True),
+        "sql": Setting(s.TEXT, "A query with a small result. It may bind :as_of.", required=True),
+        "every": Setting(s.POSITIVE_DURATION, "How often one worker runs it. Default: 30s."),
+    },
+    "{origin: db, sql: SELECT max(finished_at) FROM imports}",
+)
+
 EVENT = Record(
     {
         "cron": Setting(s.TEXT, "When it starts: five fields, or such as @daily."),
         "at": Setting(s.TIME, "When it starts, once. With neither cron nor at, it waits for a trigger."),
+        "on_change": Setting(POLLED, "A query whose result, when it changes, triggers the event."),
         "timezone": Setting(s.ZONE, "Of cron and at. Default: the schedule's."),
         "lead": Setting(s.DURATION, "The keys are reloaded in this time before the start."),
         "hold": Setting(s.DURATION, "The keys stay warm this long after the start."),

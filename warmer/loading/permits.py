@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from warmer.config import OriginSettings
 from warmer.errors import RetryAfter, Unavailable
 from warmer.loading.bound import BoundCache
 from warmer.loading.health import CacheHealth
@@ -73,16 +74,25 @@ def spend(cache: BoundCache, permit: Permit) -> None:
 def permitted(cache: BoundCache, priority: Priority) -> Iterator[None]:
     """Wait for one call's budget, and hold its slot. Raises Unavailable."""
     origin = cache.settings.origin
-    request = PermitRequest(cache.queue, priority, time.monotonic() + max(10.0, 3 / origin.rate), None)
+    with (
+        permitted_by(cache.queue, origin, priority),
+        Scope(cache.name, cache.clock.now(), current_scope(), origin=origin.name),
+    ):
+        yield
+
+
+@contextmanager
+def permitted_by(queue: Queue, origin: OriginSettings, priority: Priority) -> Iterator[None]:
+    """The same for a query that belongs to no cache."""
+    request = PermitRequest(queue, priority, time.monotonic() + max(10.0, 3 / origin.rate), None)
     try:
         request.answered.wait()
         if request.refusal:
             raise request.refusal
-        with Scope(cache.name, cache.clock.now(), current_scope(), origin=origin.name):
-            yield
+        yield
     except RetryAfter as pause:
-        cache.queue.throttle(pause.seconds)
+        queue.throttle(pause.seconds)
         raise
     finally:
-        # A broken key query says nothing about the origin's health.
+        # A broken query says nothing about the origin's health.
         request.close(CallResult.NEUTRAL)

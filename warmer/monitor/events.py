@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from warmer.config import EventSettings
+from warmer.config import EventSettings, PolledQuery
 from warmer.monitor.caches import CacheWatch, scaled
 from warmer.monitor.snapshot import EventStatus
 from warmer.policy import calendar
 from warmer.policy.calendar import Occurrence
 from warmer.store.index import URGENT
 from warmer.store.survey import SAMPLE, KeyState
+from warmer.store.turns import PollState
 from warmer.warming.occurrences import Triggered, is_withdrawn, source_name, triggered
 
 MISS_SHOWN = 86400.0
@@ -35,6 +36,14 @@ def event_status(
         status.opens_at, status.starts_at = occurrence.opens_at, occurrence.starts_at
         status.ends_at = occurrence.ends_at
     return status
+
+
+def add_poll(status: EventStatus, query: PolledQuery, state: PollState, origin_paused: bool) -> None:
+    status.every, status.checked_at = query.every, state.checked_at
+    status.paused |= origin_paused
+    status.query_error = None if status.paused else state.error
+    if status.phase == "on trigger":
+        status.phase = "on change"
 
 
 def _under_way(event: EventSettings, watches: Sequence[CacheWatch], now: float) -> Occurrence | None:

@@ -10,13 +10,15 @@ from warmer.config import OriginSettings, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.loading.runtime import HEARTBEAT, Runtime
 from warmer.monitor.caches import CacheWatch
-from warmer.monitor.events import event_status
+from warmer.monitor.events import add_poll, event_status
 from warmer.monitor.problems import diagnose
 from warmer.monitor.snapshot import PERIOD, OriginStatus, Problem, ProblemKind, Snapshot
 from warmer.policy.breaker import state_at
 from warmer.store.budget import OriginState
 from warmer.store.fleet import ROLES
 from warmer.store.schedules import Schedules
+from warmer.store.turns import Turns
+from warmer.warming.on_change import change_polls
 
 _PERIODS = 360
 
@@ -89,8 +91,18 @@ class Observer:
             for name, own in schedule.events.items()
             if (event := self._watches[next(iter(own.warm))].event(name))
         ]
+        self._add_polls(snapshot)
         snapshot.problems = diagnose(snapshot, schedule, app.conflict)
         return snapshot
+
+    def _add_polls(self, snapshot: Snapshot) -> None:
+        store = self._runtime.store
+        turns = Turns(store.link, store.layout)
+        polls = {poll.event: poll for poll in change_polls(store, self.schedule.events.values())}
+        for event in snapshot.events:
+            if poll := polls.get(event.name):
+                paused = store.fleet.pause_of(f"origin:{poll.query.origin.name}") > snapshot.at
+                add_poll(event, poll.query, turns.state(poll.name), paused)
 
     def _poll(self) -> None:
         self._runtime.store.heartbeat()

@@ -123,6 +123,9 @@ def _coldness(cache: CacheStatus) -> Iterator[Problem]:
 
 
 def _of_event(event: EventStatus, schedule: Schedule, now: float) -> Iterator[Problem]:
+    if event.query_error:
+        message = f"Event {event.name} cannot notice changes, because its query fails: {event.query_error}"
+        yield Problem(ProblemKind.EVENT_QUERY_FAILING, event.name, message)
     if event.missed_at:
         start = moment(event.missed_at, schedule.events[event.name].timezone)
         message = f"Event {event.name} was missed: its keys were not warmed for {start}."

@@ -30,6 +30,7 @@ class ProblemKind(enum.StrEnum):
     UNRESOLVED = "unresolved"
     EVENT_MISSED = "event_missed"
     EVENT_NOT_READY = "event_not_ready"
+    EVENT_QUERY_FAILING = "event_query_failing"
 
 
 STALLS = frozenset(
@@ -37,7 +38,9 @@ STALLS = frozenset(
 )
 """The problems that mean warmer itself has stopped. Restarting it would cure none of the others."""
 
-Phase = Literal["on trigger", "scheduled", "warming", "ready", "running", "not ready", "missed", "over"]
+Phase = Literal[
+    "on trigger", "on change", "scheduled", "warming", "ready", "running", "not ready", "missed", "over"
+]
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,9 @@ class EventStatus:
     unopened: list[str] = field(default_factory=list)  # caches whose keys no worker has queued yet
     paused: bool = False
     missed_at: float | None = None  # the start of an occurrence that was missed
+    every: float | None = None  # how often its `on_change` query runs
+    checked_at: float | None = None  # when that last gave a result
+    query_error: str | None = None
 
 
 @dataclass

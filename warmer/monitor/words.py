@@ -103,12 +103,16 @@ def origin_label(origin: OriginStatus, snapshot: Snapshot) -> Label:
 def event_label(event: EventStatus) -> Label:
     if event.paused:
         return Label("paused", "warn")
+    if event.query_error:
+        return Label("query failing", "bad")
     return Label(event.phase, _PHASE_TONES.get(event.phase, "quiet"))
 
 
 def countdown(event: EventStatus, now: float) -> str:
     if event.starts_at is None or event.ends_at is None:
-        return "when triggered"
+        if event.every is None:
+            return "when triggered"
+        return f"checked {span(now - event.checked_at)} ago" if event.checked_at else "not checked yet"
     if event.starts_at > now:
         return f"starts {relative(event.starts_at, now)}"
     if event.ends_at > now:

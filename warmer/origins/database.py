@@ -101,6 +101,16 @@ class Database:
         """The rows of a query in pages. The timeout is for each page."""
         return spooled(self._pages(query))
 
+    def first_rows(self, query: Query, count: int) -> Table:
+        """At least `count` rows, or all that there are. An empty result has no columns."""
+        columns: list[str] = []
+        rows: list[Any] = []
+        with self._pages(query) as pages:
+            while len(rows) < count and (page := next(pages, None)):
+                columns = page[0]
+                rows += page[1]
+        return columns, rows
+
     def explain(self, query: Query) -> None:
         """Has the database check a query without running it."""
         with self.cursor() as cursor:

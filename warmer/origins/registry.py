@@ -4,7 +4,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from warmer.config.settings import CacheSettings, HttpLoader, KeySet, OriginSettings, PythonLoader, Schedule
+from warmer.config.settings import (
+    CacheSettings,
+    HttpLoader,
+    KeySet,
+    OriginSettings,
+    PolledQuery,
+    PythonLoader,
+    Schedule,
+)
 from warmer.errors import WarmerError
 from warmer.keys import Key
 from warmer.origins import python
@@ -14,7 +22,7 @@ from warmer.origins.runner import CodeRunner
 from warmer.origins.usercode import check_call, exception_class, resolve, run_once
 
 if TYPE_CHECKING:
-    from warmer.origins.database import Database
+    from warmer.origins.database import Database, Table
 
 T = TypeVar("T")
 
@@ -70,6 +78,12 @@ class Origins:
         if keyset.python is not None:
             self.setup()
             yield from python.key_pages(cache, keyset.python, self.runner, at)
+
+    def poll(self, query: PolledQuery, at: float) -> "Table":
+        from warmer.origins import sql
+
+        self.setup()
+        return sql.polled_rows(query.sql, self._database(query.origin), at)
 
     def result_type(self, cache: CacheSettings) -> Any:
         """The type of a value, as a Python loader's annotation gives it; else None."""

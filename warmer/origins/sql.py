@@ -23,6 +23,8 @@ from warmer.origins.usercode import misconfigured
 if TYPE_CHECKING:
     from warmer.queries import Batching
 
+MOST_POLLED = 10_000
+
 _INT64 = range(-(2**63), 2**63)
 _SAMPLES = {"int": 0, "uuid": UUID(int=0), "date": date(2000, 1, 1), "bool": False}
 
@@ -163,6 +165,15 @@ def key_pages(cache: CacheSettings, query: str, database: Database, at: float) -
             keys = [key for row in rows if None not in (key := tuple([row[index] for index in positions]))]
         if keys:
             yield cache.key.texts(keys, at)
+
+
+def polled_rows(query: str, database: Database, at: float) -> Table:
+    table = database.first_rows(database.render(query, {"as_of": _instant(at)}), MOST_POLLED + 1)
+    if len(table[1]) > MOST_POLLED:
+        raise misconfigured(
+            f"the query returns more than {MOST_POLLED:,} rows; select fewer, or a max() or count()"
+        )
+    return table
 
 
 def check_key_query(cache: CacheSettings, query: str, database: Database, at: float) -> None:

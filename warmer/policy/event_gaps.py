@@ -18,8 +18,9 @@ def ttl_faults(schedule: Schedule, now: float) -> Iterator[Fault]:
     for cache in schedule.caches.values():
         events = [event for event in schedule.events.values() if cache.name in event.warm]
         recurring = [event for event in events if event.cron]
-        # Nobody knows how often a trigger comes.
-        if cache.refresh != "events" or not recurring or not all(event.cron or event.at for event in events):
+        # Nobody knows how often a trigger or a change comes.
+        untimed = any(event.on_change or not (event.cron or event.at) for event in events)
+        if cache.refresh != "events" or not recurring or untimed:
             continue
         if (gap := _longest_gap(cache, recurring, now)) > cache.ttl:
             names, needed = " and ".join(event.name for event in recurring), format_duration(math.ceil(gap))

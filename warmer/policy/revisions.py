@@ -48,6 +48,8 @@ def calendar_of(schedule: Schedule, cache: str) -> str:
                 "keys": digest(key_parts(keyset), kept),
                 "cutover": keyset.cutover,
             }
+            if event.on_change:
+                events[name]["on_change"] = True  # it moves the due times of a cache with `refresh: events`
     return json.dumps(events, sort_keys=True)
 
 

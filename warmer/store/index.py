@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from warmer.config import EventSettings, Schedule
+from warmer.config import Schedule
 from warmer.errors import InvalidKey, RedisUnavailable
 from warmer.policy import revisions, timing
 from warmer.store.connection import scripts
-from warmer.store.connection.link import Link
 from warmer.store.connection.scripts import Command
 from warmer.store.hot_keys import HotKeys
 from warmer.store.index_state import KeySource, ShardState, read_state
-from warmer.store.layout import PAGE, Layout, pages
+from warmer.store.layout import PAGE, pages
 from warmer.store.shards import Shards
 
 DUE, URGENT, WANTED = "due", "urgent", "wanted"
@@ -65,8 +64,8 @@ class Index:
     @cached_property
     def last_call(self) -> float | None:
         """With `refresh: events`: how long before their end values are reloaded, if they are at all."""
-        recurring = any(e.cron for e in self._schedule.events.values() if self._cache.name in e.warm)
-        return timing.last_call(self._cache) if recurring else None
+        events = [event for event in self._schedule.events.values() if self._cache.name in event.warm]
+        return timing.last_call(self._cache) if any(e.cron or e.on_change for e in events) else None
 
     @property
     def revision(self) -> str:
@@ -237,13 +236,3 @@ class Index:
 def pinned(instant: float) -> float:
     """A due time that is never taken early, as for a claim or a back-off. Scripts ask `is_pinned`."""
     return math.ceil(instant * 1024) / 1024
-
-
-def trigger(link: Link, layout: Layout, event: EventSettings, at: float) -> bool:
-    """Ask for an occurrence of an event whose lead begins at `at`. Whether every shard took the request."""
-    calls = [
-        scripts.command(shard, "HSET", f"{prefix}{cache}:meta", f"trigger:{event.name}", repr(at))
-        for cache in event.warm
-        for shard, prefix in enumerate(layout.prefixes)
-    ]
-    return not any(isinstance(reply, RedisUnavailable) for reply in link.run(calls))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from warmer.config import CacheSettings, EventSettings, OriginSettings, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.policy import apps
-from warmer.store import index
+from warmer.store import triggers
 from warmer.store.apps import App
 from warmer.store.budget import Budget
 from warmer.store.changes import Change, Listener, Subscription
@@ -76,7 +76,7 @@ class Store:
         self.invalidations.queue(*_sorted(change))
 
     def trigger(self, event: EventSettings) -> bool:
-        return index.trigger(self.link, self.layout, event, self.clock.now())
+        return triggers.trigger(self.link, self.layout, event, self.clock.now())
 
     def subscribe(self, listener: Listener) -> threading.Event:
         """Tell `listener` of other processes' changes. The event is set after the first attempt."""

@@ -12,10 +12,9 @@ from warmer.config import EventSettings, Schedule
 from warmer.policy import calendar, revisions
 from warmer.policy.calendar import Occurrence
 from warmer.store.index_state import KeySource, ShardState
+from warmer.store.triggers import TRIGGER_LIFE
 
 States = Mapping[int, ShardState]
-
-_TRIGGER_LIFE = 86400.0
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Occurrences:
         ]
         asked = max((s.number(f"trigger:{event.name}") for s in states.values()), default=0.0)
         last = triggered(event, asked)
-        if now < asked + _TRIGGER_LIFE and not all(_answered(last, s, now) for s in states.values()):
+        if now < asked + TRIGGER_LIFE and not all(_answered(last, s, now) for s in states.values()):
             found.append(last)
         return found
 

@@ -16,6 +16,8 @@ from warmer.warming.agenda import Agenda
 from warmer.warming.drain import TURN, Drain
 from warmer.warming.index_jobs import Round
 from warmer.warming.lookout import HANDOVER, Lookout, Nudge
+from warmer.warming.on_change import change_polls
+from warmer.warming.polling import Poller
 
 log = logging.getLogger("warmer")
 
@@ -27,6 +29,7 @@ class Warmer:
 
     def __init__(self, schedule: Schedule) -> None:
         self._runtime = Runtime.connect(schedule, "worker")
+        self._poller = Poller(self._runtime, change_polls(self._runtime.store, schedule.events.values()))
         self._lookout: Lookout | None = None
         self._agendas: dict[str, Agenda] = {}
         self._lock = threading.Condition()
@@ -44,6 +47,7 @@ class Warmer:
                 self._runtime.start()
                 self._runtime.repeat("slots", HEARTBEAT, self._renew_task_slots)
                 self._runtime.repeat("schedule", HEARTBEAT, self._attend)
+                self._poller.start()
 
     def run(self, nudge: Nudge) -> dict[str, Any]:
         self.start()
@@ -88,6 +92,7 @@ class Warmer:
                 return Drain(runtime, cache).run(free)
             if nudge.cache not in self._agendas:
                 self._agendas[nudge.cache] = Agenda(runtime.schedule, cache)
+            self._poller.await_first_results(nudge.cache)
             report = Round(runtime, cache, self._agendas[nudge.cache]).run(nudge.slot)
             if len(report) == 1:
                 free(rest=1.0)  # beat may have another schedule, and would ask again at once

@@ -1,0 +1,30 @@
+-- Gives one process in the fleet each period's turn at a repeated query.
+-- KEYS[1] is `@poll:<name>`: period (when the last good turn's began), checked (when that turn ended), error,
+--   holder, and busy (until when a turn is held, or the next must wait after a failure).
+-- Arguments: token; every; hold (seconds); step: 'take', 'renew', or 'end' with period, or with error and rest.
+-- Result: for 'take', false or {now, period}; for 'end', whether an error was on record.
+local state = pairs_of(call('HGETALL', KEYS[1]))
+
+local function record(...)
+  even_when_full()
+  call('HSET', KEYS[1], ...)
+  call('PEXPIRE', KEYS[1], ms(a.every + 86400))
+end
+
+if a.step == 'take' then
+  local due = (tonumber(state.period) or -math.huge) + a.every
+  if now < math.max(due, tonumber(state.busy) or 0) then return cmsgpack.pack(false) end
+  record('holder', a.token, 'busy', exact(now + a.hold))
+  -- A turn that is only a little late keeps its place, so that the delays do not add up.
+  return cmsgpack.pack({now, now < due + math.min(a.every / 2, 2) and due or now})
+end
+
+if state.holder ~= a.token then return cmsgpack.pack(false) end
+if a.step == 'renew' then
+  record('busy', exact(now + a.hold))
+elseif a.period then
+  record('holder', '', 'busy', 0, 'error', '', 'period', exact(a.period), 'checked', exact(now))
+else
+  record('holder', '', 'busy', exact(now + a.rest), 'error', a.error)
+end
+return cmsgpack.pack((state.error or '') ~= '')
