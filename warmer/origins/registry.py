@@ -83,7 +83,7 @@ class Origins:
         from warmer.origins import sql
 
         self.setup()
-        return sql.polled_rows(query.sql, self._database(query.origin), at)
+        return sql.polled_rows(query.sql, self.database(query.origin), at)
 
     def result_type(self, cache: CacheSettings) -> Any:
         """The type of a value, as a Python loader's annotation gives it; else None."""
