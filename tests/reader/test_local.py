@@ -9,6 +9,7 @@ import pytest
 import warmer
 from tests.reader.rig import hold_locally, pass_time, seen
 from warmer.config import LocalSettings
+from warmer.policy.grace import Mark
 from warmer.reader.item import Item
 from warmer.reader.local import LocalCache
 from warmer.store.entry import ABSENT, Entry
@@ -105,10 +106,10 @@ def test_against_a_model_nothing_dropped_is_served_and_the_bounds_hold(seed):
         elif step < 0.95:
             local.recheck(changed([text]))
         elif step < 0.97:
-            local.soften(changed([text]), 1e9)
+            local.mark(Mark(1e9, chance.choice([None, 2e9]), soft=True), 0.0, changed([text]))
         elif step < 0.99:
             changed([each for each in version if tags[text][0] in tags[each]])
-            local.drop_tags(tags[text][:1])
+            local.drop(tags=tags[text][:1])
         elif step < 0.995:
             changed(list(version))
             local.drop_all()

@@ -46,7 +46,9 @@ assert_type(find.clear(), bool)
 find("1")  # type: ignore[arg-type]
 find()  # type: ignore[call-arg]
 find.lookup(1, language="de")  # type: ignore[call-arg]
-find.invalidate("1")  # type: ignore[arg-type]
+find.invalidate("1")  # type: ignore[call-overload]
+find.invalidate(1, within="30s")
+find.clear(soft=True)
 reader.cached(name="no ttl")  # type: ignore[call-arg]
 
 
@@ -123,7 +125,7 @@ assert_type(shop.brand(1), str)
 assert_type(Shop.tax(1), bytes)
 assert_type(shop.tax.lookup(1), Result[bytes])
 shop.price("1")  # type: ignore[arg-type]
-shop.price.invalidate()  # type: ignore[call-arg]
+shop.price.invalidate()  # type: ignore[call-overload]
 Shop.brand("1")  # type: ignore[arg-type]
 shop.tax()  # type: ignore[call-arg]
 

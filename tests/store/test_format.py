@@ -12,6 +12,8 @@ import warmer.store
 from tests.reader.rig import Rig, announcements
 from tests.support import RedisServer
 from warmer.config import build_schedule
+from warmer.policy.dependencies import Dependency
+from warmer.policy.grace import Mark
 from warmer.store import entry
 from warmer.store.connection import scripts
 from warmer.store.entry import Entry
@@ -29,6 +31,18 @@ entries = st.builds(
     margin=st.floats(0, 65536, width=32),
     etag=st.just(b"") | st.binary(max_size=255),
     staged=st.none(),
+    dependencies=st.just(()),
+)
+dependencies = st.lists(
+    st.builds(Dependency, st.integers(0, 31), st.text(max_size=40), st.binary(min_size=8, max_size=8)),
+    min_size=1,
+    max_size=5,
+).map(tuple)
+marks = st.builds(
+    lambda at, within, soft: Mark(at, within and at + within, soft or not within),
+    st.integers(0, 100),
+    st.none() | st.integers(1, 100),
+    st.booleans(),
 )
 slots = st.lists(
     st.tuples(entries, st.sampled_from([MINE, b"others"]), st.sampled_from([STAMP, b"outdated"])),
@@ -57,7 +71,10 @@ def lua():
 
         def evaluate(expression, raw, now=0):
             source = f"{library}\nlocal raw = a.raw\nnow = a.now\nreturn {expression}"
-            arguments = scripts.encode({"raw": raw, "now": now}), scripts.encode({"definition": MINE})
+            arguments = (
+                scripts.encode({"raw": raw, "now": now}),
+                scripts.encode({"definition": MINE, "swr": 7}),
+            )
             return client.eval(source, 1, "n:{0}:c:meta", *arguments)
 
         yield evaluate
@@ -158,3 +175,32 @@ def test_lua_and_python_agree_on_the_value_in_force(lua, instants, now, has_pres
     in_force = read(raw)[0].at(now)
     picked = lua("(function(slot) return slot and body(slot) end)(pick(parse(raw), 'stampede'))", raw, now)
     assert picked == (in_force and in_force.payload)
+
+
+def test_the_bytes_of_an_entry_with_dependencies_are_pinned():
+    value = Entry(b"\xa2v1", 0, 1.0, 2.0, 3.0, 0.5, dependencies=(Dependency(3, "t", b"12345678"),))
+    golden = bytes.fromhex(
+        "02 646566696e69 7374616d70656465 00 3ff0000000000000 4000000000000000 4008000000000000"
+        "3f000000 00 00000003 0000000e a27631 91 93 03 a174 a83132333435363738"
+    )
+    assert (entry.pack(value, MINE, STAMP), read(golden)) == (golden, (value, 0))
+
+
+@given(entries, dependencies)
+def test_dependencies_survive_python_and_lua_and_no_truncation_is_readable(lua, value, needs):
+    value = value._replace(dependencies=needs)
+    raw = entry.pack(value, MINE, STAMP)
+    assert read(raw) == (value, 0)
+    assert lua("serialise(parse(raw))", raw) == raw
+    assert {read(raw[:length]) for length in range(len(raw))} == {(None, 1)}
+
+
+@given(st.sampled_from([0, entry.ABSENT, entry.HARD]), st.integers(0, 100), st.lists(marks, max_size=4))
+def test_lua_and_python_agree_on_what_marks_leave_and_none_extends_a_deadline(lua, flags, expires_at, marks):
+    value = Entry(b"v", flags, 0.0, 0.0, float(expires_at), 2.0)
+    for mark in marks:
+        table = f"{{at = {mark.at}, deadline = {mark.deadline or 'nil'}, soft = {str(mark.soft).lower()}}}"
+        marking = f"(function(slots) apply_mark(slots[1], {table}) return serialise(slots) end)(parse(raw))"
+        before, value = value, value.marked(mark, 7)
+        assert read(lua(marking, entry.pack(before, MINE, STAMP))) == (value, 0)
+        assert not before.mark or value.mark.deadline <= before.mark.deadline

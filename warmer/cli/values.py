@@ -73,6 +73,9 @@ def invalidate(
     keys: Annotated[list[str] | None, typer.Argument(metavar="KEY", help=tools.KEY_HELP)] = None,
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
     soft: Annotated[bool, typer.Option("--soft", help="Keep the old values for stale_if_error.")] = False,
+    within: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Serve the old values for this long, marked stale.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every key of the cache.")] = False,
     tag: Annotated[
         list[str] | None, typer.Option(help="Every value with this tag, in all caches. May be repeated.")
@@ -80,26 +83,30 @@ def invalidate(
 ) -> None:
     """Drop values from Redis and from every reader's local cache."""
     from warmer.config import load_schedule
+    from warmer.policy.grace import grace_of
     from warmer.store.changes import Change
 
     if bool(tag) == (cache is not None) or (everything and (keys or tag)):
         raise tools.usage("give CACHE KEY..., or CACHE --all, or --tag TAG")
-    if soft and (everything or tag):
-        raise tools.usage("--soft works on named keys only")
+    try:
+        grace = grace_of(soft, within)
+    except ValueError as error:
+        raise tools.usage(f"--within: {error}") from None
     if cache is None:
         with tools.connected(load_schedule(schedule)) as runtime:
-            taken = runtime.store.invalidate(Change("tagged", "", tag or []))
+            taken = runtime.store.invalidate(Change("tagged", "", tag or [], grace))
         what = f"everything tagged {', '.join(tag or [])}"
     else:
         settings, found = tools.schedule_with(schedule, cache)
         texts = [] if everything else list(tools.keys_of(found, keys or []))
         with tools.connected(settings) as runtime:
             runtime.bind(found)
-            kind = "cleared" if everything else "softened" if soft else "dropped"
-            taken = runtime.store.invalidate(Change(kind, cache, texts))
+            taken = runtime.store.invalidate(
+                Change("cleared" if everything else "dropped", cache, texts, grace)
+            )
         what = f"{'every key' if everything else tools.counted(len(texts), 'key')} of {cache}"
     if not taken:
         raise RedisUnavailable(
             f"Redis did not take the invalidation of {what} (run this again when it is well)"
         )
-    say(f"Invalidated {what}{', softly' if soft else ''}.")
+    say(f"Invalidated {what}{', softly' if soft else ''}{f', within {within}' if within else ''}.")

@@ -15,13 +15,13 @@ from warmer.follow.values import Values, key_texts
 from warmer.origins import Origins
 from warmer.origins.catalogue import read_catalogue
 from warmer.origins.database import Database
+from warmer.policy.following import TAGS, followed_caches
+from warmer.policy.revisions import digest
 from warmer.queries import Route
+from warmer.queries.relations import Catalogue, Relation
 from warmer.rows import Need, Needs, TableChange
 
 log = logging.getLogger("warmer")
-
-TAGS = "@tags"
-"""Stands for an origin's `follow.tags`, among the names of its caches."""
 
 Permit = Callable[[str], AbstractContextManager[Any]]
 """Takes a cache's name, and holds the origin's budget for one call."""
@@ -35,8 +35,30 @@ class Marks:
     all_tags: bool = False  # any tag that a template with fields could give
 
 
+class _Consulted:
+    """A catalogue that notes the views and policies that one cache has looked up."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self.dialect, self.functions = catalogue.dialect, catalogue.functions
+        self.seen: set[tuple[str, str, tuple[str, ...]]] = set()
+
+    def relation(self, name: str, schema: str = "") -> Relation | None:
+        if found := self._catalogue.relation(name, schema):
+            self.seen.add((found.name, found.definition * (found.kind == "view"), found.policies))
+        return found
+
+    def names(self) -> Sequence[tuple[str, str]]:
+        return self._catalogue.names()
+
+
 class Plan:
-    def __init__(self, caches: Iterable[CacheMap], tags: TagMap | None, primary: Database) -> None:
+    """A cache's signature changes with the schema's part in its query, as when a view is replaced."""
+
+    def __init__(
+        self, caches: Iterable[CacheMap], tags: TagMap | None, primary: Database, signatures: dict[str, str]
+    ) -> None:
+        self.signatures = signatures
         self._caches, self._tags, self._primary = {cache.name: cache for cache in caches}, tags, primary
         self._maps: dict[str, CacheMap | TagMap] = {**self._caches, **({TAGS: tags} if tags else {})}
         needs: dict[str, Need] = {}
@@ -100,11 +122,12 @@ def make_plan(schedule: Schedule, origin: OriginSettings, origins: Origins) -> P
     database = origins.database(origin)
     primary = origins.database(replace(origin, url=follow.url)) if follow and follow.url else database
     catalogue = read_catalogue(database, primary)
-    followed = [
-        cache for cache in schedule.caches.values() if cache.follow and cache.origin.name == origin.name
-    ]
+    caches, signatures = [], {}
+    for cache in followed_caches(schedule, origin.name):
+        caches.append(CacheMap(cache, consulted := _Consulted(catalogue)))
+        signatures[cache.name] = digest(sorted(consulted.seen))
     tags = TagMap(follow.tags, catalogue) if follow and follow.tags else None
-    return Plan([CacheMap(cache, catalogue) for cache in followed], tags, primary)
+    return Plan(caches, tags, primary, signatures)
 
 
 def _reason(error: Exception) -> str:

@@ -16,6 +16,7 @@ from warmer.loading.jobs import CallResult, Job, Permit
 from warmer.loading.load import Load, Outcomes, refused
 from warmer.loading.permits import spend
 from warmer.origins import ALONE, Bind, Blame, Call, OriginTimeout, Scope
+from warmer.policy import grace
 from warmer.policy.budget import Priority
 from warmer.policy.failures import Failure
 from warmer.store.outcomes import Insist, Lease
@@ -56,6 +57,8 @@ class BackgroundLoad(Load, Job):
     ) -> None:
         in_turn = requester is None and priority is Priority.ROUTINE
         super().__init__(cache, keys, loaded_after, Lease(as_of, in_turn, insist))
+        if in_turn:
+            self.lease.rest = grace.rest(cache.load_time)
         self.priority = priority
         self.deadline = deadline
         self.health = cache.health

@@ -19,6 +19,7 @@ from warmer.origins.batches import true_batch
 from warmer.origins.failures import Rejected
 from warmer.origins.usercode import exception_class
 from warmer.policy import budget, timing
+from warmer.policy.dependencies import ANY_TAG
 from warmer.store import entry as flags
 from warmer.store.changes import Change
 from warmer.store.entry import Entry
@@ -97,7 +98,7 @@ class BoundCache:
             return []
         schema = self.settings.key
         key = schema.parse(text.partition(QUALIFIER)[0])
-        return [flags.ANY_TAG, *(schema.render(template, key) for template in self.settings.tags)]
+        return [ANY_TAG, *(schema.render(template, key) for template in self.settings.tags)]
 
     def parse(self, texts: Collection[str]) -> dict[str, Key]:
         """Keys from Redis, less those of a deployment with other key fields, and those that need a caller."""
@@ -204,7 +205,7 @@ class BoundCache:
                 advice = f"its return annotation needs {names}: import that outside `if TYPE_CHECKING`"
                 raise InvalidValue(f"cannot store the result of {self.name}, as {advice}") from error
             raise InvalidValue(f"{self.name}: {error}") from error.__cause__
-        return tuple.__new__(Entry, (payload, 0, loaded_at, loaded_at, expires_at, margin, b"", None))
+        return tuple.__new__(Entry, (payload, 0, loaded_at, loaded_at, expires_at, margin, b"", None, ()))
 
     def _encode_typed(self, value: Any) -> bytes:
         """Plain values are stored as they are. The spare codecs come before the library types."""

@@ -8,6 +8,7 @@ the keys meanwhile, the commit decides:
 The call itself is made by a `BackgroundLoad` on warmer's threads, or by a cached function's caller.
 """
 
+import contextlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -18,9 +19,10 @@ from warmer.loading.bound import BoundCache
 from warmer.loading.health import BreakerOpen
 from warmer.loading.jobs import CallResult, Permit
 from warmer.loading.trial import start_trial
-from warmer.origins import NOT_MODIFIED, BadKey, Blame, Call, Scope, Tagged
+from warmer.origins import NOT_MODIFIED, BadKey, Blame, Call, Occasion, Scope, Tagged
 from warmer.policy import timing
 from warmer.policy.budget import Priority
+from warmer.policy.dependencies import Inputs
 from warmer.policy.failures import Failure
 from warmer.store.entry import ABSENT, HARD, SHORT, STAGED, Entry
 from warmer.store.outcomes import NONE_WILL_DO, NOT_TRIED, Kind, Lease, Outcome
@@ -53,6 +55,7 @@ class Load:
         self.keys = keys
         self.loaded_after = loaded_after
         self.lease = lease
+        self.occasion: Occasion | None = None
         self._encoded: dict[str, Entry] = {}
         self._rejected: dict[str, BaseException] = {}
 
@@ -66,7 +69,12 @@ class Load:
     def scope(self, texts: Sequence[str], parent: Scope | None) -> Scope:
         settings = self.cache.settings
         origin = settings.origin.name if settings.budgeted else None
-        return Scope(settings.name, self.lease.as_of or self.lease.taken_at, parent, texts, origin)
+        lease = self.lease
+        scope = Scope(settings.name, lease.as_of or lease.taken_at, parent, texts, origin, lease.taken_at)
+        if occasion := self.occasion or (parent and parent.occasion):
+            scope.occasion = occasion._replace(cutover=lease.as_of)
+        lease.inputs = scope.inputs
+        return scope
 
     def call_succeeded(self, permit: Permit, texts: Sequence[str]) -> bool:
         """Hand back the permit. False if the call had been given up."""
@@ -125,7 +133,11 @@ class Load:
             why = "it read uncommitted data" if private else "it was built on another cache's default"
             kind, error = Kind.PRIVATE if private else Kind.DEFAULTED, Unavailable(f"not stored, as {why}")
             outcomes = self.give_up({text: Outcome(kind, entry, error) for text, entry in loaded.items()})
+        elif lease.as_of and scope.mark:  # it has to be staged again, once its inputs have been reloaded
+            cache.count(calls=1, seconds=took)
+            outcomes = self.give_up({text: Outcome(Kind.FENCED, entry) for text, entry in loaded.items()})
         else:
+            lease.inputs_of = self._inputs_by_text(scope, loaded) if scope.inputs_by_key else {}
             outcomes = self._settle(cache.entries.commit(lease, loaded))
             absent = sum([entry.flags & ABSENT for entry in loaded.values()])
             size = sum([len(entry.payload) for entry in loaded.values()])
@@ -184,9 +196,29 @@ class Load:
             entries = {text: _begun_at(entry, lease.snapshot_at) for text, entry in entries.items()}
         if scope.read_stale or scope.lifetime < math.inf:
             entries = {text: _shortened(entry, scope) for text, entry in entries.items()}
+        if scope.ends_at < math.inf:
+            entries = {text: _ending_at(entry, scope.ends_at) for text, entry in entries.items()}
+        if scope.mark:
+            revalidate = self.cache.settings.stale_while_revalidate
+            entries = {text: entry.marked(scope.mark, revalidate) for text, entry in entries.items()}
         if lease.as_of:
             entries = {t: e._replace(flags=e.flags | STAGED, as_of=lease.as_of) for t, e in entries.items()}
         return entries
+
+    def _inputs_by_text(self, scope: Scope, texts: Iterable[str]) -> dict[str, Inputs]:
+        """Tags that were given for a key which the load does not have count for all of its values."""
+        settings, found = self.cache.settings, {}
+        unmatched = dict(scope.inputs_by_key)
+        for text in texts:
+            key = self.keys[text]
+            if settings.function and settings.batch and len(settings.key.names) > 1:
+                key = key[settings.function.batch_field]
+            with contextlib.suppress(KeyError, TypeError):
+                found[text] = unmatched.pop(key)
+        for inputs in unmatched.values():
+            for (shard, tag), since in inputs.snapshot().items():
+                scope.inputs.add(shard, tag, since)
+        return found
 
     def _settle(self, outcomes: Outcomes) -> Outcomes:
         if len(outcomes) == len(self.keys):
@@ -201,6 +233,12 @@ def _begun_at(entry: Entry, instant: float) -> Entry:
     earlier = max(0.0, entry.loaded_at - instant)
     at = entry.loaded_at - earlier
     return entry._replace(loaded_at=at, as_of=at, expires_at=entry.expires_at - earlier)
+
+
+def _ending_at(entry: Entry, instant: float) -> Entry:
+    """A value ends when one of its inputs is known to change, as at a cutover."""
+    ending = entry.ending_at(instant)
+    return entry if ending is entry else ending._replace(flags=ending.flags | SHORT)
 
 
 def _shortened(entry: Entry, scope: Scope) -> Entry:

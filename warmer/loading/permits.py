@@ -71,20 +71,22 @@ def spend(cache: BoundCache, permit: Permit) -> None:
 
 
 @contextmanager
-def permitted(cache: BoundCache, priority: Priority) -> Iterator[None]:
+def permitted(cache: BoundCache, priority: Priority, patience: float = 10.0) -> Iterator[None]:
     """Wait for one call's budget, and hold its slot. Raises Unavailable."""
     origin = cache.settings.origin
     with (
-        permitted_by(cache.queue, origin, priority),
+        permitted_by(cache.queue, origin, priority, patience),
         Scope(cache.name, cache.clock.now(), current_scope(), origin=origin.name),
     ):
         yield
 
 
 @contextmanager
-def permitted_by(queue: Queue, origin: OriginSettings, priority: Priority) -> Iterator[None]:
+def permitted_by(
+    queue: Queue, origin: OriginSettings, priority: Priority, patience: float = 10.0
+) -> Iterator[None]:
     """The same for a query that belongs to no cache."""
-    request = PermitRequest(queue, priority, time.monotonic() + max(10.0, 3 / origin.rate), None)
+    request = PermitRequest(queue, priority, time.monotonic() + max(patience, 3 / origin.rate), None)
     try:
         request.answered.wait()
         if request.refusal:

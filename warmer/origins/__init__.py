@@ -4,7 +4,7 @@ from warmer.origins.calls import ALONE, NOT_MODIFIED, Bind, Call, Invocation, No
 from warmer.origins.failures import BadKey, Blame, OriginError, OriginTimeout, blame
 from warmer.origins.redaction import describe
 from warmer.origins.registry import Origins
-from warmer.origins.scope import LoadContext, Scope, context, current_scope
+from warmer.origins.scope import LoadContext, Occasion, Scope, context, current_scope, open_scopes
 from warmer.origins.usercode import resolve
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Invocation",
     "LoadContext",
     "NotModified",
+    "Occasion",
     "OriginError",
     "OriginTimeout",
     "Origins",
@@ -26,5 +27,6 @@ __all__ = [
     "context",
     "current_scope",
     "describe",
+    "open_scopes",
     "resolve",
 ]

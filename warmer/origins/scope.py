@@ -5,14 +5,29 @@ from collections.abc import Collection
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from warmer.config import parse_duration
 from warmer.errors import Unavailable
 from warmer.origins.failures import causes
+from warmer.policy.dependencies import OWN_SHARD, Inputs
+from warmer.policy.grace import Mark
 
 _current: ContextVar["Scope | None"] = ContextVar("warmer_scope", default=None)
 _MOST_ERRORS = 100
+_EVERY_KEY: Any = object()
+
+open_scopes: set["Scope"] = set()
+"""Of all threads. While it is empty, a hit need not ask whether it is inside a load."""
+
+
+class Occasion(NamedTuple):
+    """What an event asks of the values that its loads read."""
+
+    loaded_after: float
+    reloads: frozenset[str]  # the caches whose values must be that new
+    stages: frozenset[str]  # those that it cuts over
+    cutover: float | None = None  # for which this load stages
 
 
 class Scope:
@@ -28,12 +43,19 @@ class Scope:
         parent: "Scope | None",
         texts: Collection[str] = (),
         origin: str | None = None,
+        began: float = 0.0,
     ) -> None:
         self.cache = cache
         self.as_of = as_of
         self.lifetime = math.inf  # that the loader asked for
+        self.ends_at = math.inf  # when an input is known to change
+        self.mark: Mark | None = None  # of the outdated inputs
+        self.occasion: Occasion | None = None
+        self.inputs = Inputs(len(texts))
+        self.inputs_by_key: dict[Any, Inputs] = {}
         self.read_stale = False
         self.read_default = False
+        self._began = began
         self._parent = parent
         self._texts = texts
         self._origin = origin
@@ -42,12 +64,18 @@ class Scope:
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
+        open_scopes.add(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         token, self._token = self._token, None
         assert token
+        open_scopes.discard(self)
         _current.reset(token)
+
+    def depend_on(self, tag: str, key: Any) -> None:
+        inputs = self.inputs if key is _EVERY_KEY else self.inputs_by_key.setdefault(key, Inputs(1))
+        inputs.add(OWN_SHARD, tag, self._began)
 
     def holds_slot_of(self, origin: str) -> bool:
         return any(scope._origin == origin for scope in self._chain())
@@ -98,6 +126,18 @@ class LoadContext:
             raise ValueError("expires_in takes a duration, such as 30 or '30s', not nan")
         if self._scope:
             self._scope.lifetime = min(self._scope.lifetime, max(0.0, seconds))
+
+    def depends_on(self, *tags: str, key: Any = _EVERY_KEY) -> None:
+        """Invalidate the value being loaded whenever one of these tags is. Outside a load, this does nothing.
+
+        In a batch the tags count for every value, or with `key`, for that one's.
+        """
+        for tag in tags:
+            if not isinstance(tag, str):
+                raise TypeError(f"a tag is a string such as 'brand:7', not {type(tag).__name__}")
+            tag.encode()  # a lone surrogate fails here, rather than when the value is stored
+            if self._scope:
+                self._scope.depend_on(str.__str__(tag), key)
 
 
 def context() -> LoadContext:

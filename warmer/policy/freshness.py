@@ -26,6 +26,10 @@ class Dated(Protocol):
     def softened(self) -> bool: ...
 
     @property
+    def outdated(self) -> bool:
+        """It was invalidated with `within`, and `margin` is for how long past its expiry it is served."""
+
+    @property
     def staged(self) -> object:
         """The value that will take over from it, if any."""
 
@@ -39,7 +43,12 @@ class Verdict(enum.Enum):
 
 
 def judge(cache: CacheSettings, value: Dated, now: float) -> Verdict:
-    if now < value.expires_at and not value.softened:
+    if value.outdated:
+        if value.margin and now < value.expires_at + value.margin:
+            return Verdict.REVALIDATE
+        if not value.softened:
+            return Verdict.UNUSABLE
+    elif now < value.expires_at and not value.softened:
         return Verdict.FRESH if value.staged or now < reload_at(cache, value) else Verdict.DUE
     if value.absent:
         return Verdict.UNUSABLE

@@ -6,6 +6,8 @@ from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from warmer.errors import Absent
+from warmer.origins import current_scope, open_scopes
+from warmer.policy.grace import Duration, grace_of
 from warmer.reader import drivers, repeats
 from warmer.reader.handle import Handle
 from warmer.reader.result import Result
@@ -22,7 +24,7 @@ class AsyncCache(Handle, Generic[T]):
         except (KeyError, TypeError):
             pass
         else:
-            if monotonic() < item.until and type(key) in item.kinds:
+            if monotonic() < item.until and type(key) in item.kinds and not (open_scopes and current_scope()):
                 reads = item.reads
                 item.reads = reads + 1
                 if not reads:
@@ -48,11 +50,13 @@ class AsyncCache(Handle, Generic[T]):
         repeats.unless_committed(self._reader._runtime, self.name, text, may_block=False)
         return await drivers.errand((await self._open_async()).errands, partial(self._set, text, value))
 
-    async def invalidate(self, key: Any = (), *, soft: bool = False) -> bool:
-        return await self.invalidate_many((key,), soft=soft)
+    async def invalidate(self, key: Any = (), *, soft: bool = False, within: Duration | None = None) -> bool:
+        return await self.invalidate_many((key,), soft=soft, within=within)
 
-    async def invalidate_many(self, keys: Iterable[Any], *, soft: bool = False) -> bool:
-        return await self._invalidate_async("softened" if soft else "dropped", self._keys(keys))
+    async def invalidate_many(
+        self, keys: Iterable[Any], *, soft: bool = False, within: Duration | None = None
+    ) -> bool:
+        return await self._invalidate_async("dropped", self._keys(keys), grace_of(soft, within))
 
-    async def clear(self) -> bool:
-        return await self._invalidate_async("cleared", ())
+    async def clear(self, *, soft: bool = False, within: Duration | None = None) -> bool:
+        return await self._invalidate_async("cleared", (), grace_of(soft, within))

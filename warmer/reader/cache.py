@@ -5,6 +5,8 @@ from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from warmer.errors import Absent
+from warmer.origins import current_scope, open_scopes
+from warmer.policy.grace import Duration, grace_of
 from warmer.reader import drivers
 from warmer.reader.handle import Handle
 from warmer.reader.result import Result
@@ -24,7 +26,7 @@ class Cache(Handle, Generic[T]):
         except (KeyError, TypeError):
             pass
         else:
-            if monotonic() < item.until and type(key) in item.kinds:
+            if monotonic() < item.until and type(key) in item.kinds and not (open_scopes and current_scope()):
                 reads = item.reads
                 item.reads = reads + 1
                 if not reads:
@@ -51,13 +53,18 @@ class Cache(Handle, Generic[T]):
         (text,) = self._keys((key,))
         return self._set(text, value)
 
-    def invalidate(self, key: Any = (), *, soft: bool = False) -> bool:
-        """True once Redis has it; False if it is queued. `soft` keeps the value for `stale_if_error`."""
-        return self.invalidate_many((key,), soft=soft)
+    def invalidate(self, key: Any = (), *, soft: bool = False, within: Duration | None = None) -> bool:
+        """True once Redis has it; False if it is queued.
 
-    def invalidate_many(self, keys: Iterable[Any], *, soft: bool = False) -> bool:
-        return self._invalidate("softened" if soft else "dropped", self._keys(keys))
+        `soft` keeps the value for `stale_if_error`. For `within` it is still served, marked stale.
+        """
+        return self.invalidate_many((key,), soft=soft, within=within)
 
-    def clear(self) -> bool:
+    def invalidate_many(
+        self, keys: Iterable[Any], *, soft: bool = False, within: Duration | None = None
+    ) -> bool:
+        return self._invalidate("dropped", self._keys(keys), grace_of(soft, within))
+
+    def clear(self, *, soft: bool = False, within: Duration | None = None) -> bool:
         """Invalidate every key, in constant time."""
-        return self._invalidate("cleared", ())
+        return self._invalidate("cleared", (), grace_of(soft, within))

@@ -6,24 +6,25 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from warmer.codec import make_codec
 from warmer.errors import InvalidValue
 from warmer.loading.bound import BoundCache
 from warmer.loading.pool import Pool
-from warmer.policy import freshness
+from warmer.policy import following, freshness, grace
 from warmer.policy.failures import Failure
 from warmer.policy.freshness import Answer, Copy
 from warmer.reader.background import BackgroundLoads
 from warmer.reader.caller import CallerLoads
+from warmer.reader.dependents import Dependents, tags_needed
 from warmer.reader.flights import Flight, Flights
 from warmer.reader.item import Item
 from warmer.reader.local import CUTOVER_GUARD, LocalCache
 from warmer.reader.watcher import Watcher
 from warmer.store.changes import Change
-from warmer.store.entry import ABSENT, HARD, Entry
+from warmer.store.entry import ABSENT, HARD, OUTDATED, SOFTENED, Entry
 from warmer.store.outcomes import ANY_FRESH, NONE_WILL_DO, Kind, Outcome
 from warmer.store.store import Store
 
@@ -43,6 +44,7 @@ class CacheReader:
         watcher: Watcher,
         errands: Pool,
         announce: Callable[[Change], None],
+        dependents: Dependents,
     ) -> None:
         self.bound = bound
         self.settings = settings = bound.settings
@@ -50,6 +52,7 @@ class CacheReader:
         self.type = type
         self.clock = store.clock
         self.errands = errands
+        self.dependents = dependents
         self.opened_at = time.monotonic()
         self.open_in: int | None = os.getpid()  # the process that may use it
         self.codec = bound.codec
@@ -113,7 +116,7 @@ class CacheReader:
 
     def current(self, entry: Entry) -> Entry | None:
         """The value in force now."""
-        if entry.staged or entry.flags & HARD:
+        if entry.staged or entry.flags & (HARD | SOFTENED | OUTDATED) == HARD:
             gap = (entry.staged.as_of if entry.staged else entry.expires_at) - self.clock.now()
             if abs(gap) < CUTOVER_GUARD:
                 time.sleep(gap + CUTOVER_GUARD)
@@ -136,13 +139,15 @@ class CacheReader:
 
     def item(self, text: str, entry: Entry) -> Item:
         """Raises InvalidValue if the payload cannot be read."""
-        old = self.local.items.get(text)
+        old, tags = self.local.items.get(text), self.bound.tags(text) if self.local.settings else []
+        if entry.dependencies or entry.staged:
+            tags += tags_needed(entry)
         if entry.flags & ABSENT:
-            return Item(text, entry, _nothing, 0, self.bound.tags(text))
+            return Item(text, entry, _nothing, 0, tags)
         if old and old.found and old.entry.payload == entry.payload:
-            return Item(text, entry, old.copy, old.size, old.tags)
+            return Item(text, entry, old.copy, old.size, tags)
         if self.local.settings:
-            return Item(text, entry, *self.codec.copier(entry.payload), self.bound.tags(text))
+            return Item(text, entry, *self.codec.copier(entry.payload), tags)
         return Item(text, entry, _decoded_once(self.codec.decode, entry.payload), 0, [])
 
     def keep(
@@ -160,32 +165,67 @@ class CacheReader:
         if not entry.staged:
             ahead = freshness.reload_at(self.settings, entry) - self.clock.now()
             hold = min(hold, ahead if ahead > 0 else min(entry.margin / 4, 1.0))
-        self.local.put(item, asked_at, self.clock.offset, hold, confirmed, trusted)
+        changed = None
+        if entry.dependencies or (entry.staged and tags_needed(entry)):
+            self.dependents.enlist(self)
+            changed = partial(self.dependents.changed_since, asked_at, entry)
+        self.local.put(item, asked_at, self.clock.offset, hold, confirmed, trusted, changed)
 
     def call_async(self, function: Callable[[], Any]) -> Any:
         """For a blocking handle of an async function."""
         return self.bound.origins.runner.call(function, self.settings.origin)
 
     def apply(self, change: Change) -> None:
-        local, names = self.local, change.names
-        if change.kind == "changed":
-            local.recheck(names)
-        elif change.kind == "softened":
-            local.soften(names, self.clock.now())
-            self.flights.detach(names)
-        elif change.kind == "dropped":
-            local.drop(names)
-            self.flights.detach(names)
-        elif change.kind == "tagged":
+        if change.kind == "tagged":
             if self.settings.tags:
-                local.drop_tags(names)
-                dropped = set(names)
-                self.flights.detach(
-                    [t for t in self.flights.texts() if not dropped.isdisjoint(self.bound.tags(t))]
-                )
+                self.apply_to_tags(change, change.names)
+                tags, flying = set(change.names), self.flights.texts()
+                self.flights.detach([text for text in flying if not tags.isdisjoint(self.bound.tags(text))])
+        elif change.kind == "changed":
+            self.local.recheck(change.names)
         else:
-            local.drop_all()
-            self.flights.detach(self.flights.texts())
+            texts = None if change.kind == "cleared" else change.names
+            if change.grace:
+                self.local.mark(
+                    change.grace.mark(self.clock.now()), self.settings.stale_while_revalidate, texts
+                )
+            elif texts is None:
+                self.local.drop_all()
+            else:
+                self.local.drop(texts)
+            self.flights.detach(self.flights.texts() if texts is None else texts)
+
+    def apply_to_tags(self, change: Change, tags: list[str]) -> None:
+        if change.kind == "changed":
+            self.local.recheck(tags=tags)
+        elif change.grace:
+            self.local.mark(
+                change.grace.mark(self.clock.now()), self.settings.stale_while_revalidate, tags=tags
+            )
+        else:
+            self.local.drop(tags=tags)
+
+    def is_unfollowed(self, texts: Iterable[str], entries: list[Entry]) -> bool:
+        """Whether a feed that these values rely on is so far behind that they count as stale."""
+        feeds, since = self._store.feeds, self.clock.now() - following.BEHIND
+        if feeds.current is None or not (old := [entry for entry in entries if entry.loaded_at < since]):
+            return False
+        tags = {tag for entry in old for tag in tags_needed(entry)}
+        subjects = self._reliance.subjects(tags.union(*map(self.bound.tags, texts)))
+        if self.settings.follow:
+            subjects.add(following.subject_of(self.settings, self.bound.shards.definition))
+        return feeds.current_at(subjects) < since
+
+    @cached_property
+    def _reliance(self) -> following.Reliance:
+        return following.Reliance(self.bound.schedule)
+
+    def rests(self, entry: Entry) -> bool:
+        """Whether an outdated value is too new to be reloaded yet."""
+        rest = grace.rest(self.bound.load_time) if entry.outdated else 0.0
+        return bool(rest) and self.clock.now() < min(
+            entry.loaded_at + rest, entry.expires_at + entry.margin / 2
+        )
 
     def prefetch(self, texts: Iterable[str]) -> None:
         asked_at, pending = time.monotonic(), self.bound.entries.pending

@@ -7,6 +7,8 @@ from time import monotonic
 from types import MethodType
 from typing import Any
 
+from warmer.origins import current_scope, open_scopes
+from warmer.policy.grace import Duration, grace_of
 from warmer.reader import drivers
 from warmer.reader.function import CachedFunction
 from warmer.reader.result import Result
@@ -22,7 +24,7 @@ def _blocking(cached: CachedFunction) -> Any:
             item = find(alias(*args, **kwargs))
         except TypeError:
             item = None
-        if item is not None and monotonic() < item.until:
+        if item is not None and monotonic() < item.until and not (open_scopes and current_scope()):
             reads = item.reads
             item.reads = reads + 1
             if not reads:
@@ -46,10 +48,11 @@ def _blocking(cached: CachedFunction) -> Any:
         return read(True, args, kwargs).value
 
     def invalidate(*args: Any, **kwargs: Any) -> bool:
-        return cached.handle()._invalidate("dropped", request(args, kwargs, False).keys)
+        taken = [cached.handle()._invalidate("dropped", *each) for each in cached.invalidations(args, kwargs)]
+        return all(taken)
 
-    def clear() -> bool:
-        return cached.handle()._invalidate("cleared", ())
+    def clear(*, soft: bool = False, within: Duration | None = None) -> bool:
+        return cached.handle()._invalidate("cleared", (), grace_of(soft, within))
 
     return _dress(cached, call, lookup=lookup, refresh=refresh, invalidate=invalidate, clear=clear)
 
@@ -62,7 +65,7 @@ def _awaitable(cached: CachedFunction) -> Any:
             item = find(alias(*args, **kwargs))
         except TypeError:
             item = None
-        if item is not None and monotonic() < item.until:
+        if item is not None and monotonic() < item.until and not (open_scopes and current_scope()):
             reads = item.reads
             item.reads = reads + 1
             if not reads:
@@ -86,10 +89,11 @@ def _awaitable(cached: CachedFunction) -> Any:
         return (await read(True, args, kwargs)).value
 
     async def invalidate(*args: Any, **kwargs: Any) -> bool:
-        return await cached.handle()._invalidate_async("dropped", request(args, kwargs, True).keys)
+        asked = cached.invalidations(args, kwargs)
+        return all([await cached.handle()._invalidate_async("dropped", *each) for each in asked])
 
-    async def clear() -> bool:
-        return await cached.handle()._invalidate_async("cleared", ())
+    async def clear(*, soft: bool = False, within: Duration | None = None) -> bool:
+        return await cached.handle()._invalidate_async("cleared", (), grace_of(soft, within))
 
     return _dress(cached, call, lookup=lookup, refresh=refresh, invalidate=invalidate, clear=clear)
 

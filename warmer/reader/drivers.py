@@ -20,9 +20,8 @@ def read(cache: CacheReader, keys: dict[str, Key], caller: Caller | None = None)
     reading = Read(cache, keys, caller)
     if reading.unfetched:
         reading.fetched(*cache.reads.read(reading.unfetched, cache.unvouched))
-    if not reading.misses:
+    if not (reading.misses or reading.scope) or not (steps := reading.settle()):
         return reading
-    steps = cache.loads.settle(reading)
     resume, value = steps.send, None
     while True:
         try:
@@ -48,10 +47,9 @@ async def read_async(cache: CacheReader, keys: dict[str, Key], caller: Caller | 
     reading, on_thread = Read(cache, keys, caller), partial(errand, cache.errands)
     if reading.unfetched:
         reading.fetched(*await cache.reads.read_async(reading.unfetched, cache.unvouched, on_thread))
-    if not reading.misses:
+    if not (reading.misses or reading.scope) or not (steps := reading.settle()):
         return reading
     reading.loop = asyncio.get_running_loop()
-    steps = cache.loads.settle(reading)
     resume, value = steps.send, None
     while True:
         try:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmer.errors import InvalidKey
 from warmer.keys import Key, SignatureKeys
+from warmer.policy.grace import Grace, grace_of
 from warmer.reader.cache_reader import CacheReader
 from warmer.reader.definition import Definition
 from warmer.reader.handle import Handle, qualified, tenant
@@ -84,6 +85,30 @@ class CachedFunction:
             return self._request(args, kwargs, is_async, forced)
         except InvalidKey as error:
             raise InvalidKey(f"{self.definition.name}: {error}") from None
+
+    def invalidations(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[tuple[dict[str, Key], Grace | None]]:
+        """The keys that a call of `invalidate` names, and its terms.
+
+        A parameter called `soft` or `within` is the function's own. Its `**kwargs` may be meant too, and then
+        both readings are carried out.
+        """
+        parameters = self._parameters.signature.parameters
+        terms = {
+            name: kwargs[name] for name in ("soft", "within") if name in kwargs and name not in parameters
+        }
+        rest = {name: value for name, value in kwargs.items() if name not in terms}
+        keys, found = self.request(args, rest, False).keys, list[tuple[dict[str, Key], Grace | None]]()
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        if terms and takes_any and (own := self.request(args, kwargs, False).keys) != keys:
+            found.append((own, None))
+        try:
+            return [*found, (keys, grace_of(terms.get("soft", False), terms.get("within")))]
+        except (TypeError, ValueError):
+            if not found:
+                raise
+            return found
 
     def _request(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], is_async: bool, forced: bool

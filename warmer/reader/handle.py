@@ -12,6 +12,7 @@ from warmer.config import CacheSettings
 from warmer.errors import InvalidKey
 from warmer.keys import Key
 from warmer.loading.bound import QUALIFIER
+from warmer.policy.grace import Grace
 from warmer.reader import drivers, repeats
 from warmer.reader.cache_reader import CacheReader
 from warmer.reader.item import Aliases
@@ -64,13 +65,13 @@ class Handle:
         cache = self._cache
         return cache if cache and cache.open_in == getpid() else await drivers.first_use(self._open)
 
-    def _invalidate(self, kind: str, texts: Iterable[str]) -> bool:
+    def _invalidate(self, kind: str, texts: Iterable[str], grace: Grace | None) -> bool:
         self._open()
-        return self._reader._invalidate(Change(kind, self.name, list(texts)))
+        return self._reader._invalidate(Change(kind, self.name, list(texts), grace))
 
-    async def _invalidate_async(self, kind: str, texts: Iterable[str]) -> bool:
+    async def _invalidate_async(self, kind: str, texts: Iterable[str], grace: Grace | None) -> bool:
         await self._open_async()
-        return await self._reader._invalidate_async(Change(kind, self.name, list(texts)))
+        return await self._reader._invalidate_async(Change(kind, self.name, list(texts), grace))
 
     def _set(self, text: str, value: Any) -> bool:
         repeats.unless_committed(self._reader._runtime, self.name, text, may_block=True)

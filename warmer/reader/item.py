@@ -7,6 +7,7 @@ from typing import Any
 from warmer.store.entry import ABSENT, Entry
 
 _OVERHEAD = 600  # bytes for an item, its entry and their places in the dicts
+_DEPENDENCY = 250  # for each, with its place in the index by tag
 
 Aliases = dict[Any, "Item"]
 """A handle's own way to items: by the very objects that its callers pass."""
@@ -62,6 +63,7 @@ class Item:
     @property
     def weight(self) -> int:
         entry, weight = self.entry, self.size + len(self.text) + _OVERHEAD
+        weight += _DEPENDENCY * len(entry.dependencies)
         while entry.staged:
             weight += len(entry.payload)
             entry = entry.staged

@@ -4,30 +4,26 @@ A hit takes no lock and moves nothing: it finds an item under the very object th
 compares one deadline with the clock, and counts. Everything else (expiry, the refresh margin, a change
 elsewhere, a lost subscription) works by lowering that deadline, which sends the next read the long way.
 The deadline is never past the subscription's last proof of life, so it holds even if no thread can run.
-
-A fill must not bring back a value that was invalidated while it was being fetched:
-
-    GET returns v1 ... the invalidation's message arrives, and finds nothing to drop ... v1 is put
-
-So each drop leaves a mark with its time, and `put` refuses a value that was asked for before a mark.
 """
 
 import threading
 import time
 from collections import Counter, OrderedDict, deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 
 from warmer.config import LocalSettings
+from warmer.policy.dependencies import CACHED
+from warmer.policy.grace import Mark
 from warmer.reader.item import Aliases, Item
+from warmer.reader.news import News
 from warmer.store.changes import PROOF_LASTS
 
 CUTOVER_GUARD = 0.001
 """Reads this near a cutover wait until it is surely past, since no two clocks agree exactly."""
 
-_MOST_MARKS = 8192
 _MOST_ALIASES = 6
 _MOST_CREDIT = 3
-_TAG = "\0"  # sets a tag's mark apart from a key's
+_TAG = "\0"  # sets a tag's news apart from a key's
 
 
 class LocalCache:
@@ -44,8 +40,8 @@ class LocalCache:
         self._aliases: dict[int, Aliases] = {}
         self._rings: dict[bool, OrderedDict[str, None]] = {True: OrderedDict(), False: OrderedDict()}
         self._by_tag: dict[str, set[str]] = {}
-        self._marks: dict[str, float] = {}
-        self._all_marked_at = 0.0
+        self._news = News()
+        self._gentle_news = News()  # of invalidations with `within`
         self._resubscribed_at = 0.0
         self._subscription = self._vouched_from = 0
         self._last_lost = (
@@ -62,11 +58,8 @@ class LocalCache:
             aliases.clear()
 
     def changed_since(self, instant: float, text: str, tags: list[str]) -> bool:
-        """Whether this process has heard of a change to a key since a monotonic instant."""
-        marks = self._marks
-        if self._all_marked_at >= instant or marks.get(text, 0.0) >= instant:
-            return True
-        return bool(tags) and any(marks.get(_TAG + tag, 0.0) >= instant for tag in tags)
+        """Whether this process has heard of a change to a key since a monotonic instant, `within` aside."""
+        return self._news.since(instant, _names(text, tags))
 
     def trusts(self, item: Item) -> bool:
         """Whether this process would have heard of any invalidation since the item was put."""
@@ -91,7 +84,14 @@ class LocalCache:
         return item.until
 
     def put(
-        self, item: Item, asked_at: float, offset: float, hold: float, confirmed: bool, trusted: bool = True
+        self,
+        item: Item,
+        asked_at: float,
+        offset: float,
+        hold: float,
+        confirmed: bool,
+        trusted: bool = True,
+        inputs_changed: Callable[[], bool] | None = None,
     ) -> None:
         """Serve `item` for up to `hold` seconds. `offset` turns monotonic time into Redis's.
 
@@ -101,6 +101,10 @@ class LocalCache:
         text, entry = item.text, item.entry
         with self._lock:
             if asked_at <= self._resubscribed_at or self.changed_since(asked_at, text, item.tags):
+                return
+            if self._gentle_news.since(asked_at, _names(text, item.tags)):
+                return
+            if inputs_changed and inputs_changed():
                 return
             old = self.items.get(text)
             if old and old.until and old.entry.as_of > entry.as_of and self.trusts(old):
@@ -128,37 +132,36 @@ class LocalCache:
                 self._aliases[id(aliases)] = aliases
                 aliases[alias] = item
 
-    def drop(self, texts: Iterable[str]) -> None:
+    def drop(self, texts: Collection[str] = (), tags: Collection[str] = ()) -> None:
         with self._lock:
-            for item in self._mark(texts):
+            for item in self._reached(self._news, texts, tags):
                 self._remove(item)
 
-    def recheck(self, texts: Iterable[str]) -> None:
+    def recheck(self, texts: Collection[str] = (), tags: Collection[str] = ()) -> None:
         """Redis has other values for these keys. The copies stay, in case Redis goes away."""
         with self._lock:
-            for item in self._mark(texts):
+            for item in self._reached(self._news, texts, tags):
                 item.disarm()
 
-    def soften(self, texts: Iterable[str], now: float) -> None:
+    def mark(
+        self, mark: Mark, revalidate: float, texts: Collection[str] | None = (), tags: Collection[str] = ()
+    ) -> None:
+        """After a gentle invalidation. `texts` is None for all."""
+        news = self._news if mark.deadline is None else self._gentle_news
         with self._lock:
-            for item in self._mark(texts):
-                entry = item.entry.soften(now)
-                if entry and entry.as_of == item.entry.as_of:
-                    softened = Item(item.text, entry, item.copy, item.size, item.tags)
-                    softened.subscription, softened.known_at = item.subscription, item.known_at
-                    self._replace(item, softened)
-                else:
+            if texts is None:
+                news.note_all()
+            for item in list(self.items.values()) if texts is None else self._reached(news, texts, tags):
+                if item.entry.staged and item.entry.staged.as_of <= mark.at:
                     self._remove(item)
-
-    def drop_tags(self, tags: list[str]) -> None:
-        with self._lock:
-            self._mark([_TAG + tag for tag in tags])
-            for text in {text for tag in tags for text in self._by_tag.get(tag, ())}:
-                self._remove(self.items[text])
+                elif (entry := item.entry.marked(mark, revalidate)._replace(staged=None)) != item.entry:
+                    marked = Item(item.text, entry, item.copy, item.size, item.tags)
+                    marked.subscription, marked.known_at = item.subscription, item.known_at
+                    self._replace(item, marked)
 
     def drop_all(self) -> None:
         with self._lock:
-            self._mark_all()
+            self._news.note_all()
             for aliases in self._aliases.values():
                 aliases.clear()
             self.items, self._by_tag = {}, {}
@@ -212,16 +215,10 @@ class LocalCache:
         for item in self.items.values():
             item.disarm()
 
-    def _mark_all(self) -> None:
-        self._all_marked_at = time.monotonic()
-        self._marks.clear()
-
-    def _mark(self, texts: Iterable[str]) -> list[Item]:
-        if len(self._marks) > _MOST_MARKS:
-            self._mark_all()
-        marked = dict.fromkeys(texts, time.monotonic())
-        self._marks.update(marked)
-        return [self.items[text] for text in marked if text in self.items]
+    def _reached(self, news: News, texts: Collection[str], tags: Collection[str]) -> list[Item]:
+        news.note([*texts, *[_TAG + tag for tag in tags if not tag.startswith(CACHED)]])
+        reached = {*texts, *(text for tag in tags for text in self._by_tag.get(tag, ()))}
+        return [self.items[text] for text in reached if text in self.items]
 
     def _replace(self, old: Item | None, item: Item) -> None:
         assert self.settings
@@ -268,3 +265,7 @@ class LocalCache:
             self._by_tag[tag].discard(item.text)
             if not self._by_tag[tag]:
                 del self._by_tag[tag]
+
+
+def _names(text: str, tags: list[str]) -> Iterable[str]:
+    return [text, *[_TAG + tag for tag in tags]] if tags else (text,)

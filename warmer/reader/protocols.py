@@ -5,6 +5,7 @@
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
+from warmer.policy.grace import Duration
 from warmer.reader.result import Result
 
 P = ParamSpec("P")
@@ -22,9 +23,17 @@ class Cached(Protocol[P, R_co]):
 
     def refresh(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
+    @overload
     def invalidate(self, *args: P.args, **kwargs: P.kwargs) -> bool: ...
 
-    def clear(self) -> bool: ...
+    # No annotation can add keywords to the function's own parameters.
+    @overload
+    def invalidate(self, *args: Any, soft: bool, **kwargs: Any) -> bool: ...
+
+    @overload
+    def invalidate(self, *args: Any, within: Duration | None, **kwargs: Any) -> bool: ...
+
+    def clear(self, *, soft: bool = False, within: Duration | None = None) -> bool: ...
 
 
 class AsyncCached(Protocol[P, R_co]):
@@ -36,9 +45,17 @@ class AsyncCached(Protocol[P, R_co]):
 
     async def refresh(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
+    @overload
     async def invalidate(self, *args: P.args, **kwargs: P.kwargs) -> bool: ...
 
-    async def clear(self) -> bool: ...
+    # No annotation can add keywords to the function's own parameters.
+    @overload
+    async def invalidate(self, *args: Any, soft: bool, **kwargs: Any) -> bool: ...
+
+    @overload
+    async def invalidate(self, *args: Any, within: Duration | None, **kwargs: Any) -> bool: ...
+
+    async def clear(self, *, soft: bool = False, within: Duration | None = None) -> bool: ...
 
 
 class Method(Protocol[T_co, R_co]):

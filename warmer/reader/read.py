@@ -11,15 +11,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmer.errors import InvalidValue, RetryAfter, Unavailable
 from warmer.keys import Key
-from warmer.origins import Bind, current_scope, resolve
+from warmer.origins import Bind, current_scope, open_scopes, resolve
 from warmer.policy import freshness
 from warmer.policy.failures import Failure, Recourse, recourse
 from warmer.policy.freshness import Answer, Copy, Verdict
+from warmer.reader import nested
 from warmer.reader.flights import Flight
 from warmer.reader.item import Item
 from warmer.reader.result import Result, Source
+from warmer.reader.steps import Steps
+from warmer.store.changes import PROOF_LASTS
 from warmer.store.entries import SHARE_FAILURE
-from warmer.store.entry import HARD, SHORT, Entry
+from warmer.store.entry import HARD, OUTDATED, SHORT, SOFTENED, Entry
 from warmer.store.interface import Found
 from warmer.store.outcomes import ANY_FRESH, NONE_WILL_DO, Insist, Kind, Outcome, SharedFailure
 
@@ -66,8 +69,8 @@ class Read:
     """`values` has the keys that have a value. `unfetched` are those to ask Redis for."""
 
     __slots__ = (
-        *("_cache", "_entries", "_error", "_source", "_stale"),
-        *("caller", "defaulted", "loop", "misses", "started", "unfetched", "values"),
+        *("_cache", "_entries", "_error", "_keys", "_source", "_stale"),
+        *("caller", "defaulted", "inputs", "loop", "misses", "scope", "started", "unfetched", "values"),
     )
 
     def __init__(self, cache: "CacheReader", keys: dict[str, Key], caller: Caller | None) -> None:
@@ -82,7 +85,9 @@ class Read:
         self.values: dict[str, Any] = {}
         self.misses: dict[str, Miss] = {}
         self.defaulted: dict[str, Key] = {}
-        self.unfetched = keys
+        self.unfetched = self._keys = keys
+        self.scope = current_scope() if open_scopes else None  # of the load that is reading
+        self.inputs: dict[str, nested.Input] = {}  # for that load
         if caller and (caller.forced or caller.uncached):
             self.misses = {text: Miss(key, NONE_WILL_DO, insist=Insist.TAKE) for text, key in keys.items()}
             self.unfetched = {}
@@ -95,15 +100,25 @@ class Read:
         now = self._cache.clock.now()
         age = max([0.0, *(now - entry.loaded_at for entry in entries)])
         found = self._source is not Source.DEFAULT and not all(entry.absent for entry in entries)
-        return Result(value, found, self._stale, age, self._source)
+        stale = self._stale or self._cache.is_unfollowed(self._keys, entries)
+        return Result(value, found, stale, age, self._source)
 
     def fetched(self, found: Found, from_replica: bool) -> None:
         cache, keys = self._cache, self.unfetched
-        if not (cache.local.settings or cache.wants_trial):
+        if not (cache.local.settings or cache.wants_trial or self.scope):
             keys = self._plain_hits(found)
         answered = Answer.REPLICA if from_replica else Answer.PRIMARY
         for text, key in keys.items():
             self._sort(text, key, found.get(text), answered if text in found else Answer.NOBODY)
+
+    def settle(self) -> Steps | None:
+        """What is left to do before `conclude`. None if the read is over."""
+        if self.scope and self.scope.occasion:
+            return nested.settle_for_event(self._cache, self, self._keys, self.scope)
+        if self.misses:
+            return self._cache.loads.settle(self)
+        self.conclude()
+        return None
 
     def take(self, text: str, outcome: Outcome, own: bool) -> bool:
         """Use a load's outcome. False if the key needs another load."""
@@ -122,8 +137,10 @@ class Read:
         # A value that was invalidated, or outdated by a cutover, is only for reads that began before that.
         if not entry or (outcome.kind is Kind.FENCED and not own and entry.loaded_at < began):
             return False
-        if entry.flags & (HARD | SHORT) == HARD and entry.expires_at <= began:
+        if _ended_before(entry, began, loaded_for_it=own and outcome.kind is not Kind.FOUND):
             miss.loaded_after = entry.loaded_at
+            return False
+        if not own and miss.flight and cache.dependents.fenced_since(miss.flight.asked_at, entry):
             return False
         try:
             item = cache.item(text, entry)
@@ -137,9 +154,17 @@ class Read:
         source = (
             Source.DEFAULT if outcome.kind is Kind.DEFAULTED else Source.ORIGIN if waited else Source.REDIS
         )
-        self._serve(item, source, stale=cache.clock.now() >= entry.expires_at)
+        stale = entry.outdated or cache.clock.now() >= entry.expires_at
+        self._serve(item, source, stale, self.started if outcome.kind is Kind.FOUND else 0.0)
         del self.misses[text]
         return True
+
+    def replace(self, text: str, entry: Entry, known_at: float) -> None:
+        """For an event's load, with a newer value or one that is staged."""
+        self.values.pop(text, None)
+        if (item := self._cache.item(text, entry)).found:
+            self.values[text] = item.copy()
+        self.inputs[text] = nested.Input(entry, known_at)
 
     def hand_over(self, text: str, value: Any) -> None:
         """Give the caller something that cannot be cached."""
@@ -149,16 +174,18 @@ class Read:
     def serve_old(self, text: str) -> None:
         miss = self.misses.pop(text)
         assert miss.old
-        self._serve(miss.old, miss.source, stale=self._judge(miss.old) not in (Verdict.FRESH, Verdict.DUE))
+        stale = self._judge(miss.old) not in (Verdict.FRESH, Verdict.DUE)
+        self._serve(miss.old, miss.source, stale, self._known_at(miss.old))
 
     def has_stale(self, miss: Miss) -> bool:
         """Whether there is a value to serve in an outage."""
         return miss.old is not None and self._judge(miss.old) is not Verdict.UNUSABLE
 
     def may_stop_waiting(self, miss: Miss) -> bool:
-        """Whether that value will also do when a load is merely slow. Not so one that set its own expiry."""
-        own_expiry = miss.old is not None and miss.old.entry.flags & (HARD | SHORT) == HARD | SHORT
-        return self.has_stale(miss) and (not own_expiry or self._cache.bound.failing())
+        """Whether that value will also do when a load is merely slow. Not so one that was given an end."""
+        flags = miss.old.entry.flags if miss.old else 0
+        given_an_end = flags & OUTDATED or flags & (HARD | SHORT) == HARD | SHORT
+        return self.has_stale(miss) and (not given_an_end or self._cache.bound.failing())
 
     def give_up(self, text: str, error: BaseException, failure: Failure = Failure.OUTAGE) -> None:
         cache, miss = self._cache, self.misses[text]
@@ -184,7 +211,9 @@ class Read:
 
     def conclude(self) -> None:
         """Once every miss is settled: make the defaults, and tell the load that is reading, if any."""
-        cache, scope = self._cache, current_scope()
+        cache, scope = self._cache, self.scope
+        if scope:
+            nested.report(cache, self._keys, self.inputs, scope, self.started + cache.clock.offset)
         if self._error is not None:
             if scope:
                 scope.nested_read_raised(self._error)
@@ -200,7 +229,6 @@ class Read:
             cache.tally["default"] += 1
             self._source = Source.DEFAULT
         if scope:
-            scope.read_stale |= self._stale
             scope.read_default |= self._source is Source.DEFAULT
 
     def _from_local(self, keys: dict[str, Key]) -> dict[str, Key]:
@@ -213,8 +241,10 @@ class Read:
                 if item.found:
                     self.values[text] = item.copy()
                 entries.append(item.entry)
+                if self.scope:
+                    self._note_input(item, False, self._known_at(item))
             elif item and now < item.checked_until and (staged := self._cache.cut_over(item, now)):
-                self._serve(staged, Source.LOCAL, stale=False)
+                self._serve(staged, Source.LOCAL, False, self._known_at(staged))
             else:
                 unfetched[text] = key
         return unfetched
@@ -255,15 +285,27 @@ class Read:
         elif verdict is Verdict.FRESH and cache.wants_trial and self.caller:
             verdict, cache.wants_trial = Verdict.DUE, False
         if verdict is Verdict.FRESH or (verdict is Verdict.DUE and cache.paused()):
-            self._serve(item, source, stale=False)
+            self._serve(item, source, False, self.started if copy is Copy.PRIMARY else self._known_at(item))
+        elif verdict is Verdict.REVALIDATE and cache.rests(item.entry):
+            self._serve(item, source, True, self._known_at(item))
         else:
             self.misses[text] = Miss(key, loaded_after, verdict, item, source)
 
     def _judge(self, item: Item) -> Verdict:
         return freshness.judge(self._cache.settings, item.entry, self._cache.clock.now())
 
-    def _serve(self, item: Item, source: Source, stale: bool) -> None:
+    def _known_at(self, item: Item) -> float:
+        """Up to when a copy is known to have stood: news of an invalidation may be on its way."""
+        return max(item.known_at, self.started - PROOF_LASTS)
+
+    def _note_input(self, item: Item, stale: bool, known_at: float) -> None:
+        since = max(item.entry.loaded_at, known_at + self._cache.clock.offset if known_at else 0.0)
+        self.inputs[item.text] = nested.Input(item.entry, since, stale)
+
+    def _serve(self, item: Item, source: Source, stale: bool, known_at: float) -> None:
         cache = self._cache
+        if self.scope:
+            self._note_input(item, stale, known_at)
         cache.tally[source] += 1
         cache.tally["stale"] += stale
         if item.found:
@@ -289,3 +331,14 @@ class Read:
             unavailable = Unavailable(message, reason, SHARE_FAILURE)
         unavailable.__cause__ = error
         return unavailable
+
+
+def _ended_before(entry: Entry, began: float, loaded_for_it: bool) -> bool:
+    """Whether a cutover, a deadline or a dependency had ended a value before the read began."""
+    if entry.flags & (OUTDATED | SOFTENED):
+        return not loaded_for_it and entry.expires_at + entry.margin * entry.outdated <= began
+    if entry.flags & SHORT and (
+        loaded_for_it or not entry.dependencies or entry.expires_at <= entry.loaded_at
+    ):
+        return False  # its own load asked for so short a life
+    return entry.hard and entry.expires_at <= began

@@ -12,6 +12,7 @@ from warmer import transactions
 from warmer.config import CacheSettings, Schedule, build_schedule, load_schedule
 from warmer.errors import Fault, ScheduleError
 from warmer.loading import catalog
+from warmer.policy.grace import Duration, Grace, grace_of
 from warmer.reader import decorator, drivers, repeats
 from warmer.reader.async_cache import AsyncCache
 from warmer.reader.cache import Cache
@@ -158,9 +159,9 @@ class Reader(BaseReader):
         """The cache of this name. With `type`, its values are read as that type."""
         return self._handle(Cache, name, type)
 
-    def invalidate_tag(self, *tags: str) -> bool:
+    def invalidate_tag(self, *tags: str, soft: bool = False, within: Duration | None = None) -> bool:
         """Invalidate every value that has one of these tags, in all caches."""
-        return self._invalidate(_tagged(tags))
+        return self._invalidate(_tagged(tags, grace_of(soft, within)))
 
     def trigger(self, event: str) -> bool:
         """Have the workers run an event now. False if Redis did not take the request."""
@@ -190,8 +191,8 @@ class AsyncReader(BaseReader):
     def cache(self, name: str, *, type: Any = None) -> AsyncCache[Any]:
         return self._handle(AsyncCache, name, type)
 
-    async def invalidate_tag(self, *tags: str) -> bool:
-        return await self._invalidate_async(_tagged(tags))
+    async def invalidate_tag(self, *tags: str, soft: bool = False, within: Duration | None = None) -> bool:
+        return await self._invalidate_async(_tagged(tags, grace_of(soft, within)))
 
     async def trigger(self, event: str) -> bool:
         found, runtime = catalog.find_event(self.schedule, event), await self._runtime_async()
@@ -207,8 +208,8 @@ class AsyncReader(BaseReader):
         await self.aclose()
 
 
-def _tagged(tags: tuple[str, ...]) -> Change:
+def _tagged(tags: tuple[str, ...], grace: Grace | None) -> Change:
     for tag in tags:
         if not isinstance(tag, str):
             raise TypeError(f"a tag is a string such as 'tenant:7', not {type(tag).__name__}")
-    return Change("tagged", "", list(tags))
+    return Change("tagged", "", list(tags), grace)

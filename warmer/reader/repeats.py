@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from warmer import transactions
+from warmer.policy.grace import Grace
 from warmer.reader.runtime import ReaderRuntime
 from warmer.store.changes import Change
 
@@ -21,6 +22,7 @@ class Terms(NamedTuple):
     cache: str
     may_block: bool
     if_undone: bool = False
+    grace: Grace | None = None
 
 
 class Repeat:
@@ -31,17 +33,18 @@ class Repeat:
         self.names: dict[str, None] = {}
 
     def __call__(self, transaction: transactions.Transaction) -> None:
-        connect, kind, cache, may_block, if_undone = self.terms
+        connect, kind, cache, may_block, if_undone, grace = self.terms
         due = transaction.has_uncommitted_writes if if_undone else transaction.committed
         if due and (self.names or kind == "cleared"):
             runtime = connect()
-            (runtime.invalidate if may_block else runtime.invalidate_soon)(Change(kind, cache, [*self.names]))
+            change = Change(kind, cache, [*self.names], grace)
+            (runtime.invalidate if may_block else runtime.invalidate_soon)(change)
 
 
 def at_commit(connect: Connect, change: Change, may_block: bool) -> None:
     """Call on the caller's own thread or task, whose transactions it looks for."""
     for transaction in transactions.open_transactions():
-        _repeat(transaction, Terms(connect, change.kind, change.cache, may_block)).update(
+        _repeat(transaction, Terms(connect, change.kind, change.cache, may_block, grace=change.grace)).update(
             dict.fromkeys(change.names)
         )
 

@@ -22,6 +22,7 @@ from warmer.loading.runtime import Runtime
 from warmer.origins import Origins
 from warmer.policy import timing
 from warmer.reader.cache_reader import CacheReader
+from warmer.reader.dependents import Dependents
 from warmer.reader.upkeep import Upkeep
 from warmer.reader.watcher import Watcher
 from warmer.store.changes import Change
@@ -46,10 +47,11 @@ class ReaderRuntime(Runtime):
         self.errands = Pool("errand", most=16)  # blocking calls, on behalf of event loops
         self.users: set[object] = set()
         self._watcher = Watcher(self.pool)
+        self._dependents = Dependents()
         self._open: dict[str, tuple[Upkeep, ...]] = {}
         self._lock = threading.Lock()
         self._pid = os.getpid()
-        self._subscribed = self._threadless = False
+        self._subscribed = self._threadless = self._follows = False
         self._alive_until = 0.0
         self._epoch: bytes | None = None
         self._tried = threading.Event()
@@ -83,7 +85,11 @@ class ReaderRuntime(Runtime):
         """Readers whose schedules agree on a cache share it, with its local copies and its flights."""
         # Outside the lock: binding may import a module that itself reads a cache.
         bound = BoundCache(settings, schedule, self.store, self.executor, self.origins(schedule))
-        new = CacheReader(bound, type, self.store, self._watcher, self.errands, self.apply)
+        if not self._follows and any(origin.follow for origin in schedule.origins.values()):
+            self._follows = True
+            with contextlib.suppress(RedisUnavailable):
+                self.store.feeds.refresh()
+        new = CacheReader(bound, type, self.store, self._watcher, self.errands, self.apply, self._dependents)
         with self._lock:
             others = self._open.get(settings.name, ())
             upkeep = next((each for each in others if _alike(each.cache, new)), None)
@@ -141,6 +147,10 @@ class ReaderRuntime(Runtime):
     def apply(self, change: Change) -> None:
         for upkeep in self._open.get(change.cache, ()) if change.cache else self.upkeeps():
             upkeep.cache.apply(change)
+        self._dependents.apply(change)
+
+    def changed_here(self, change: Change) -> None:
+        self._dependents.apply(change)
 
     def subscribed(self, missed_nothing: bool) -> None:
         self._subscription_changed(True, missed_nothing)
@@ -187,6 +197,11 @@ class ReaderRuntime(Runtime):
             self._subscribed = subscribed
             for upkeep in self.upkeeps():
                 upkeep.cache.local.subscription_changed(subscribed, missed_nothing)
+
+    def _heartbeat(self) -> None:
+        super()._heartbeat()
+        if self._follows:
+            self.store.feeds.refresh()
 
     def _tick(self) -> None:
         self.store.invalidations.replay()

@@ -14,6 +14,8 @@ from contextlib import closing
 from typing import NamedTuple, Protocol
 
 from warmer import threads
+from warmer.policy.dependencies import EVERY_TAG, of_cache, of_key
+from warmer.policy.grace import Grace
 from warmer.store.clock import Clock
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
@@ -32,13 +34,31 @@ PROOF_LASTS = 1.9  # within the 2 s in which a change is seen, and past the time
 
 
 class Change(NamedTuple):
-    kind: str  # changed, softened, dropped, cleared or tagged
+    kind: str  # changed, dropped, cleared or tagged
     cache: str  # empty for tags, which reach every cache
     names: list[str]  # keys or tags
+    grace: Grace | None = None
+
+    @property
+    def fences(self) -> bool:
+        """Whether a load that began before it is not to be stored."""
+        return self.kind != "changed" and not (self.grace and self.grace.within is not None)
+
+    def tags(self) -> list[str]:
+        """Those by which it reaches the values that depend on what has changed."""
+        if self.kind == "tagged":
+            return [*self.names, EVERY_TAG]
+        if self.kind == "cleared":
+            return [of_cache(self.cache)]
+        prefix = of_key(self.cache)
+        return [prefix, *[prefix + text for text in self.names]]
 
 
 class Listener(Protocol):
     def apply(self, change: Change) -> None: ...
+
+    def changed_here(self, change: Change) -> None:
+        """One of this process's own loads has replaced some values."""
 
     def subscribed(self, missed_nothing: bool) -> None: ...
 
@@ -169,9 +189,13 @@ class Subscription:
             if isinstance(decoded := scripts.decode(message), float | int):
                 self._tick = max(self._tick, decoded)
                 return
-            sender, kind, cache, names, *_ = decoded
-            change = Change(kind.decode(), cache.decode(), [name.decode() for name in names])
+            sender, kind, cache, names, *terms = decoded
+            grace = Grace(*terms[0][:2]) if terms else Grace(soft=True) if kind == b"softened" else None
+            kind = "dropped" if kind == b"softened" else kind.decode()
+            change = Change(kind, cache.decode(), [name.decode() for name in names], grace)
         except (ValueError, TypeError, AttributeError):
             return  # not one of ours
         if sender != self._me:
             self._listener.apply(change)
+        elif change.kind == "changed":
+            self._listener.changed_here(change)

@@ -11,7 +11,8 @@ from warmer.store import entry as entry_format
 from warmer.store import large
 from warmer.store.clock import Clock
 from warmer.store.connection import scripts
-from warmer.store.entry import ABSENT, APART, STAGED, Entry
+from warmer.store.dependencies import Dependencies
+from warmer.store.entry import APART, STAGED, Entry
 from warmer.store.invalidations import Invalidations
 from warmer.store.leases import LEASE, Leases
 from warmer.store.outcomes import NOT_TRIED, Insist, Kind, Lease, Outcome, SharedFailure
@@ -31,7 +32,8 @@ class Entries:
         self._clock = clock
         self._leases = leases
         self._invalidations = invalidations
-        self.reads = Reads(shards, invalidations)
+        self.reads = Reads(shards, clock, invalidations)
+        self._dependencies = Dependencies(shards, invalidations)
         invalidations.register(shards)
 
     def lease(
@@ -50,6 +52,15 @@ class Entries:
 
     def commit(self, lease: Lease, loaded: Mapping[str, Entry]) -> dict[str, Outcome]:
         """Store what the lease covers, and take those keys off it."""
+        if not (lease.inputs or lease.inputs_of):
+            return self._commit(lease, loaded)
+        tied = self._dependencies.tie(lease, loaded)
+        refused = {text: outcome for text, outcome in tied.items() if outcome.kind is not Kind.STORED}
+        self.release(lease, dict.fromkeys(refused, NOT_TRIED))
+        entries = {**loaded, **{text: outcome.entry for text, outcome in tied.items() if outcome.entry}}
+        return refused | self._commit(lease, {text: entries[text] for text in loaded if text not in refused})
+
+    def _commit(self, lease: Lease, loaded: Mapping[str, Entry]) -> dict[str, Outcome]:
         shards, stamps, stale = self._shards, lease.stamps, self._shards.stale
         if lease.snapshot_at and lease.snapshot_at < self._leases.emptied_at:
             # The record of invalidations went with the data.
@@ -68,7 +79,8 @@ class Entries:
             entries = [loaded[text] for text in page]
             values = [entry_format.pack(storing[text], shards.definition, stamps.pop(text)) for text in page]
             drop_at = [
-                f"{int((e.expires_at + (0 if e.flags & ABSENT else stale)) * 1000) + 1}" for e in entries
+                f"{int((e.expires_at + (_past_expiry(e, stale) if e.flags else stale)) * 1000) + 1}"
+                for e in entries
             ]
             calls.append(
                 shards.call(
@@ -87,13 +99,15 @@ class Entries:
                     last=not stamps,
                 )
             )
+        former = []
         for (_, page), reply in zip(split, self._run_for(lease, calls), strict=True):
             failed = isinstance(reply, RedisUnavailable)
             kind = Kind.UNSTORED if failed else Kind.STORED
             outcomes.update(
                 {text: tuple.__new__(Outcome, (kind, loaded[text], None, 0, outage)) for text in page}
             )
-            fenced, shortened = ((), ()) if failed else reply
+            fenced, shortened, of_former = ((), (), ()) if failed else reply
+            former += [page[index - 1] for index in of_former]
             for index in fenced:
                 outcomes[page[index - 1]] = Outcome(Kind.FENCED, loaded[page[index - 1]])
             for index, flags, expires_at, margin in shortened:
@@ -101,6 +115,11 @@ class Entries:
                     flags=flags & ~APART, expires_at=expires_at, margin=margin
                 )
                 outcomes[page[index - 1]] = Outcome(kind, entry)
+        stored = self.reads.fetch(former) if former else {}
+        for text in former:
+            outcomes[text] = Outcome(
+                Kind.STORED if stored.get(text) else Kind.FENCED, stored.get(text) or loaded[text]
+            )
         return outcomes
 
     def release(self, lease: Lease, errors: Mapping[str, tuple[str, Failure]]) -> dict[str, int]:
@@ -178,6 +197,7 @@ class Entries:
                 life=_GENERATION_LIFE,
                 want_old=want_old or None,
                 in_turn=lease and lease.in_turn,
+                rest=(lease and lease.rest) or None,
                 insist=lease.insist.value if lease and lease.insist is not Insist.NO else None,
             )
             for shard, page in split
@@ -216,7 +236,10 @@ class Entries:
 
     def _prolong(self, lease: Lease) -> list[scripts.Command]:
         """Keep the tags' generations for a slow load, which would otherwise be fenced by their expiry."""
-        if not self._cache.tags or self._clock.now() < lease.taken_at + LEASE:
+        if self._clock.now() < lease.taken_at + LEASE:
+            return []
+        self._dependencies.check(lease)
+        if not self._cache.tags:
             return []
         return [
             self._shards.call("prolong", shard, tags=self._shards.tags_of(page), life=_GENERATION_LIFE)
@@ -265,6 +288,11 @@ class Entries:
         return Outcome(
             Kind.FAILED, None, SharedFailure(message.decode()), attempts, Failure(detail[1].decode())
         )
+
+
+def _past_expiry(entry: Entry, stale: float) -> float:
+    """For how long Redis keeps an entry after it expires."""
+    return max(0.0 if entry.absent else stale, entry.margin if entry.outdated else 0.0)
 
 
 def _by_size(page: list[str], loaded: Mapping[str, Entry]) -> list[list[str]]:

@@ -5,11 +5,12 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmer.config import Schedule
+from warmer.config import PythonLoader, Schedule
 from warmer.errors import InvalidKey, RedisUnavailable
 from warmer.policy import revisions, timing
+from warmer.policy.dependencies import ANY_TAG
 from warmer.store.connection import scripts
 from warmer.store.connection.scripts import Command
 from warmer.store.hot_keys import HotKeys
@@ -39,6 +40,11 @@ class Claim:
     queue: str
     mark: float
     due: dict[str, float] = field(default_factory=dict)
+
+
+class Kept(NamedTuple):
+    unanswered: set[int]  # shards
+    dependents: list[str]  # keys that are new to the index and have dependencies
 
 
 class Index:
@@ -80,6 +86,7 @@ class Index:
             life, shards = timing.shortest_lifetime(self._cache), self._shards.layout.shards
             terms = {"repair": True, "since": self.deployed_at, "life": life, "calendar": self.calendar}
             asked = {"tags": bool(self._cache.tags), "app": self._shards.salt}
+            asked["may_depend"] = isinstance(self._cache.loader, PythonLoader)
             calls = [self.call("poll", at, **asked, **terms if repair else {}) for at in shards]
             self._polls[repair] = made_for, calls
         return self._polls[repair][1]
@@ -105,8 +112,8 @@ class Index:
         source: KeySource | None = None,
         round_id: int = 0,
         queues: Sequence[tuple[Any, ...]] = (),
-    ) -> set[int]:
-        """Keep keys for `source`; with none, only audit them. Returns the shards that did not answer."""
+    ) -> Kept:
+        """Keep keys for `source`; with none, only audit them."""
         shards, length = self._shards, timing.cycle(self._cache)
         split = shards.split(texts)
         calls = [
@@ -129,7 +136,11 @@ class Index:
             for shard, page in split
         ]
         # One at a time: Redis would run a pipeline of them without serving a read in between.
-        return {call.shard for call in calls if isinstance(self._link.run([call])[0], RedisUnavailable)}
+        replies = [(call.shard, self._link.run([call])[0]) for call in calls]
+        return Kept(
+            {shard for shard, reply in replies if isinstance(reply, RedisUnavailable)},
+            [text.decode() for _, reply in replies if isinstance(reply, list) for text in reply],
+        )
 
     def sweep(self, shard: int, source: str, round_id: int | None) -> int:
         """Drop the keys that `round_id` did not name. Returns how many are left."""
@@ -152,13 +163,33 @@ class Index:
 
     def voided(self, shard: int, since: float) -> Iterator[list[str]]:
         """Pages of the kept keys whose tags were invalidated since then."""
+        for tags in self._voided_tags(shard, since):
+            yield from self._tagged(shard, tags)
+
+    def dependents(self, shard: int, since: float) -> Iterator[list[str]]:
+        """Pages of the kept keys, of any shard, that were built on what this one has invalidated since."""
+        for tags in self._voided_tags(shard, since):
+            for at, prefix in enumerate(self._shards.prefixes):
+                # The log names ANY_TAG for its own ends, and `ShardState.voided_at` tells when that is meant.
+                cursors = {f"{prefix}needs:".encode() + tag: b"0" for tag in tags if tag != ANY_TAG.encode()}
+                while cursors:
+                    scans = [
+                        scripts.command(at, "ZSCAN", key, cursor, "COUNT", PAGE)
+                        for key, cursor in cursors.items()
+                    ]
+                    replies = self._link.require(scans)
+                    cursors = {
+                        key: reply[0] for key, reply in zip(cursors, replies, strict=True) if reply[0] != b"0"
+                    }
+                    yield from pages(list({text.decode() for reply in replies for text in reply[1][::2]}))
+
+    def _voided_tags(self, shard: int, since: float) -> Iterator[list[bytes]]:
         log, start = self._shards.layout.prefixes[shard] + "@voided:tags", repr(since).encode()
         while True:
             # One script logs a page of tags at most, so twice that always gets past a time that they share.
             words = "ZRANGEBYSCORE", log, start, "+inf", "WITHSCORES", "LIMIT", 0, 2 * PAGE
             flat = self._link.one(scripts.command(shard, *words))
-            for tags in pages(flat[::2]):
-                yield from self._tagged(shard, tags)
+            yield from pages(flat[::2])
             if len(flat) < 4 * PAGE:
                 return
             start = flat[-1]

@@ -42,6 +42,7 @@ class ShardState:
     tags_voided_at: float  # when those of some tag were
     reads: int  # keys that were read more than once
     leader: Leader | None  # if it is another revision
+    has_dependents: bool = False  # some kept keys have dependencies
 
     def number(self, note: str) -> float:
         return float(self.notes.get(note, 0))
@@ -49,7 +50,7 @@ class ShardState:
 
 def read_state(reply: list[Any]) -> ShardState:
     """From the result of `poll.lua`."""
-    now, kept, queues, packed_notes, indexes, shown, voided, reads, leader, strangers = reply
+    now, kept, queues, packed_notes, indexes, shown, voided, reads, leader, strangers, dependents = reply
     all_voided_at, tags_voided_at = voided
     notes = {field.decode(): text.decode() for field, text in dict(packed_notes).items()}
     sources = [
@@ -68,6 +69,7 @@ def read_state(reply: list[Any]) -> ShardState:
         tags_voided_at,
         reads,
         Leader(leader[0], leader[1].decode()) if leader else None,
+        dependents,
     )
 
 

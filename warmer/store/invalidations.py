@@ -15,11 +15,12 @@ from typing import Literal, NamedTuple
 
 from warmer.config import Schedule
 from warmer.errors import RedisUnavailable
+from warmer.policy.dependencies import ANY_TAG, CACHED, EVERY_TAG, Dependency
+from warmer.policy.grace import Grace
 from warmer.store.clock import Clock
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
 from warmer.store.connection.scripts import Command
-from warmer.store.entry import ANY_TAG
 from warmer.store.layout import Layout, pages
 from warmer.store.receipts import Receipts
 from warmer.store.shards import Shards
@@ -35,8 +36,9 @@ _REMEMBER = 30.0
 class Sort(NamedTuple):
     """Invalidations that can travel together. Their names are keys of `cache`, caches, or tags."""
 
-    of: Literal["keys", "soft keys", "caches", "tags"]
+    of: Literal["keys", "caches", "tags"]
     cache: str = ""
+    grace: Grace | None = None
 
 
 class Sent(NamedTuple):
@@ -51,9 +53,6 @@ class Page(NamedTuple):
     receipt: int
 
 
-_CACHES, _TAGS = Sort("caches"), Sort("tags")
-
-
 class Invalidations:
     def __init__(self, link: Link, layout: Layout, clock: Clock, me: str) -> None:
         self._link = link
@@ -65,6 +64,7 @@ class Invalidations:
         self._lock = threading.Lock()
         self._replaying = threading.Lock()
         self._caches: dict[str, Shards] = {}
+        self._graces: dict[Grace | None, float] = {None: math.inf}  # when each was last used
         self._recent: list[OrderedDict[tuple[Sort, str], Sent]] = [OrderedDict() for _ in layout.shards]
         self._taken: list[list[int]] = [[] for _ in layout.shards]  # receipts that `check` is to look for
         self._doubts: dict[int, object] = {}  # shards that may lack recent invalidations
@@ -91,6 +91,12 @@ class Invalidations:
         return (shard in self._doubts and self.wrote_lately(cache, [text])) or any(
             name in self.queued.get((shard, sort), ()) for sort, name in self._reaching(cache, text)
         )
+
+    def unsent(self, dependencies: Iterable[Dependency]) -> "set[Dependency]":
+        """Those that this process has invalidated without Redis knowing."""
+        if not self.queued:
+            return set()
+        return {each for each in dependencies if self._is_queued(each.shard, each.tag)}
 
     def wrote_lately(self, cache: str, texts: Iterable[str]) -> bool:
         """Whether a replica may still be behind this process's own writes to these keys."""
@@ -161,12 +167,29 @@ class Invalidations:
                     recent.popitem(last=False)
                 # What a server loses is its latest writes, so the last receipt stands for the earlier ones.
                 self._taken[shard][: len(asked[shard])] = [max(held)] if held and recent else []
+        with self._lock:
+            if not self.unsettled:
+                self._graces = {g: at for g, at in self._graces.items() if at > time.monotonic() - _REMEMBER}
         self.replay()
 
     def _reaching(self, cache: str, text: str) -> list[tuple[Sort, str]]:
         """Every invalidation that would reach a key."""
-        own = [(Sort("keys", cache), text), (Sort("soft keys", cache), text), (_CACHES, cache)]
-        return own + [(_TAGS, tag) for tag in self._caches[cache].tags(text)]
+        reaching, tags = [], self._caches[cache].tags(text)
+        for grace in list(self._graces):
+            reaching += [(Sort("keys", cache, grace), text), (Sort("caches", "", grace), cache)]
+            reaching += [(Sort("tags", "", grace), tag) for tag in tags]
+        return reaching
+
+    def _is_queued(self, shard: int, tag: str) -> bool:
+        if tag.startswith(CACHED):
+            cache, colon, name = tag[1:].partition(":")
+            sort, name = (("keys", cache), name) if colon else (("caches", ""), cache)
+        else:
+            sort, name = ("tags", ""), "" if tag == EVERY_TAG else tag
+        return any(
+            at == shard and each[:2] == sort and (name in names or not name)
+            for (at, each), names in list(self.queued.items())
+        )
 
     def _pages(self, sort: Sort, names: list[str]) -> list[Page]:
         if sort.cache:
@@ -175,11 +198,10 @@ class Invalidations:
 
     def _command(self, sort: Sort, page: Page) -> Command:
         receipt = self._receipts.place(page.receipt)
+        gently = {"grace": [term for term in sort.grace if term is not None]} if sort.grace else {}
         if sort.cache:
-            return self._caches[sort.cache].invalidation(
-                page.shard, page.names, receipt, soft=sort.of == "soft keys"
-            )
-        terms = {"remember": self._remember, "channel": self._layout.channel, "sender": self._me}
+            return self._caches[sort.cache].invalidation(page.shard, page.names, receipt, **gently)
+        terms = {"remember": self._remember, "channel": self._layout.channel, "sender": self._me, **gently}
         key = self._layout.prefixes[page.shard] + "@voided"
         return scripts.evaluate(
             "drop_generations", page.shard, key, {sort.of: page.names, "receipt": receipt, **terms}
@@ -190,6 +212,8 @@ class Invalidations:
         recent = self._recent[shard]
         with self._lock:
             sent = Sent(self._receipts.issue(), time.monotonic(), again)
+            if sort.grace:
+                self._graces[sort.grace] = sent.at
             for name in names:
                 recent[sort, name] = sent
                 recent.move_to_end((sort, name))
@@ -217,7 +241,7 @@ class Invalidations:
                 if sent.receipt in held or (unnoticed and sent.again):
                     continue
                 # An emptied Redis has nothing to drop, and local copies are what spares the origin now.
-                if sent.at + self._clock.offset >= data_since or not (unnoticed or sort == _CACHES):
+                if sent.at + self._clock.offset >= data_since or not (unnoticed or sort.of == "caches"):
                     self.queued.setdefault((shard, sort), {}).setdefault(name, sent.receipt)
                 elif self._recent[shard].get((sort, name)) is sent:
                     del self._recent[shard][sort, name]
@@ -248,7 +272,7 @@ class Invalidations:
 
     def _queue(self, sort: Sort, page: Page) -> None:
         shard = page.shard
-        wider = (_CACHES, sort.cache) if sort.cache else (_TAGS, ANY_TAG) if sort == _TAGS else None
+        wider = {"keys": (Sort("caches", "", sort.grace), sort.cache), "tags": (sort, ANY_TAG)}.get(sort.of)
         with self._lock:
             queued = self.queued.setdefault((shard, sort), {})
             queued.update({name: max(page.receipt, queued.get(name, 0)) for name in page.names})

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from warmer.config.settings import Schedule
+from warmer.policy.dependencies import CACHED
 
 SLOTS = 16384
 PAGE = 500
@@ -38,6 +39,16 @@ def hash_tags(shards: int) -> tuple[str, ...]:
 
 def pages(items: list[T], size: int = PAGE) -> Iterator[list[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def generation_key(tag: str) -> str:
+    """Within a shard."""
+    is_cache = tag.startswith(CACHED) and len(tag) > 1 and ":" not in tag
+    return f"{tag[1:]}:guard" if is_cache else f"@tag:{tag}"
+
+
+def history_key(tag: str) -> str:
+    return f"@was:{tag}"
 
 
 class Layout:

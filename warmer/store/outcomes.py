@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from warmer.policy.dependencies import Inputs
 from warmer.policy.failures import Failure
 from warmer.store.entry import Entry
 
@@ -70,3 +71,6 @@ class Lease:
     overrun: bool = False  # its call has timed out, and counts as a load of its key until it returns
     cold: bool = False  # Redis is away or newly empty, so there may be many more misses
     snapshot_at: float | None = None  # the load read through a transaction that began then
+    rest: float = 0.0  # an outdated value that was loaded more lately than this will do
+    inputs: Inputs | None = None  # what the present call's values are built on
+    inputs_of: dict[str, Inputs] = field(default_factory=dict)  # and single values of a batch

@@ -5,15 +5,19 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from warmer.errors import RedisUnavailable
 from warmer.store import entry as entry_format
 from warmer.store import large
+from warmer.store.clock import Clock
 from warmer.store.connection.scripts import Command
 from warmer.store.connection.server import Health
 from warmer.store.connection.wire import pack
 from warmer.store.entry import Entry
+from warmer.store.history import has_history
 from warmer.store.interface import Fetched, Found, OnThread
 from warmer.store.invalidations import Invalidations
 from warmer.store.shards import Shards
+from warmer.store.vouching import Unmatched, Vouching
 
 Replies = tuple[list[Any], bool]
 
@@ -21,18 +25,21 @@ Replies = tuple[list[Any], bool]
 class Fetch(NamedTuple):
     calls: list[Command]
     pages: list[list[str]]
-    apart: list[str]  # keys whose payloads are still to be downloaded
+    unfinished: dict[
+        str, Unmatched | None
+    ]  # keys that need more of Redis: a history, a payload, dependencies
 
 
 class Reads:
     """`unvouched(text)` says whether the process has a copy that may have been invalidated unheard."""
 
-    def __init__(self, shards: Shards, invalidations: Invalidations) -> None:
+    def __init__(self, shards: Shards, clock: Clock, invalidations: Invalidations) -> None:
         self._shards = shards
         self._link = shards.link
         self._cache = shards.cache
         self._invalidations = invalidations
         self._downloads = large.Downloads(shards)
+        self._vouching = Vouching(shards, clock, invalidations)
         self._values = [prefix + "v:" for prefix in shards.prefixes]
         self._generations = [prefix + "guard" for prefix in shards.prefixes]
         self.unreadable = 0
@@ -42,7 +49,7 @@ class Reads:
         replies = self._link.read(fetch.calls, replica_ok)
         found = self._found(fetch, replies)
         doubtful = self._doubtful(fetch, found, unvouched) if len(found) < len(texts) else []
-        if fetch.apart or doubtful:
+        if fetch.unfinished or doubtful:
             found = self._complete(fetch, found, doubtful)
         return found, replies[1]
 
@@ -54,7 +61,7 @@ class Reads:
         replies = replies or await on_thread(partial(self._link.read, fetch.calls, replica_ok))
         found = self._found(fetch, replies)
         doubtful = self._doubtful(fetch, found, unvouched) if len(found) < len(texts) else []
-        if fetch.apart or doubtful:
+        if fetch.unfinished or doubtful:
             found = await on_thread(partial(self._complete, fetch, found, doubtful))
         return found, replies[1]
 
@@ -65,7 +72,7 @@ class Reads:
 
     def _commands(self, texts: Iterable[str]) -> Fetch:
         """One MGET a shard, of the values and then of the generations that vouch for them."""
-        fetch = Fetch([], [], [])
+        fetch = Fetch([], [], {})
         for shard, page in self._shards.split(texts):
             prefix = self._values[shard]
             words = ["MGET", *[prefix + text for text in page], self._generations[shard]]
@@ -84,37 +91,66 @@ class Reads:
                 continue
             generation = reply[len(page)] or b""
             if not self._cache.tags:
-                found |= self._unpack(page, reply, generation, fetch.apart)
+                found |= self._unpack(page, reply, [generation], fetch)
                 continue
             each = len(self._cache.tags) + 1  # with ANY_TAG
             for index, text in enumerate(page):
                 start = len(page) + 1 + index * each
                 generations = [generation, *(tag or b"" for tag in reply[start : start + each])]
-                found.update(
-                    self._unpack([text], [reply[index]], entry_format.stamp(generations), fetch.apart)
-                )
+                found |= self._unpack([text], [reply[index]], generations, fetch)
         return found
 
     def fetch(self, texts: Iterable[str]) -> Found:
         """Read from the primary, patiently."""
         fetch = self._commands(texts)
-        return self._download(fetch, self._parse(fetch, self._link.run(fetch.calls)))
+        return self._finish(fetch, self._parse(fetch, self._link.run(fetch.calls)))
 
-    def _download(self, fetch: Fetch, found: Found) -> Found:
-        """Complete the entries whose payloads lie apart."""
-        return self._downloads.complete(found) if fetch.apart else found
-
-    def _unpack(self, texts: list[str], raws: list[Any], stamp: bytes, apart: list[str]) -> Found:
-        found, unreadable, plain = entry_format.unpack_many(
-            texts, raws, self._shards.definition, stamp, self._cache.ttl
-        )
-        if not plain:
-            self.unreadable += unreadable
-            apart += [text for text, entry in found.items() if large.digests(entry)]
-        return found
+    def outdate_dependents(self, texts: Iterable[str]) -> int:
+        """Have those reloaded whose dependencies have ended. Returns how many. Raises RedisUnavailable."""
+        fetch = self._commands(texts)
+        found = self._parse(fetch, self._link.require(fetch.calls))
+        if len(marks := self._vouching.marks(found)) < len(found):
+            raise RedisUnavailable("Redis did not answer for all dependencies")
+        listed = {
+            text: [(as_of, mark.at, mark.deadline or False, mark.soft) for as_of, mark in its.items()]
+            for text, its in marks.items()
+            if its
+        }
+        calls = [
+            self._shards.call("outdate", shard, texts=page, marks=[listed[text] for text in page])
+            for shard, page in self._shards.split(listed)
+        ]
+        return sum(self._link.require(calls))
 
     def whole(self, text: str, raw: bytes, stamp: bytes) -> Entry | None:
-        return self._downloads.complete(self._unpack([text], [raw], stamp, [])).get(text)
+        fetch = Fetch([], [], {})
+        found = self._unpack([text], [raw], [stamp], fetch)
+        return self._finish(fetch, found).get(text) if found[text] else None
+
+    def _finish(self, fetch: Fetch, found: Found) -> Found:
+        if not fetch.unfinished:
+            return found
+        rest = {text: found.pop(text) for text in fetch.unfinished}
+        unmatched = {text: each for text, each in fetch.unfinished.items() if each}
+        rest = {text: rest[text] for text in rest.keys() - unmatched.keys()} | self._vouching.former(
+            unmatched
+        )
+        return found | self._downloads.complete(self._vouching.dependents(rest))
+
+    def _unpack(self, texts: list[str], raws: list[Any], generations: list[bytes], fetch: Fetch) -> Found:
+        found, unreadable, plain = entry_format.unpack_many(
+            texts, raws, self._shards.definition, entry_format.stamp(generations), self._cache.ttl
+        )
+        if plain:
+            return found
+        self.unreadable += unreadable
+        for text, raw in zip(texts, raws, strict=False):
+            if entry := found[text]:
+                if large.digests(entry) or any(each.dependencies for each in entry.chain()):
+                    fetch.unfinished[text] = None
+            elif raw and any(map(has_history, generations)):
+                fetch.unfinished[text] = Unmatched(raw, generations)
+        return found
 
     def _plan(self, texts: Collection[str]) -> tuple[Fetch, bool]:
         """What to ask Redis, and whether a replica may answer."""
@@ -148,8 +184,8 @@ class Reads:
     def _complete(self, fetch: Fetch, found: Found, doubtful: list[str]) -> Found:
         """The blocking end of an unusual fetch: large payloads, and a second try after the verdict."""
         link = self._link
-        found = self._download(fetch, found)
+        found = self._finish(fetch, found)
         again = self._commands(doubtful)
         for server in filter(None, {link.topology.primaries[call.shard] for call in again.calls}):
             server.await_verdict()
-        return found | self._download(again, self._parse(again, link.read(again.calls, False)[0]))
+        return found | self._finish(again, self._parse(again, link.read(again.calls, False)[0]))

@@ -49,6 +49,7 @@ class Shards:
                 "swr": cache.stale_while_revalidate,
                 "lag": cache.origin.lag,
                 "is_function": cache.function is not None,
+                "followed": cache.follow is not None,
                 "channel": layout.channel,
                 "sender": sender,
             }

@@ -17,6 +17,7 @@ from warmer.store.clock import Clock
 from warmer.store.connection.link import Link
 from warmer.store.connection.topology import Topology, connect
 from warmer.store.entries import SHARE_FAILURE, Entries
+from warmer.store.feeds import Feeds
 from warmer.store.fleet import Fleet
 from warmer.store.interface import EntryStore
 from warmer.store.invalidations import Invalidations, Sort
@@ -45,6 +46,7 @@ class Store:
         self.invalidations = Invalidations(self.link, self.layout, self.clock, self.me)
         self.invalidations.allow_for(schedule)
         self.leases = Leases(self.link, self.clock)
+        self.feeds = Feeds(self.link, self.layout, self.me)
         self._apps: dict[str, App] = {}
         self._subscription: Subscription | None = None
         self._tell: Callable[[Change], None] = lambda change: None
@@ -116,7 +118,7 @@ class Store:
 
 def _sorted(change: Change) -> tuple[Sort, list[str]]:
     if change.kind == "tagged":
-        return Sort("tags"), change.names
+        return Sort("tags", "", change.grace), change.names
     if change.kind == "cleared":
-        return Sort("caches"), [change.cache]
-    return Sort("soft keys" if change.kind == "softened" else "keys", change.cache), change.names
+        return Sort("caches", "", change.grace), [change.cache]
+    return Sort("keys", change.cache, change.grace), change.names

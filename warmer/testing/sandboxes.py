@@ -94,6 +94,7 @@ class Sandbox:
     def _make_runtime(self, schedule: Schedule) -> ReaderRuntime:
         store = MemoryStore(schedule, self._clock, self._memory)
         runtime = ReaderRuntime(schedule, store, self._executor, self._make_origins)
+        store.on_changed = runtime.changed_here
         runtime.subscribed(missed_nothing=True)
         runtime.alive_until(math.inf)
         self._runtimes = [*(each for each in self._runtimes if not each.closed), runtime]

@@ -85,10 +85,11 @@ class Agenda:
         jobs.hot = bool(self._keep.hot) and any(
             s.number(self.hot_note) <= now and (s.reads or "hot" in sources) for s in shards
         )
+        dependents = any(s.has_dependents for s in shards)
         jobs.audit = any(
-            s.kept
+            (s.kept or dependents)
             and s.number("next:audit") <= now
-            and (s.number("audited") < max(s.voided_at, s.tags_voided_at) or cut_since_audit(s))
+            and (s.number("audited") < self.voided_at(s, dependents) or cut_since_audit(s))
             for s in shards
         )
         for name, source in sources.items():
@@ -107,6 +108,12 @@ class Agenda:
         # One that is over as it opens is left until its keys are all in.
         jobs.expired -= {source_name(each) for each in jobs.events}
         return jobs
+
+    def voided_at(self, state: ShardState, dependents: bool) -> float:
+        """When kept keys may last have lost their values without falling due."""
+        if self._cache.settings.tags or dependents:
+            return max(state.voided_at, state.tags_voided_at)
+        return state.number("voided")
 
     def next_opening(self) -> float:
         return self._occurrences.next_opening()

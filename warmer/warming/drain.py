@@ -12,7 +12,7 @@ from typing import Any
 from warmer.loading.background_load import BackgroundLoad
 from warmer.loading.bound import BoundCache
 from warmer.loading.runtime import Runtime
-from warmer.origins import describe
+from warmer.origins import Occasion, describe
 from warmer.policy import budget, timing
 from warmer.policy.budget import Priority
 from warmer.store.entry import ABSENT, HARD, LAGGED, SHORT, Entry
@@ -26,6 +26,7 @@ TURN = 2.0
 """Seconds for which a task takes on new keys. Short, so that one cache cannot starve the others."""
 
 _LINGER = 0.1  # a task waits for work that is due this soon, rather than end and be sent again
+_AGAIN = 0.05
 _LAST_WAIT = 3.0
 _MOST_URGENT_ATTEMPTS = 10
 _UNSHARED_BACKOFF = 3  # a value that could not be stored rests as if it had failed this often
@@ -137,7 +138,7 @@ class Drain:
         for page in cache.batches(
             sorted(keys, key=claim.due.__getitem__) if len(ready) > 1 else list(keys), keys
         ):
-            BackgroundLoad(
+            load = BackgroundLoad(
                 cache,
                 {text: keys[text] for text in page},
                 {text: lasting if between_events else loaded_after[text] for text in page},
@@ -145,8 +146,17 @@ class Drain:
                 deadline,
                 partial(self._done, claim),
                 as_of=staged_for(name),
-            ).submit()
+            )
+            if priority is Priority.EVENT:
+                load.occasion = self._occasion(max(claim.due[text] for text in page))
+            load.submit()
         return True
+
+    def _occasion(self, due_since: float) -> Occasion:
+        events = [each for each in self._runtime.schedule.events.values() if self._cache.name in each.warm]
+        warmed = [(name, keys.cutover) for event in events for name, keys in event.warm.items()]
+        staged = frozenset(name for name, cutover in warmed if cutover)
+        return Occasion(min(due_since, self._clock.now()), frozenset(name for name, _ in warmed), staged)
 
     def _done(self, claim: Claim, outcomes: dict[str, Outcome]) -> None:
         self._finished.put((claim, outcomes))
@@ -204,6 +214,8 @@ class Drain:
         if entry and (kind is Kind.STORED or kind is Kind.FOUND):
             if kind is Kind.STORED:
                 self._counts["absent" if entry.flags & ABSENT else "loaded"] += 1
+            if entry.outdated or entry.softened:  # it was invalidated as it loaded, or is resting
+                return pinned(self._clock.now() + _AGAIN) if claim.queue != WANTED else None
             ended = entry.expires_at <= (now := self._clock.now()) and not entry.staged
             if ended and entry.flags & (HARD | SHORT) == HARD:
                 return now  # a cutover passed while it loaded

@@ -25,6 +25,7 @@ from warmer.warming.occurrences import Triggered, event_and_start, source_name
 log = logging.getLogger("warmer")
 
 _RETRY = 3.0
+_BETWEEN_AUDITS = 0.1
 _REST = 10
 """An index job rests this many times as long as it took, so that a large set does not hog its origin."""
 
@@ -99,27 +100,38 @@ class Round:
         return min(settings.keep.every, settings.ttl / 4), {"count:hot": count}
 
     def _audit(self) -> tuple[float, dict[str, object]]:
-        """Find the kept keys that `clear`, a tag's invalidation or a cutover left without a value."""
+        """Find the kept keys that `clear`, a tag, a dependency or a cutover left without a value."""
         began, count = self._clock.now(), 0
+        dependents = any(state.has_dependents for state in self._states.values())
         for shard, state in list(self._states.items()):
             for page in self._suspects(shard, state):
-                self._lose(self._index.keep(self._known(page), began, self._routine()))
+                self._lose(self._index.keep(self._known(page), began, self._routine()).unanswered)
                 count += len(page)
+            for page in self._dependents(shard, state) if dependents else ():
+                count += self._cache.entries.reads.outdate_dependents(self._known(page))
             if shard in self._states:
                 # As of the poll: what happened since is for the next audit.
                 self._index.note({shard: state}, {"audited": state.now})
         self.report["audited"] = count
-        return 0.5, {}
+        return _BETWEEN_AUDITS, {}
 
     def _suspects(self, shard: int, state: ShardState) -> Iterator[list[str]]:
         audited = state.number("audited")
-        if audited < state.voided_at:
+        tagged = bool(self._cache.settings.tags)
+        if audited < (state.voided_at if tagged else state.number("voided")):
             yield from self._index.members(shard, None)
             return
-        if audited < state.tags_voided_at:
+        if tagged and audited < state.tags_voided_at:
             yield from self._index.voided(shard, audited)
         for source in cut_since_audit(state):
             yield from self._index.members(shard, source.name, source.revision)
+
+    def _dependents(self, shard: int, state: ShardState) -> Iterator[list[str]]:
+        audited = state.number("audited")
+        if audited < state.voided_at:
+            yield from self._index.members(shard, None)
+        if audited < state.tags_voided_at:
+            yield from self._index.dependents(shard, audited)
 
     def _withdraw(self, shard: int, source: KeySource) -> None:
         event, start = event_and_start(source)
@@ -176,7 +188,9 @@ class Round:
         round_id = 0 if source.expires_at else int(began * 100)
         routine = self._routine() or source.expires_at > began
         for page in found:
-            self._lose(self._index.keep(self._known(page), began, routine, source, round_id, queues))
+            kept = self._index.keep(self._known(page), began, routine, source, round_id, queues)
+            self._lose(kept.unanswered)
+            self._cache.entries.reads.outdate_dependents(kept.dependents)
         return self._sweep(source.name, round_id)
 
     def _sweep(self, source: str, round_id: int | None) -> int:

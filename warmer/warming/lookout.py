@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from warmer.config import CacheSettings
@@ -69,11 +70,14 @@ class Lookout:
             index.deployed_at = standing.deployed_at
         return standing
 
-    def look(self) -> list[Nudge]:
+    def look(self, only: Collection[str] | None = None) -> list[Nudge]:
+        """At the caches whose turn it is, or at these."""
         runtime = self._runtime
         now = runtime.clock.now()
         # Looking a little early keeps idle caches in step, so that they share a round trip.
-        watches = [watch for watch in self._watches if watch.look_at <= now + 0.005]
+        watches = [
+            w for w in self._watches if (w.look_at <= now + 0.005 if only is None else w.cache.name in only)
+        ]
         replies = runtime.store.link.run(
             [call for watch in watches for call in watch.cache.index.plan_poll(True)]
         )

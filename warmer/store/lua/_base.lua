@@ -38,8 +38,8 @@ end
 
 -- Tells every reader of a change. For the first minute of a server's data, drops are also logged:
 -- with that log, a reader that lost its subscription to a restart can tell which copies are still good.
-local function publish(channel, sender, kind, cache, names)
-  local message = cmsgpack.pack({sender, kind, cache, names})
+local function publish(channel, sender, kind, cache, names, grace)
+  local message = cmsgpack.pack({sender, kind, cache, names, grace})
   call('PUBLISH', channel, message)
   if kind == 'changed' then return end
   if now < data_since() + 60 and call('LLEN', SHARD .. '@log') < 1000 then

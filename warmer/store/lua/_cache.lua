@@ -1,5 +1,5 @@
 -- For scripts about one shard of one cache. KEYS[1] is its `meta` hash. ARGV[2] is the cache's context,
--- here `c`: name, definition, app, ttl, stale, swr, lag, is_function, channel, sender.
+-- here `c`: name, definition, app, ttl, stale, swr, lag, is_function, followed, channel, sender.
 local c = cmsgpack.unpack(ARGV[2])
 local CACHE = string.sub(KEYS[1], 1, -5)
 local MARKER = '\0'  -- no key's text; its absence shows that a collection was evicted
@@ -13,13 +13,17 @@ end
 -- A loader may fail for a time to come and work for now, so staging keeps its failures apart.
 local FAILURE = CACHE .. ((a.as_of or a.staged) and 'fs:' or 'f:')
 
-local function announce(kind, texts) publish(c.channel, c.sender, kind, c.name, texts) end
+local function announce(kind, texts, grace) publish(c.channel, c.sender, kind, c.name, texts, grace) end
 
 -- A claim or a back-off is pinned: it must run its time. `pinned` in index.py writes such times.
 local function is_pinned(due) return due * 1024 % 1 == 0 end
 
--- A lease's holder is its token (8 bytes), its definition (6) and the stamp that it would store.
-local function token_of(holder) return holder and string.sub(holder, 1, 8) end
+-- A lease's holder is its token (8 bytes), its definition (6) and the stamp that it would store. Before those
+-- comes a mark, once the key has been invalidated with `within`.
+local HOLDER = 22
+local function token_of(holder) return holder and string.sub(string.sub(holder, -HOLDER), 1, 8) end
+local function definition_of(holder) return string.sub(holder, -14, -9) end
+local function stamp_held(holder) return string.sub(holder, -8) end
 local function lease_lives(holder) return holder and call('EXISTS', CACHE .. 'lease:' .. token_of(holder)) == 1 end
 
 -- A source's members carry a short mark of the round that named them; its MARKER has the latest in full.

@@ -1,23 +1,25 @@
 -- The entry format of entry.py, its generations, and the deadlines that cut a value's life short.
 local VERSION, HEADER, HEADER_SIZE = '\1', '>c6c8BdddfBI4', 48
-local ABSENT, STAGED, HARD, SOFTENED, LAGGED, APART, SHORT = 1, 2, 4, 8, 16, 32, 64
+local WITH_DEPENDENCIES = '\2'
+local ABSENT, STAGED, HARD, SOFTENED, LAGGED, APART, SHORT, OUTDATED = 1, 2, 4, 8, 16, 32, 64, 128
 
 local function has(slot, flag) return bit.band(slot.flags, flag) ~= 0 end
 
 -- An unreadable string has no slots. A slot's body stays in `raw` until it is needed.
 local function parse(raw)
   local slots = {}
-  if not raw or string.byte(raw) ~= 1 then return slots end
-  local at = 2
+  local version = raw and string.byte(raw)
+  if version ~= 1 and version ~= 2 then return slots end
+  local at, header = 2, HEADER_SIZE + (version == 2 and 4 or 0)
   while at <= #raw do
-    if at + HEADER_SIZE - 1 > #raw then return {} end
+    if at + header - 1 > #raw then return {} end
     local definition, stamp, flags, loaded_at, as_of, expires_at, margin, etag, size = struct.unpack(HEADER, raw, at)
-    local first = at + HEADER_SIZE
-    at = first + etag + size
+    local first, needs = at + header, version == 2 and struct.unpack('>I4', raw, at + HEADER_SIZE) or 0
+    at = first + etag + size + needs
     if at - 1 > #raw then return {} end
     slots[#slots + 1] = {
       definition = definition, stamp = stamp, flags = flags, loaded_at = loaded_at, as_of = as_of,
-      expires_at = expires_at, margin = margin, etag = etag, size = size, raw = raw, first = first,
+      expires_at = expires_at, margin = margin, etag = etag, size = size, needs = needs, raw = raw, first = first,
     }
   end
   return slots
@@ -30,20 +32,24 @@ local function single(raw)
   return b0 and #raw == 1 + HEADER_SIZE + etag + ((b3 * 256 + b2) * 256 + b1) * 256 + b0
 end
 
-local function body(slot) return string.sub(slot.raw, slot.first, slot.first + slot.etag + slot.size - 1) end
+local function body(slot) return string.sub(slot.raw, slot.first, slot.first + slot.etag + slot.size + slot.needs - 1) end
 
 local function serialise(slots)
   local parts = {VERSION}
   for _, s in ipairs(slots) do
+    if s.needs > 0 then parts[1] = WITH_DEPENDENCIES end
+  end
+  for _, s in ipairs(slots) do
     parts[#parts + 1] = struct.pack(
       HEADER, s.definition, s.stamp, s.flags, s.loaded_at, s.as_of, s.expires_at, s.margin, s.etag, s.size)
+    if parts[1] == WITH_DEPENDENCIES then parts[#parts + 1] = struct.pack('>I4', s.needs) end
     parts[#parts + 1] = body(s)
   end
   return table.concat(parts)
 end
 
 -- A large payload lies apart, under its digest, where no script has to copy it.
-local function digest(slot) return has(slot, APART) and sub(body(slot), slot.etag + 1) end
+local function digest(slot) return has(slot, APART) and sub(body(slot), slot.etag + 1, slot.etag + slot.size) end
 local function uploaded(text, slot) return not has(slot, APART) or call('HEXISTS', CACHE .. 'large:' .. text, digest(slot)) == 1 end
 
 -- Stores a key's slots until `drop_at`, with the large payloads of those and of no others.
@@ -55,6 +61,11 @@ local function store(text, slots, drop_at)
     if not used[field] then call('HDEL', LARGE, field) end
   end
   call('PEXPIREAT', LARGE, ms(drop_at))
+end
+
+local function rewrite(text, slots)
+  if #slots == 0 then return call('DEL', CACHE .. 'v:' .. text) end
+  call('SET', CACHE .. 'v:' .. text, serialise(slots), 'KEEPTTL')
 end
 
 local function hidden(slot) return has(slot, STAGED) and slot.as_of > now end
@@ -75,6 +86,18 @@ local function pick(slots, stamp, as_of)
 end
 
 local function fresh(slot) return now < math.min(slot.expires_at, slot.loaded_at + c.ttl) end
+
+-- As `Entry.marked`.
+local function apply_mark(slot, mark)
+  local outdated, expires_at = has(slot, OUTDATED), math.min(slot.expires_at, mark.at)
+  if outdated or mark.deadline then
+    local served_until = slot.expires_at + (outdated and slot.margin or has(slot, HARD + ABSENT) and 0 or c.swr)
+    slot.margin = math.max(0, math.min(served_until, mark.deadline or mark.at) - expires_at)
+  end
+  local soft = mark.soft and (has(slot, SOFTENED) or not outdated)
+  slot.flags = bit.bor(bit.band(slot.flags, 255 - SOFTENED), HARD, soft and SOFTENED or 0, mark.deadline and OUTDATED or 0)
+  slot.expires_at = expires_at
+end
 
 -- A tag's generation lasts as long as the values that carry it, and the loads that will.
 local lasts_until = {}
@@ -111,8 +134,20 @@ local function stamp_of(tags, token, life)
   return string.sub(redis.sha1hex(stamp), 1, 8)
 end
 
+-- Whether one of the generations that `stamp_of` has read follows an invalidation with `within`.
+local function was_invalidated_within(tags)
+  local found = sub(generations[CACHE .. 'guard'] or '', 1, 2) == '\255\255'
+  for _, tag in ipairs(tags or {}) do found = found or sub(generations[SHARD .. '@tag:' .. tag] or '', 1, 2) == '\255\255' end
+  return found
+end
+
 -- Ends a slot's freshness at `instant`. Returns whether that changed it.
 local function cut(slot, instant, flag)
+  if has(slot, OUTDATED) and instant > slot.expires_at then
+    local margin = slot.margin
+    slot.margin = math.min(margin, instant - slot.expires_at)
+    return slot.margin < margin
+  end
   if instant <= slot.as_of or instant >= slot.expires_at + c.swr then return false end
   slot.flags = bit.bor(slot.flags, HARD)
   if instant < slot.expires_at then
@@ -124,7 +159,7 @@ end
 -- An index counts on a value to last until its key's next slot. An absence that it did not load itself does not,
 -- nor does a value that a revision with a shorter ttl has stored.
 local function reload_in_time(text, slot, indexes, in_turn)
-  if has(slot, STAGED + SHORT) then return end
+  if has(slot, STAGED + SHORT + OUTDATED) then return end
   local life, absent = slot.expires_at - slot.loaded_at, has(slot, ABSENT)
   for _, index in ipairs(indexes) do
     if index.definition == c.definition and (absent and not in_turn or not absent and life < index.life - 0.001) then

@@ -1,18 +1,29 @@
--- The last minute's invalidations, for loads that read through a transaction older than their lease.
--- Members are `<cache>:<key>`, `<cache>` for a clear, and `@<tag>`; scores are times. The marker's score is
--- minus the time since when the set is complete, so that an eviction cannot hide an invalidation.
-local INVALIDATED, MEMORY, MOST_INVALIDATED = SHARD .. '@invalidated', 60, 100000
+-- The latest invalidations, for loads that read before their lease could fence them: through an older transaction,
+-- or from another cache. Members are `<cache>:<key>`, `<cache>` for a clear, and `@<tag>`, after `~` if they had
+-- `within`; scores are times. The marker's score is minus the time since when the set is complete, so that an
+-- eviction cannot hide an invalidation. A minute's are kept, and older ones while they are few.
+local INVALIDATED, GENTLY = SHARD .. '@invalidated', '~'
+local MEMORY, FEW_INVALIDATED, MOST_INVALIDATED = 60, 10000, 100000
 
 local function tidy_invalidated()
   data_since()
   call('ZADD', INVALIDATED, 'NX', exact(-now), '\0')
-  local old = math.max(call('ZCOUNT', INVALIDATED, '(0', now - MEMORY), call('ZCARD', INVALIDATED) - 1 - MOST_INVALIDATED)
-  if old > 0 then call('ZREMRANGEBYRANK', INVALIDATED, 1, math.min(old, 2000)) end
+  local size = call('ZCARD', INVALIDATED) - 1
+  if size <= FEW_INVALIDATED then return end
+  local past = math.min(call('ZCOUNT', INVALIDATED, '(0', now - MEMORY), size - FEW_INVALIDATED)
+  local old = math.min(math.max(past, size - MOST_INVALIDATED), 2000)
+  if old > 0 then
+    call('ZADD', INVALIDATED, 'LT', exact(-call('ZRANGE', INVALIDATED, old, old, 'WITHSCORES')[2]), '\0')
+    call('ZREMRANGEBYRANK', INVALIDATED, 1, old)
+  end
 end
 
-local function remember_invalidated(prefix, names)
-  local members, at = {}, exact(now)
-  for i, name in ipairs(names) do members[2 * i - 1], members[2 * i] = at, prefix .. name end
+local function log_member(tag) return string.byte(tag) == 1 and string.sub(tag, 2) or '@' .. tag end
+
+-- The tags are as in _generations.lua.
+local function remember_invalidated(tags, mark)
+  local members, at, prefix = {}, exact(now), mark and mark.deadline and GENTLY or ''
+  for i, tag in ipairs(tags) do members[2 * i - 1], members[2 * i] = at, prefix .. log_member(tag) end
   call('ZADD', INVALIDATED, unpack(members))
   tidy_invalidated()
 end
@@ -27,15 +38,22 @@ local function give_receipt()
   end
 end
 
--- Whether any of these may have been invalidated at or after `since`.
-local function invalidated_since(since, names)
+local function invalidations_complete_since()
   tidy_invalidated()
-  local first = call('ZRANGE', INVALIDATED, 0, 1, 'WITHSCORES')
-  local complete = call('ZCARD', INVALIDATED) > MOST_INVALIDATED and tonumber(first[4]) or -tonumber(first[2])
-  if since < math.max(complete, now - MEMORY) then return true end
-  for _, at in ipairs(call('ZMSCORE', INVALIDATED, unpack(names))) do
-    if at and tonumber(at) >= since then return true end
-  end
-  return false
+  return -call('ZSCORE', INVALIDATED, '\0')
+end
+
+-- When each tag was last invalidated, or 0.
+local function invalidated_at(tags, prefix)
+  local members = {}
+  for i, tag in ipairs(tags) do members[i] = (prefix or '') .. log_member(tag) end
+  local times = call('ZMSCORE', INVALIDATED, unpack(members))
+  for i = 1, #tags do times[i] = tonumber(times[i]) or 0 end
+  return times
+end
+
+-- Whether any of these may have been invalidated at or after `since`.
+local function invalidated_since(since, tags, prefix)
+  return since < math.max(invalidations_complete_since(), now - MEMORY) or math.max(unpack(invalidated_at(tags, prefix))) >= since
 end
 

@@ -1,17 +1,20 @@
 -- Stores loaded values, each only while the loader's lease and generations still stand.
--- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _invalidated.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua
 -- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged; in_turn; last;
 --   joined (key -> the token of a lease that this load shares); snapshot_at (when its transaction began);
 --   refresh (it replaces the values of every definition, as a `set` does).
--- Result: {fenced indexes, {index, flags, expires_at, margin} for values cut short}.
+-- Result: {fenced indexes, {index, flags, expires_at, margin} for values cut short or marked,
+--   indexes of values stored under a former generation}.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 local names = prefixed(CACHE .. 'v:', texts)
 local holders = call('HMGET', LEASES, unpack(texts))
 local events = cutovers()
-local fenced, shortened, mine, changed = {}, {}, {}, {}
+local fenced, shortened, former, mine, changed, unannounced = {}, {}, {}, {}, {}, {}
+local MOST_UNANNOUNCED = 10000
 
 local function cut_for_lag(slot, text, tags)
   local marks = prefixed(SHARD .. '@lag:', tags or {})
+  for _, tag in ipairs(tags_needed(slot)) do marks[#marks + 1] = SHARD .. '@lag:' .. tag end
   marks[#marks + 1] = CACHE .. 'lag'
   marks[#marks + 1] = CACHE .. 'lag:' .. text
   local latest = 0
@@ -38,25 +41,25 @@ local function merge(text, raw, new)
   end
   store(text, slots, last)
   if not before then return a.staged end
-  return a.staged or has(before, ABSENT) ~= has(new, ABSENT) or body(before) ~= body(new)
+  local differs = has(before, ABSENT) ~= has(new, ABSENT) or body(before) ~= body(new)
+  if differs and not has(before, OUTDATED + SOFTENED + LAGGED) and not has(new, OUTDATED) then unannounced[#unannounced + 1] = text end
+  return a.staged or differs
 end
 
 -- The lease covers the load, and this the time before it:
 --
 --   transaction begins ... row becomes v2, invalidate ... lease ... the transaction still reads v1
+local function all_tags(text, tags) return {CACHED .. c.name, CACHED .. c.name .. ':' .. text, unpack(tags or {})} end
 local function outdated(text, tags, stamp)
-  local names = prefixed('@', tags or {})
-  names[#names + 1] = c.name
-  names[#names + 1] = c.name .. ':' .. text
   local present = pick(parse(call('GET', CACHE .. 'v:' .. text)), stamp)
-  return (present and present.loaded_at > a.snapshot_at) or invalidated_since(a.snapshot_at, names)
+  return (present and present.loaded_at > a.snapshot_at) or invalidated_since(a.snapshot_at, all_tags(text, tags))
 end
 
 -- A refresh whose lease a later one took must not leave an older value in place. That value also shows that
 -- no invalidation came in between, since one would have dropped it.
 local function replaces_older(text, new, tags)
   local present = new.stamp == stamp_of(tags) and pick(parse(call('GET', CACHE .. 'v:' .. text)), new.stamp)
-  return present and present.loaded_at < new.loaded_at and not has(present, SOFTENED)
+  return present and present.loaded_at < new.loaded_at and not has(present, SOFTENED + OUTDATED)
 end
 
 -- For the reads that are waiting, if there are any. It takes the place of an older one, and of its payload.
@@ -68,6 +71,12 @@ local function share_late(text, value)
   if old and old.loaded_at > new.loaded_at then old, new = new, old else redis.pcall('SET', key, value, 'PX', LATE_FOR) end
   if old and digest(old) and digest(old) ~= digest(new) and call('EXISTS', CACHE .. 'v:' .. text) == 0 then
     call('HDEL', CACHE .. 'large:' .. text, digest(old))
+  end
+end
+
+local function is_kept(text)
+  for _, index in ipairs(indexes()) do
+    if call('ZSCORE', index.prefix .. 'due', text) then return true end
   end
 end
 
@@ -86,6 +95,13 @@ for i = 1, #texts do
   end
   if leased then mine[leases + 1], leases = text, leases + 1 end
   local valid = leased and sub(value, 8, 15) == (stamp or stamp_of(tags))
+  -- `within` fences nothing. Whoever reads the value finds its mark in the generation's history.
+  local is_former = leased and not valid and not a.staged and was_invalidated_within(tags)
+  local mark = leased and #holders[i] > HOLDER and unpack_mark(holders[i])
+  if valid and snapshot_at and not mark and invalidated_since(snapshot_at, all_tags(text, tags), GENTLY) then
+    mark = {at = now, deadline = now}
+  end
+  valid = (valid or is_former) and not (mark and a.staged)
   if a.refresh and not leased then valid = replaces_older(text, parse(value)[1], tags) end
   if valid and snapshot_at then valid = not outdated(text, tags, sub(value, 8, 15)) end
   -- Its occurrence may have been withdrawn since the key was claimed.
@@ -96,21 +112,24 @@ for i = 1, #texts do
   -- Something of another type lies there, or Redis is full, which the second try then reports.
   if type(raw) == 'table' then raw = not call('SET', names[i], value, 'PXAT', drop_at[i]) end
   if valid and tags then prolong_generations(tags, drop_at[i] / 1000) end
+  if valid and is_former then former[#former + 1] = i end
+  if valid and byte(value) == 2 and is_kept(text) then list_dependent(text, parse(value)[1]) end
   if valid and not in_turn then reload_in_time(text, parse(value)[1], indexes(), a.in_turn) end
   if not valid then
     fenced[#fenced + 1] = i
     share_late(text, value)
     end_fenced(text, token)
-  elseif simple and not large and (not raw or (single(raw) and sub(raw, 1, 16) == sub(value, 1, 16))) then
+  elseif simple and not large and not mark and (not raw or (single(raw) and sub(raw, 1, 16) == sub(value, 1, 16))) then
     -- The same definition, stamp and flags: there was nothing to merge.
     if raw and (#raw ~= #value or sub(raw, 45) ~= sub(value, 45)) then
-      changed[changes + 1], changes = text, changes + 1
+      changed[changes + 1], unannounced[#unannounced + 1], changes = text, text, changes + 1
     end
   else
     local slot = parse(value)[1]
     local short = cut_for_events(slot, text, events)
     if c.lag > 0 then short = cut_for_lag(slot, text, tags) or short end
-    if short then shortened[#shortened + 1] = {i, slot.flags, slot.expires_at, slot.margin} end
+    if mark then apply_mark(slot, mark) end
+    if short or mark then shortened[#shortened + 1] = {i, slot.flags, slot.expires_at, slot.margin} end
     if merge(text, raw, slot) then changed[changes + 1], changes = text, changes + 1 end
   end
 end
@@ -124,8 +143,18 @@ end
 if a.last then call('DEL', CACHE .. 'lease:' .. a.token) end
 if a.refresh then
   make_due(texts, c.definition)
+  outdate_dependents(texts, nil, true)
   announce('dropped', texts)
 elseif #changed > 0 then
   announce('changed', changed)
 end
-return cmsgpack.pack({fenced, shortened})
+if #unannounced > 0 and not (a.staged or a.refresh) then
+  -- What was built on the old values is reloaded too, and nobody has to wait for that.
+  outdate_dependents(unannounced, {at = now, deadline = now + 1e9, soft = true})
+  -- The feed may be about to announce them. Those that it does not are counted as missed.
+  if c.followed and call('ZCARD', CACHE .. 'unannounced') < MOST_UNANNOUNCED then
+    for _, text in ipairs(unannounced) do call('ZADD', CACHE .. 'unannounced', now, text) end
+    call('EXPIRE', CACHE .. 'unannounced', 600)
+  end
+end
+return cmsgpack.pack({fenced, shortened, former})

@@ -12,12 +12,14 @@ local kept_for = a.reasons and sources(index) or {}
 
 local function slots_of(name, valid)
   local slots, length, at = {}, call('STRLEN', name), 1
-  if length > 0 and call('GETRANGE', name, 0, 0) ~= VERSION then return slots end
+  local version = call('GETRANGE', name, 0, 0)
+  if version ~= VERSION and version ~= WITH_DEPENDENCIES then return slots end
+  local header = HEADER_SIZE + (version == VERSION and 0 or 4)
   while at < length do
-    if at + HEADER_SIZE > length then return {} end
-    local definition, stamp, flags, loaded_at, as_of, expires_at, _, etag, size =
-      struct.unpack(HEADER, call('GETRANGE', name, at, at + HEADER_SIZE - 1))
-    at = at + HEADER_SIZE + etag + size
+    if at + header > length then return {} end
+    local head = call('GETRANGE', name, at, at + header - 1)
+    local definition, stamp, flags, loaded_at, as_of, expires_at, _, etag, size = struct.unpack(HEADER, head)
+    at = at + header + etag + size + (version == VERSION and 0 or struct.unpack('>I4', head, HEADER_SIZE + 1))
     if at > length then return {} end
     if definition == c.definition and stamp == valid then
       slots[#slots + 1] = {flags, loaded_at, as_of, math.min(expires_at, loaded_at + c.ttl), size}

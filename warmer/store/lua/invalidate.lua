@@ -1,9 +1,10 @@
--- Drops keys, softens them, or sets one, and fences the loads in progress by deleting their leases.
--- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _invalidated.lua
--- Arguments: texts; receipt; longest_load (seconds); soft;
+-- Drops keys, marks them, or sets one. It fences the loads in progress by deleting their leases, or with
+-- `within` marks those too.
+-- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua
+-- Arguments: texts; receipt; longest_load (seconds); grace ({soft, within});
 --   or value (a one-slot string), with tags, token, life and deadline.
 -- Result: whether the value was stored. If it was not, the key is dropped.
-local texts = a.texts
+local texts, mark = a.texts, mark_of(a.grace)
 local names = prefixed(CACHE .. 'v:', texts)
 
 -- A write that sat in a frozen server's socket must not land after a later one, hence the deadline.
@@ -11,9 +12,17 @@ local names = prefixed(CACHE .. 'v:', texts)
 local stored = a.value and now <= a.deadline and uploaded(texts[1], parse(a.value)[1])
   and not redis.pcall('SET', names[1], '').err
 local holders = call('HMGET', CACHE .. 'leases', unpack(texts))
-call('HDEL', CACHE .. 'leases', unpack(texts))
-for i, holder in ipairs(holders) do note_fenced(texts[i], holder) end
 call('DEL', unpack(prefixed(FAILURE, texts)))
+if mark and mark.deadline then
+  for i, holder in ipairs(holders) do
+    local first = holder and #holder > HOLDER and unpack_mark(holder) or mark
+    local both = {at = first.at, deadline = math.min(first.deadline, mark.deadline), soft = first.soft and mark.soft}
+    if holder then call('HSET', CACHE .. 'leases', texts[i], pack_mark(both) .. sub(holder, -HOLDER)) end
+  end
+else
+  call('HDEL', CACHE .. 'leases', unpack(texts))
+  for i, holder in ipairs(holders) do note_fenced(texts[i], holder) end
+end
 
 if stored then
   local slot = parse(a.value)[1]
@@ -26,16 +35,16 @@ if stored then
   local drop_at = slot.expires_at + (has(slot, ABSENT) and 0 or c.stale)
   store(texts[1], {slot}, drop_at)
   prolong_generations(a.tags and a.tags[1], drop_at)
-elseif a.soft then
+elseif mark then
   for i, raw in ipairs(call('MGET', unpack(names))) do
     local slots = {}
     for _, slot in ipairs(parse(raw)) do
       if not hidden(slot) then
-        slot.flags, slot.expires_at = bit.bor(slot.flags, HARD, SOFTENED), math.min(slot.expires_at, now)
+        apply_mark(slot, mark)
         slots[#slots + 1] = slot
       end
     end
-    if #slots > 0 then call('SET', names[i], serialise(slots), 'KEEPTTL') else call('DEL', names[i]) end
+    if raw then rewrite(texts[i], slots) end
   end
 else
   call('UNLINK', unpack(names))
@@ -52,7 +61,8 @@ for _, text in ipairs(c.lag > 0 and texts or {}) do
 end
 make_due(texts, stored and c.definition)
 
-if c.is_function then remember_invalidated(c.name .. ':', texts) end
-announce(a.soft and 'softened' or 'dropped', texts)
+if c.followed then call('ZREM', CACHE .. 'unannounced', unpack(texts)) end
+outdate_dependents(texts, mark, true)
+announce(mark and 'softened' or 'dropped', texts, a.grace)
 give_receipt()
 return cmsgpack.pack(stored or false)

@@ -1,12 +1,12 @@
 -- Keeps a page of keys for one reason, and makes due in time those whose values are missing or end early.
--- Uses: _cache.lua _indexes.lua _entry.lua _heat.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _heat.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua
 -- Arguments: revision; texts; slots (each key's next); tags; began (the start of this round); half_life; never;
 --   margin (before a value's end; without it, values run out); missing_ttl;
 --   source, round and record (see _indexes.lua), unless this is only an audit;
 --   queues ({name, due time, perhaps an expiry}) of an event.
--- Result: true.
+-- Result: the newly kept keys that have dependencies, which may have ended before they were listed.
 local index = own_index()
-if not index then return cmsgpack.pack(true) end
+if not index then return cmsgpack.pack({}) end
 local texts, DUE = a.texts, index.prefix .. 'due'
 local cuts = a.source and a.record[2] or {}
 if a.source then
@@ -33,14 +33,14 @@ local raws = call('MGET', unpack(names))
 local scores = call('ZMSCORE', DUE, unpack(texts))
 local heats = call('ZMSCORE', CACHE .. 'hot', unpack(texts))
 local holders = call('HMGET', CACHE .. 'leases', unpack(texts))
-local due, staging = {}, stages(index)
+local due, staging, unlisted = {}, stages(index), {}
 
 for i, text in ipairs(texts) do
   local slots, score = parse(raws[i]), tonumber(scores[i])
   local stamp = stamp_of(a.tags and a.tags[i])
   local slot = pick(slots, stamp)
   local at
-  if lease_lives(holders[i]) and sub(holders[i], 9) == c.definition .. stamp then
+  if lease_lives(holders[i]) and definition_of(holders[i]) == c.definition and stamp_held(holders[i]) == stamp then
     at = (not score or score >= a.never) and a.slots[i] or nil  -- it is being loaded now
   elseif a.source and score and score > now and score < now + 80 and is_pinned(score) then
     at = nil  -- it is claimed, or backing off
@@ -61,6 +61,11 @@ for i, text in ipairs(texts) do
     for _, tag in ipairs(a.tags and a.tags[i] or {}) do
       if tag ~= MARKER then call('ZADD', index.prefix .. 'tagged', 0, tag .. '\0' .. text) end
     end
+  end
+
+  if a.source and not score and slot and slot.needs > 0 then
+    list_dependent(text, slot)
+    unlisted[#unlisted + 1] = text
   end
 
   local shortened = false
@@ -85,5 +90,12 @@ for _, queue in ipairs(a.queues) do
   call('ZADD', name, unpack(members))
   if queue[3] then call('PEXPIREAT', name, ms(queue[3])) end
 end
+for _, instant in ipairs(cuts) do
+  -- Once reloaded, what was built on these keys ends at the cutover too.
+  if instant > now or instant == cuts[#cuts] then
+    outdate_dependents(texts, {at = now, deadline = math.max(now, instant), soft = true}, true)
+    break
+  end
+end
 if #cuts > 0 then announce('changed', texts) end
-return cmsgpack.pack(true)
+return cmsgpack.pack(unlisted)

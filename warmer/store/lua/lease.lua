@@ -2,15 +2,17 @@
 -- Uses: _cache.lua _entry.lua _fenced.lua
 -- Arguments: texts; loaded_after (for each key: a value loaded later than this will do); tags; as_of, to stage;
 --   token and lease (ms), to take; life (seconds, of tag generations); want_old, to get back the present strings;
---   in_turn, for a routine reload; insist (see outcomes.py); asked_at (for each key, when its read began).
+--   in_turn, for a routine reload; insist (see outcomes.py); asked_at (for each key, when its read began);
+--   rest (seconds, see policy/grace.py).
 -- Result: {now, stamps, exceptions, old, data since}. `stamps` has one stamp, or one a key if there are tags.
 --   An exception is {index, 'found', string}, {index, 'late', string, its stamp}, {index, 'busy'},
 --   {index, 'joined', token} or {index, 'failed', record, kind}; other keys are free, and with a token now leased.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 if a.token then call('SET', CACHE .. 'lease:' .. a.token, 1, 'PX', a.lease) end
+local began = a.token and data_since()
 
 -- A routine reload is needless only if somebody has stored a value out of turn since it fell due.
-local in_turn = a.in_turn and not a.want_old
+local in_turn = a.in_turn and not a.want_old and not a.rest
   and math.min(unpack(a.loaded_after)) > (tonumber(call('HGET', KEYS[1], 'out_of_turn')) or math.huge)
 local raws = in_turn and {} or call('MGET', unpack(prefixed(CACHE .. 'v:', texts)))
 local holders = call('HMGET', LEASES, unpack(texts))
@@ -31,6 +33,13 @@ local function crowded(text, outdated)
   return is_crowded(text, lease_lives(outdated) and 1 or 0)
 end
 
+-- An outdated value will do while it rests, and for a read that has been waiting for its load.
+local function will_do(slot, loaded_after)
+  if not has(slot, OUTDATED) then return slot.loaded_at > loaded_after and fresh(slot) end
+  if a.rest and now < math.min(slot.loaded_at + a.rest, slot.expires_at + slot.margin / 2) then return true end
+  return a.asked_at and slot.loaded_at > loaded_after and now < slot.expires_at + slot.margin
+end
+
 local stamps, exceptions, taken, alive, n = {}, {}, {}, {}, 0
 local tags, loaded_after, token, read = a.tags, a.loaded_after, a.token, struct.unpack
 local me
@@ -40,12 +49,13 @@ for i = 1, #texts do
   local raw, holder, found, outdated = raws[i], holders[i], false, false
   if token and (tags or not me) then me = token .. c.definition .. stamps[i] end
   -- A load under a generation that has since been dropped will be fenced, so nobody need wait for it.
-  if holder and sub(holder, 9, 14) == c.definition and sub(holder, 15) ~= (stamps[i] or stamps[1]) then
+  if holder and definition_of(holder) == c.definition and stamp_held(holder) ~= (stamps[i] or stamps[1])
+    and not was_invalidated_within(tags and tags[i]) then
     holder, outdated = false, holder
   end
-  if raw and (not single(raw) or read('>d', raw, 17) > loaded_after[i]) then
+  if raw and (a.rest or not single(raw) or read('>d', raw, 17) > loaded_after[i]) then
     local slot = pick(parse(raw), stamps[i] or stamps[1], a.as_of)
-    found = slot and slot.loaded_at > loaded_after[i] and fresh(slot) and uploaded(texts[i], slot)
+    found = slot and will_do(slot, loaded_after[i]) and uploaded(texts[i], slot)
   end
   if holder and alive[holder] == nil then alive[holder] = token_of(holder) ~= token and lease_lives(holder) end
   local failure = failures[i] and cmsgpack.unpack(failures[i])[1] > now and (call('GET', CACHE .. 'fk:' .. texts[i]) or 'outage')
@@ -77,4 +87,4 @@ if n > 0 then
   if not other[1] then call('HSET', LEASES, MARKER, string.rep('.', 65)) end
   call('HSET', LEASES, unpack(taken))
 end
-return cmsgpack.pack({now, stamps, exceptions, a.want_old and raws or {}, token and c.is_function and data_since() or false})
+return cmsgpack.pack({now, stamps, exceptions, a.want_old and raws or {}, c.is_function and began or false})

@@ -1,11 +1,12 @@
 -- Reports what is due in one shard of a cache. With `repair` it also says that this revision is running,
 -- retires those that are not, and resets the index if part of it has been lost.
 -- Uses: _cache.lua _indexes.lua _retire.lua _voided.lua
--- Arguments: revision; app (its salt); tags (whether the cache has any); repair, with since (when this schedule was deployed),
+-- Arguments: revision; app (its salt); tags (whether the cache has any); may_depend;
+--   repair, with since (when this schedule was deployed),
 --   life (the shortest of its values) and calendar (its events).
 -- Result: {now, kept, {queue -> {first due time, number due, size}}, notes, {revision -> sources}, the revision
 --   shown, when all tags and when any were voided, keys read more than once, {since, calendar} of a newer revision,
---   the revisions of other apps}.
+--   the revisions of other apps, whether kept keys have dependencies}.
 local LAPSE, GAP = 5, 3
 
 -- Silence counts only while another revision is heard, so an outage of Redis retires nobody.
@@ -98,6 +99,7 @@ end
 local leader = index.revision == a.revision and newest(peers)
 return cmsgpack.pack({
   now, math.max(0, call('ZCARD', index.prefix .. 'due') - 1), queues, notes, kept_for, index.revision,
-  a.tags and tags_voided_at() or {0, 0}, call('ZCARD', CACHE .. 'hot'),
+  (a.tags or a.may_depend) and tags_voided_at() or {0, 0}, call('ZCARD', CACHE .. 'hot'),
   leader and leader ~= index and {leader.since, leader.calendar} or false, strangers,
+  a.may_depend and call('EXISTS', CACHE .. 'needs') == 1 or false,
 })

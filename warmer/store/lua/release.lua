@@ -1,5 +1,5 @@
 -- Gives up leases, and shares each failure so that the waiters do not all try in turn.
--- Uses: _cache.lua _indexes.lua _fenced.lua _invalidated.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua
 -- Arguments: token; joined (key -> the token of a lease that this load shares); texts;
 --   errors (for each key, or '' if it was not tried); failures (for a function: each key's kind of failure);
 --   share (seconds); staged; last; running (the call has timed out, and goes on);
@@ -34,7 +34,7 @@ for i, text in ipairs(a.texts) do
   end
 end
 if #dropped > 0 then
-  remember_invalidated(c.name .. ':', dropped)
+  outdate_dependents(dropped, nil, true)
   for _, index in ipairs(indexes()) do
     if (index.definition or c.definition) ~= c.definition then move_due(index.prefix .. 'due', dropped, now) end
   end

@@ -1,0 +1,44 @@
+"""Passes a change on to this process's copies of the values that depend on it, in whatever cache they are."""
+
+import threading
+import weakref
+from typing import TYPE_CHECKING
+
+from warmer.reader.news import News
+from warmer.store.changes import Change
+from warmer.store.entry import Entry
+
+if TYPE_CHECKING:
+    from warmer.reader.cache_reader import CacheReader
+
+
+class Dependents:
+    """A cache enlists before it looks at the news, and a change is noted before it is passed on."""
+
+    def __init__(self) -> None:
+        self._caches: weakref.WeakSet[CacheReader] = weakref.WeakSet()
+        self._lock = threading.Lock()
+        self._fences, self._others = News(), News()
+
+    def enlist(self, cache: "CacheReader") -> None:
+        if cache not in self._caches:
+            with self._lock:
+                self._caches.add(cache)
+
+    def apply(self, change: Change) -> None:
+        tags = change.tags()
+        with self._lock:
+            (self._fences if change.fences else self._others).note(tags)
+            caches = list(self._caches)
+        for cache in caches:
+            cache.apply_to_tags(change, tags)
+
+    def fenced_since(self, instant: float, entry: Entry) -> bool:
+        return self._fences.since(instant, tags_needed(entry))
+
+    def changed_since(self, instant: float, entry: Entry) -> bool:
+        return self.fenced_since(instant, entry) or self._others.since(instant, tags_needed(entry))
+
+
+def tags_needed(entry: Entry) -> list[str]:
+    return [dependency.tag for each in entry.chain() for dependency in each.dependencies]
