@@ -10,7 +10,9 @@ from typing import Any
 
 from warmer.config import Schedule
 from warmer.errors import RedisUnavailable
+from warmer.follow.follower import Follower
 from warmer.loading.runtime import HEARTBEAT, Runtime
+from warmer.policy.following import followed_origins
 from warmer.store.fleet import TASK_SLOT_LIFE
 from warmer.warming.agenda import Agenda
 from warmer.warming.drain import TURN, Drain
@@ -18,6 +20,7 @@ from warmer.warming.index_jobs import Round
 from warmer.warming.lookout import HANDOVER, Lookout, Nudge
 from warmer.warming.on_change import change_polls
 from warmer.warming.polling import Poller
+from warmer.warming.prompter import Prompter
 
 log = logging.getLogger("warmer")
 
@@ -39,6 +42,10 @@ class Warmer:
         self._look_out_until = 0.0
         self._attended = threading.Event()
         self._started = self._closing = False
+        prompter = Prompter(self._runtime, self._start_own)
+        self._followers = [
+            Follower(self._runtime, each, prompter.marked) for each in followed_origins(schedule)
+        ]
 
     def start(self) -> None:
         with self._lock:
@@ -48,6 +55,8 @@ class Warmer:
                 self._runtime.repeat("slots", HEARTBEAT, self._renew_task_slots)
                 self._runtime.repeat("schedule", HEARTBEAT, self._attend)
                 self._poller.start()
+                for follower in self._followers:
+                    follower.start()
 
     def run(self, nudge: Nudge) -> dict[str, Any]:
         self.start()
@@ -60,6 +69,8 @@ class Warmer:
         return self._run(nudge, nudge.name)
 
     def close(self) -> None:
+        for follower in self._followers:
+            follower.close()
         with self._lock:
             self._closing = True
             # As Celery waits for its tasks. Keys that stay claimed would be late by seconds.
@@ -127,12 +138,15 @@ class Warmer:
         try:
             runtime.greeted.wait(runtime.store.link.timeout)
             while not self._closing and time.monotonic() < self._look_out_until:
-                for nudge, slot in self._takeable(lookout.look()):
-                    runtime.pool.run(partial(self._run_own, nudge, slot))
+                self._start_own(lookout.look())
                 time.sleep(lookout.rest())
         finally:
             with self._lock:
                 self._looking_out = False
+
+    def _start_own(self, nudges: list[Nudge]) -> None:
+        for nudge, slot in self._takeable(nudges):
+            self._runtime.pool.run(partial(self._run_own, nudge, slot))
 
     def _takeable(self, nudges: list[Nudge]) -> Iterator[tuple[Nudge, str]]:
         runtime = self._runtime

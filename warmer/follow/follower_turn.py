@@ -1,0 +1,164 @@
+"""One worker's turn at a feed: poll, turn rows into keys, invalidate, and only then delete the rows.
+
+So a worker may die at any point. The next one reads the same rows, and marks the same keys again.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
+
+from warmer.errors import RedisUnavailable
+from warmer.follow.subjects import Subjects
+from warmer.loading.permits import permitted
+from warmer.loading.runtime import Runtime
+from warmer.policy import revisions
+from warmer.policy.budget import Priority
+from warmer.policy.dependencies import ANY_TAG
+from warmer.policy.following import TAGS
+from warmer.policy.grace import Grace
+from warmer.rows import Gap
+from warmer.store.changes import Change
+from warmer.store.feeds import Report
+
+log = logging.getLogger("warmer")
+
+REPORT_EVERY = 0.5
+_INSPECT_EVERY = 1.0
+_BUDGET_PATIENCE = 1.0  # then the whole cache is marked, so that a change is still seen within 2 s
+
+
+class Turn:
+    def __init__(
+        self, runtime: Runtime, subjects: Subjects, identity: str, marked: Callable[[Collection[str]], None]
+    ) -> None:
+        from warmer.origins.feeds import open_feed  # imports SQLAlchemy, which beat never needs
+
+        self._runtime = runtime
+        self._subjects = subjects
+        self._origin = subjects.origin
+        self._identity = identity
+        self._marked = marked
+        self._feeds = runtime.store.feeds
+        self._feed = open_feed(self._origin)
+        # An emptied Redis is a new consumer, and so begins with a gap.
+        self._consumer = revisions.digest(identity) + subjects.feed
+        self._report = Report()
+        self._position = 0
+        self._schema: object = None
+        self._unrecorded: dict[str, str] = {}  # by table
+        self._inspect_at = 0.0
+
+    def begin(self) -> None:
+        self._inspect()
+
+    def step(self) -> tuple[bool, bool]:
+        """Apply one batch. Returns whether it had anything, and whether it had everything."""
+        if time.monotonic() >= self._inspect_at:
+            self._inspect()
+        asked_at = self._runtime.clock.now()
+        batch = self._feed.poll(self._consumer)
+        for gap in batch.gaps:
+            self._bridge(gap, self._readers_of(gap.table))
+        if batch.changes:
+            marks = self._plan.marks(batch.changes, self._permit)
+            self._mark(marks.keys, marks.whole, [ANY_TAG] if marks.all_tags else marks.tags)
+            self._report.rows += sum(len(change.rows or ()) for change in batch.changes)
+        if batch.position != self._position:
+            self._advance(batch.position)
+        self._feed.ack(batch)
+        if batch.caught_up:
+            self._report.current_at = asked_at
+        return bool(batch.changes or batch.gaps), batch.caught_up
+
+    def report(self) -> bool:
+        """Whether this turn goes on."""
+        report, subjects = self._report, self._subjects
+        self._advance(self._position)
+        broken = {name for table in self._unrecorded for name in self._readers_of(table)} | self._plan.blind
+        sound = [name for name in subjects.by_name if name not in broken] if report.current_at else []
+        report.current = [
+            *(subjects.by_name[name] for name in sound),
+            *(name for name in sound if name != TAGS),
+        ]
+        report.faults = {**self._plan.faults, **self._unrecorded}
+        identity = self._feeds.lead(subjects.feed, self._origin.name, report)
+        report.gaps, report.rows = [], 0
+        return identity == self._identity and Subjects(self._runtime, self._origin).feed == subjects.feed
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def _inspect(self) -> None:
+        """Follow the schema, and count the changes that the feed has missed."""
+        if (schema := self._feed.schema_version()) != self._schema:
+            self._join()
+            self._schema = schema
+        before, self._unrecorded = self._unrecorded, self._feed.faults(self._plan.needs)
+        for table in self._unrecorded.keys() - before.keys():
+            extra = {"event": "feed_broken", "origin": self._origin.name}
+            log.warning("Cannot follow %s: %s", table, self._unrecorded[table], extra=extra)
+        for name, cache in self._subjects.caches.items():
+            missed = self._feeds.take_missed(cache.shards, self._report.current_at)
+            cache.count(missed=missed * (name in self._plan.steady))
+        self._inspect_at = time.monotonic() + _INSPECT_EVERY
+
+    def _join(self) -> None:
+        from warmer.follow.plan import make_plan
+
+        runtime, first = self._runtime, self._schema is None
+        self._plan = make_plan(runtime.schedule, self._origin, runtime.origins(runtime.schedule))
+        # A view that is replaced changes values without a write.
+        covers = {
+            f"{subject}:{self._plan.signatures.get(name)}": name
+            for name, subject in self._subjects.by_name.items()
+        }
+        joined = self._feed.join(self._consumer, covers, self._plan.needs)
+        self._position = joined.position
+        self._advance(joined.position)
+        if new := [name for cover, name in covers.items() if cover not in joined.continuous]:
+            named = ", ".join("the tags" if name == TAGS else name for name in new)
+            why = (
+                "were not followed until now, or Redis has lost its data"
+                if first
+                else "read tables or views that have changed"
+            )
+            self._bridge(Gap(f"{named} {why}"), new)
+
+    def _advance(self, position: int) -> None:
+        if self._feeds.advance(self._consumer, position) < self._position:
+            self._bridge(Gap("Redis has lost writes"), self._subjects.by_name)
+        self._position = position
+
+    def _readers_of(self, table: str | None) -> list[str]:
+        return [
+            name for name in self._subjects.by_name if not table or table in self._plan.tables.get(name, ())
+        ]
+
+    def _bridge(self, gap: Gap, names: Collection[str]) -> None:
+        """Any of their values may be wrong."""
+        self._mark({}, set(names) - {TAGS}, [ANY_TAG] if TAGS in names else [])
+        self._feeds.lead(
+            self._subjects.feed, self._origin.name, Report(faults=self._report.faults, gaps=[gap.reason])
+        )
+        extra = {"event": "feed_gap", "origin": self._origin.name}
+        log.warning("A gap in the feed of %s: %s", self._origin.name, gap.reason, extra=extra)
+
+    def _mark(self, keys: dict[str, set[str]], whole: set[str], tags: Iterable[str]) -> None:
+        caches, changes = self._subjects.caches, []
+        for name in (keys.keys() | whole) & caches.keys():
+            follow = caches[name].settings.follow
+            assert follow
+            kind, texts = ("cleared", []) if name in whole else ("dropped", list(keys[name]))
+            changes.append(Change(kind, name, texts, Grace(soft=True, within=follow.within)))
+        assert self._origin.follow
+        if tags := list(tags):
+            changes.append(Change("tagged", "", tags, Grace(soft=True, within=self._origin.follow.within)))
+        for change in changes:
+            if not self._runtime.store.invalidate(change):
+                raise RedisUnavailable("Redis did not take the feed's changes")
+        if changes:
+            self._marked([change.cache for change in changes])
+
+    def _permit(self, cache: str) -> AbstractContextManager[None]:
+        return permitted(self._subjects.caches[cache], Priority.NESTED, _BUDGET_PATIENCE)
