@@ -43,7 +43,7 @@ class Turn:
         self._feed = open_feed(self._origin)
         # An emptied Redis is a new consumer, and so begins with a gap.
         self._consumer = revisions.digest(identity) + subjects.feed
-        self._report = Report()
+        self._report = Report(identity)
         self._position = 0
         self._schema: object = None
         self._unrecorded: dict[str, str] = {}  # by table
@@ -117,16 +117,16 @@ class Turn:
         self._position = joined.position
         self._advance(joined.position)
         if new := [name for cover, name in covers.items() if cover not in joined.continuous]:
-            named = ", ".join("the tags" if name == TAGS else name for name in new)
-            why = (
-                "were not followed until now, or Redis has lost its data"
-                if first
-                else "read tables or views that have changed"
+            why = "following began anew: a first start, a new definition, or a Redis that lost its data"
+            named = ", ".join("the tags" if name == TAGS else name for name in new[:5]) + ", ..." * (
+                len(new) > 5
             )
-            self._bridge(Gap(f"{named} {why}"), new)
+            self._bridge(Gap(f"{why if first else 'a table, view or policy has changed'} ({named})"), new)
 
     def _advance(self, position: int) -> None:
         if self._feeds.advance(self._consumer, position) < self._position:
+            if self._feeds.lead(self._subjects.feed, self._origin.name) != self._identity:
+                raise RedisUnavailable("Redis has lost its data")  # the next turn begins with that gap
             self._bridge(Gap("Redis has lost writes"), self._subjects.by_name)
         self._position = position
 
@@ -139,7 +139,9 @@ class Turn:
         """Any of their values may be wrong."""
         self._mark({}, set(names) - {TAGS}, [ANY_TAG] if TAGS in names else [])
         self._feeds.lead(
-            self._subjects.feed, self._origin.name, Report(faults=self._report.faults, gaps=[gap.reason])
+            self._subjects.feed,
+            self._origin.name,
+            Report(self._identity, faults=self._report.faults, gaps=[gap.reason]),
         )
         extra = {"event": "feed_gap", "origin": self._origin.name}
         log.warning("A gap in the feed of %s: %s", self._origin.name, gap.reason, extra=extra)

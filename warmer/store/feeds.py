@@ -19,6 +19,7 @@ LEAD = 2.0
 class Report:
     """From the worker that reads a feed. Subjects are named in `policy/following.py`."""
 
+    identity: str = ""  # of Redis's data as the worker knows it; a report about other data is ignored
     current: Collection[str] = ()  # the subjects whose changes up to `current_at` have all been applied
     current_at: float = 0.0
     faults: Mapping[str, str] = field(default_factory=dict)  # by cache, table or "@tags"
@@ -52,6 +53,7 @@ class Feeds:
         arguments |= {"life": int(LEAD * 1000), "identity": os.urandom(8).hex()}
         if report:
             arguments |= {"current": list(report.current), "current_at": repr(report.current_at)}
+            arguments["known"] = report.identity or False
             arguments |= {"gaps": report.gaps, "rows": report.rows}
             arguments["report"] = scripts.encode([dict(report.faults), report.error])
         identity = self._link.one(scripts.evaluate("feed", self._shard, self._key, arguments))
