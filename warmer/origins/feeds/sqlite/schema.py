@@ -74,18 +74,18 @@ def _keys(
         parts = cursor.execute("SELECT cid, name, coll, key FROM pragma_index_xinfo(?)", [index]).fetchall()
         terms, where = _terms(texts[index]) if texts.get(index) else ([], "")
         names = [name for _, name, _, is_key in parts if is_key]
-        tests = []
+        used = [each for each in columns if each in names or _mentions(" ".join([*terms, where]), each)]
+        new = ", ".join(f"NEW.{quote(each)} AS {quote(each)}" for each in used) or "1"
+        # An expression may fail on a row that a partial index leaves out.
+        new = f"(SELECT {new}) AS {quote(table)}" + f" WHERE {where}" * partial
+        tests = [f"({where})"] * partial
         for at, (_, name, collation, _) in enumerate(parts[: len(names)]):
             if name is not None:
                 tests.append(f"{quote(name)} = NEW.{quote(name)} COLLATE {quote(collation)}")
             else:
-                used = [each for each in columns if _mentions(terms[at], each)]
-                new = ", ".join(f"NEW.{quote(each)} AS {quote(each)}" for each in used) or "1"
-                tests.append(
-                    f"({terms[at]}) = (SELECT {terms[at]} FROM (SELECT {new})) COLLATE {quote(collation)}"
-                )
-        plain = not partial and None not in names and generated.isdisjoint(names)
-        keys.append(Key(" AND ".join(tests + [f"({where})"] * partial), tuple(names) if plain else None))
+                term = terms[at]
+                tests.append(f"({term}) = (SELECT {term} FROM {new}) COLLATE {quote(collation)}")
+        keys.append(Key(" AND ".join(tests), tuple(used) if generated.isdisjoint(used) else None))
         if origin == "pk" and all(number != -1 for number, *_ in parts):  # WITHOUT ROWID
             identity = [quote(name) for name in names]
     if not identity:
