@@ -186,7 +186,7 @@ def test_a_replaced_view_is_a_gap_for_the_caches_that_read_it(rig, db, shop):
 def test_a_redis_that_is_set_back_is_a_gap(rig, db, shop):
     staff, admin = shop.define().start(), rig.redis.client()
     rig.reader().cache("product").get(1)
-    snapshot = {key: admin.dump(key) for key in admin.keys()}
+    snapshot = {key: admin.dump(key) for key in admin.scan_iter()}
     db.run("UPDATE products SET price = 11 WHERE id = 1")
     shop.drain()
     staff.close()

@@ -108,9 +108,9 @@ class Turn:
 
         runtime, first = self._runtime, self._schema is None
         self._plan = make_plan(runtime.schedule, self._origin, runtime.origins(runtime.schedule))
-        # A view that is replaced changes values without a write.
+        # Another Redis's follower does nothing for this one. A replaced view changes values with no write.
         covers = {
-            f"{subject}:{self._plan.signatures.get(name)}": name
+            f"{self._identity}:{subject}:{self._plan.signatures.get(name)}": name
             for name, subject in self._subjects.by_name.items()
         }
         joined = self._feed.join(self._consumer, covers, self._plan.needs)
