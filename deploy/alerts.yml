@@ -45,6 +45,25 @@ groups:
         annotations:
           summary: "{{ $labels.fleet }}: keys of cache {{ $labels.name }} cannot be resolved or loaded."
 
+      - alert: WarmerFeedDown
+        expr: max by (fleet, name) (warmer_problem{kind=~"feed_broken|feed_behind"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.fleet }}: the feed of {{ $labels.name }} is broken or behind."
+
+      - alert: WarmerFeedGaps
+        expr: max by (fleet, origin) (increase(warmer_feed_gaps_total[30m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.fleet }}: the feed of {{ $labels.origin }} keeps having gaps, and each reloads whole caches."
+
+      - alert: WarmerChangesMissed
+        expr: max by (fleet, cache) (increase(warmer_cache_missed_changes_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.fleet }}: values of {{ $labels.cache }} changed, and its feed did not say so."
+
       - alert: WarmerEventLate
         expr: max by (fleet, name) (warmer_problem{kind=~"event_missed|event_not_ready"})
         labels: {severity: critical}

@@ -108,3 +108,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, fleet: shop, cache: price}
             exp_annotations: {summary: "shop: cache price has been paused for six hours."}
+
+  - name: feeds
+    interval: 1m
+    input_series:
+      - {series: 'warmer_problem{fleet="shop",kind="feed_behind",name="db"}', values: 1x8}
+      - {series: 'warmer_feed_gaps_total{fleet="shop",origin="db"}', values: 0+1x30}
+      - {series: 'warmer_feed_gaps_total{fleet="shop",origin="deployed"}', values: 1x10 3x19}
+      - {series: 'warmer_cache_missed_changes_total{fleet="shop",cache="price"}', values: 0x10 1x19}
+      - {series: 'warmer_cache_missed_changes_total{fleet="shop",cache="product"}', values: 4x30}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: WarmerFeedDown}
+      - eval_time: 2m
+        alertname: WarmerFeedDown
+        exp_alerts:
+          - exp_labels: {severity: critical, fleet: shop, name: db}
+            exp_annotations: {summary: "shop: the feed of db is broken or behind."}
+      - eval_time: 30m
+        alertname: WarmerFeedGaps
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: shop, origin: db}
+            exp_annotations: {summary: "shop: the feed of db keeps having gaps, and each reloads whole caches."}
+      - eval_time: 30m
+        alertname: WarmerChangesMissed
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: shop, cache: price}
+            exp_annotations: {summary: "shop: values of price changed, and its feed did not say so."}

@@ -1,6 +1,7 @@
 """Beat's and a worker's parts, stepped by hand against a real Redis."""
 
 import contextlib
+import io
 import json
 import os
 import time
@@ -8,8 +9,10 @@ from datetime import UTC, datetime
 from unittest import mock
 
 import pytest
+from rich.console import Console
 
 from tests.support import wait_until
+from warmer.cli.status_view import render
 from warmer.config import load_schedule
 from warmer.loading.runtime import Runtime
 from warmer.monitor.observer import Observer
@@ -89,3 +92,10 @@ class Rig(contextlib.ExitStack):
 
 def kinds(snapshot):
     return [problem.kind for problem in snapshot.problems]
+
+
+def shown(snapshot):
+    """As `warmer status` prints it."""
+    console = Console(file=io.StringIO(), width=1000)
+    console.print(render(snapshot))
+    return console.file.getvalue()

@@ -8,6 +8,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 import warmer
 from tests.monitor.rig import at, cache, need
+from tests.monitor.shop import Shop
+from tests.support import wait_until
 from tests.support.fleet import ROOT
 from warmer.monitor.metrics import ReaderCollector, SnapshotCollector
 from warmer.monitor.snapshot import ProblemKind
@@ -23,17 +25,21 @@ def promtool(*arguments, given=None):
 
 
 @pytest.fixture
-def exposed(make_rig):
+def exposed(make_rig, tmp_path):
     event = {"at": at(100), "lead": "5m", "warm": {"item": {"keys": ["a"]}}}
-    rig = make_rig(namespace="shop", caches={"item": cache(["a", "bad-key"])}, events={"sale": event})
+    shop = Shop(tmp_path)
+    origins, caches = {"db": {}, **shop.origins}, {"item": cache(["a", "bad-key"]), **shop.caches}
+    rig = make_rig(namespace="shop", origins=origins, caches=caches, events={"sale": event})
+    shop.install(rig)
     rig.warm()
+    wait_until(lambda: rig.look().feeds[0].lag is not None)
     return generate_latest(SnapshotCollector(rig.look(after=2 * 3600))).decode()
 
 
 def test_the_fleets_metrics_are_well_formed_and_hold_no_key_or_error(exposed):
     assert 'warmer_cache_kept_keys{cache="item",fleet="shop"} 2.0' in exposed
     assert 'warmer_problem{fleet="shop",kind="overdue",name="item"} 1.0' in exposed
-    assert exposed.count('kind="overdue"') == 1  # though both keys and a key set are
+    assert exposed.count('kind="overdue",name="item"') == 1  # though both keys and a key set are
     assert "bad-key" not in exposed
     promtool("check", "metrics", given=exposed)
 

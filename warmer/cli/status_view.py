@@ -11,7 +11,20 @@ from warmer.monitor import words
 from warmer.monitor.snapshot import Snapshot
 
 _STYLES = {"good": "green", "busy": "cyan", "quiet": "dim", "warn": "yellow", "bad": "bold red"}
-_NUMBERS = {"Kept", "Fresh", "Overdue", "Reads", "Hits", "Load", "Budget", "At once"}
+_NUMBERS = {
+    "Kept",
+    "Fresh",
+    "Overdue",
+    "Reads",
+    "Hits",
+    "Load",
+    "Budget",
+    "At once",
+    "Lag",
+    "Rows",
+    "Gaps",
+    "Missed",
+}
 _MOST_NAMED = 8
 
 
@@ -75,6 +88,8 @@ def _sections(snapshot: Snapshot) -> Iterator[RenderableType]:
         if origin.error_at
     ]:
         yield Group(*errors)
+    if snapshot.feeds:
+        yield from _feeds(snapshot)
     if snapshot.events:
         yield _table(
             ("Event", "State", "When", "Keys"),
@@ -95,6 +110,37 @@ def _sections(snapshot: Snapshot) -> Iterator[RenderableType]:
             for role, names in sorted(snapshot.alive.items())
         ),
     )
+
+
+def _feeds(snapshot: Snapshot) -> Iterator[RenderableType]:
+    yield _table(
+        ("Feed", "State", "Lag", "Rows", "Gaps", "Missed", "Read by"),
+        (
+            (
+                feed.origin,
+                words.feed_label(feed, snapshot),
+                words.lag(feed),
+                f"{feed.rows:,}",
+                f"{feed.gaps_total:,}",
+                f"{sum(snapshot.missed_changes(feed).values()):,}",
+                feed.reader or "nobody",
+            )
+            for feed in snapshot.feeds
+        ),
+    )
+    notes = []
+    for feed in snapshot.feeds:
+        notes += [
+            _line(
+                f"Gap in the feed of {feed.origin}, {words.relative(gap.at, snapshot.at)}: {gap.reason}",
+                "dim",
+            )
+            for gap in feed.gaps
+        ]
+        if missed := words.missed_changes(feed, snapshot):
+            notes.append(_line(missed, "yellow"))
+    if notes:
+        yield Group(*notes)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str | words.Label]]) -> Table:

@@ -8,7 +8,7 @@ from warmer.loading.runtime import Runtime
 from warmer.monitor.snapshot import SOURCES, CacheStatus
 from warmer.policy.breaker import state_at
 from warmer.store.budget import OriginState
-from warmer.store.entry import HARD
+from warmer.store.entry import HARD, OUTDATED
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED
 from warmer.store.survey import SAMPLE, KeyState, Survey
 from warmer.warming.agenda import Agenda, IndexJobs
@@ -16,6 +16,9 @@ from warmer.warming.occurrences import States
 
 _WARMING = 10.0
 """Seconds for which a kept key may wait for a value before it counts as cold."""
+
+_CHANGING = 3.0
+"""Seconds for which a key that a feed has marked is not even called warming: that is its everyday life."""
 
 
 def grace(cache: CacheSettings) -> float:
@@ -26,6 +29,28 @@ def grace(cache: CacheSettings) -> float:
 def scaled(keys: Sequence[KeyState], total: int, test: Callable[[KeyState], object]) -> int:
     """How many of `total` keys pass a test, going by the sample `keys`."""
     return round(total * sum(1 for key in keys if test(key)) / len(keys)) if keys else 0
+
+
+def _just_changed(key: KeyState, voided_lately: bool, now: float) -> bool:
+    if slot := key.slot_at(now):
+        return bool(slot.flags & OUTDATED) and slot.expires_at > now - _CHANGING
+    return key.superseded and voided_lately
+
+
+def _is_cold(key: KeyState, unaudited: bool, now: float) -> bool:
+    """Whether it has no fresh value, and that is not just the moment before its load."""
+    if key.fresh(now):
+        return False
+    if key.failure:
+        return key.failure.attempts > 1
+    if key.leased or key.urgent or key.due_at is None:
+        return False
+    if key.due_at <= now + CLAIM + 0.01:
+        return key.due_at < now - _WARMING
+    # It is not due yet after a `clear`, a tag's invalidation or a cutover, until an audit finds it.
+    if slot := key.slot_at(now):
+        return not slot.flags & HARD or slot.expires_at < now - _WARMING
+    return not unaudited
 
 
 class CacheWatch:
@@ -41,8 +66,11 @@ class CacheWatch:
         self.survey = Survey(bound.shards, bound.index)
 
     def poll(self) -> None:
+        self.states = self._polled()
+
+    def _polled(self) -> States:
         index = self._bound.index
-        self.states = index.polled(self._runtime.store.link.require(index.plan_poll(repair=False)))
+        return index.polled(self._runtime.store.link.require(index.plan_poll(repair=False)))
 
     def event(self, name: str) -> EventSettings | None:
         """As the workers run it, which a schedule that was deployed later may have changed."""
@@ -78,6 +106,7 @@ class CacheWatch:
             paused_until=self.paused_until(now),
             reads={source: int(counters.get(source, 0)) for source in SOURCES},
             stale_reads=int(counters.get("stale", 0)),
+            missed_changes=int(counters.get("missed", 0)),
             loads={result: int(counters.get(result, 0)) for result in ("loaded", "absent", "failed")},
             calls=int(counters.get("calls", 0)),
             failed_calls=int(counters.get("failed_calls", 0)),
@@ -102,30 +131,24 @@ class CacheWatch:
     def _add_freshness(self, status: CacheStatus, now: float) -> None:
         keys = self.sample(None, {shard: state.kept for shard, state in self.states.items()})
         status.estimated = status.kept > SAMPLE
+        now = self._runtime.clock.now()  # keys have been claimed since the snapshot began
         status.fresh = scaled(keys, status.kept, lambda key: key.fresh(now))
-        status.cold = scaled(keys, status.kept, lambda key: self._is_cold(key, now))
+        voided = self._voided_at() if not all(key.slot_at(now) for key in keys) else {}
+        unaudited = any(
+            at > max(self.states[s].number("audited"), now - _WARMING) for s, at in voided.items()
+        )
+        lately = max(voided.values(), default=0.0) > now - _CHANGING
+        settled = scaled(keys, status.kept, lambda key: key.fresh(now) or _just_changed(key, lately, now))
+        status.changed = settled - status.fresh
+        status.cold = scaled(keys, status.kept, lambda key: _is_cold(key, unaudited, now))
         status.failing = scaled(keys, status.kept, lambda key: key.failure and key.failure.attempts > 1)
         if failures := [key.failure for key in keys if key.failure]:
             status.error = max(failures).error
 
-    def _is_cold(self, key: KeyState, now: float) -> bool:
-        """Whether it has no fresh value, and that is not just the moment before its load."""
-        if key.fresh(now):
-            return False
-        if key.failure:
-            return key.failure.attempts > 1
-        if key.leased or key.urgent or key.due_at is None:
-            return False
-        if key.due_at <= now + CLAIM + 0.01:
-            return key.due_at < now - _WARMING
-        # It is not due yet after a `clear`, a tag's invalidation or a cutover, until an audit finds it.
-        slot = key.slot_at(now)
-        if slot:
-            return not slot.flags & HARD or slot.expires_at < now - _WARMING
-        return not any(
-            max(s.number("audited"), now - _WARMING) < max(s.voided_at, s.tags_voided_at)
-            for s in self.states.values()
-        )
+    def _voided_at(self) -> dict[int, float]:
+        """By shard. Asked anew: a `clear` between the poll and the sample leaves keys that look lost."""
+        states = self._polled()
+        return {at: max(s.voided_at, s.tags_voided_at) for at, s in states.items() if at in self.states}
 
     def _add_backlog(self, status: CacheStatus, now: float) -> None:
         overdue, status.being_loaded = self.survey.backlog(now - grace(self.settings))

@@ -7,7 +7,15 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from warmer.monitor.snapshot import SOURCES, CacheStatus, EventStatus, OriginStatus, Phase, Snapshot
+from warmer.monitor.snapshot import (
+    SOURCES,
+    CacheStatus,
+    EventStatus,
+    FeedStatus,
+    OriginStatus,
+    Phase,
+    Snapshot,
+)
 from warmer.policy.breaker import State
 from warmer.reader import AsyncReader, Reader
 
@@ -64,6 +72,14 @@ _ORIGIN: dict[str, tuple[str, Callable[[OriginStatus], float | None]]] = {
     "paused": ("Whether the origin is paused.", lambda o: bool(o.paused_until)),
     "last_error_timestamp_seconds": ("When a call last failed.", lambda o: o.error_at),
 }
+_FEED: dict[str, tuple[str, Callable[[FeedStatus], float | None]]] = {
+    "lag_seconds": ("How long ago the feed was last known to be current.", lambda f: f.lag),
+    "rows_total": ("Changed rows that workers have read.", lambda f: f.rows),
+    "gaps_total": (
+        "Times that changes may have been lost, so that caches were marked.",
+        lambda f: f.gaps_total,
+    ),
+}
 _EVENT: dict[str, tuple[str, Callable[[EventStatus], float | None]]] = {
     "start_timestamp_seconds": ("The start of the occurrence under way, or the next.", lambda e: e.starts_at),
     "keys": ("Keys of the occurrence under way.", lambda e: e.keys),
@@ -92,6 +108,11 @@ class SnapshotCollector(Collector):
             yield f"cache_{name}", text, ("cache",), [((c.name,), of_cache(c)) for c in caches]
         for name, (text, of_origin) in _ORIGIN.items():
             yield f"origin_{name}", text, ("origin",), [((o.name,), of_origin(o)) for o in origins]
+        for name, (text, of_feed) in _FEED.items():
+            yield f"feed_{name}", text, ("origin",), [((f.origin,), of_feed(f)) for f in snapshot.feeds]
+        followed = {name for feed in snapshot.feeds for name in feed.caches}
+        missed = [((c.name,), c.missed_changes) for c in caches if c.name in followed]
+        yield "cache_missed_changes_total", "Changes that its feed did not announce.", ("cache",), missed
         for name, (text, of_event) in _EVENT.items():
             yield f"event_{name}", text, ("event",), [((e.name,), of_event(e)) for e in events]
 

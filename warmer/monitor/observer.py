@@ -11,6 +11,7 @@ from warmer.errors import RedisUnavailable
 from warmer.loading.runtime import HEARTBEAT, Runtime
 from warmer.monitor.caches import CacheWatch
 from warmer.monitor.events import add_poll, event_status
+from warmer.monitor.feeds import feed_statuses
 from warmer.monitor.problems import diagnose
 from warmer.monitor.snapshot import PERIOD, OriginStatus, Problem, ProblemKind, Snapshot
 from warmer.policy.breaker import state_at
@@ -92,6 +93,7 @@ class Observer:
             if (event := self._watches[next(iter(own.warm))].event(name))
         ]
         self._add_polls(snapshot)
+        snapshot.feeds = feed_statuses(self._runtime)
         snapshot.problems = diagnose(snapshot, schedule, app.conflict)
         return snapshot
 

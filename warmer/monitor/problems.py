@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from warmer.config import Schedule
+from warmer.monitor.feeds import feed_problems
 from warmer.monitor.snapshot import CacheStatus, EventStatus, OriginStatus, Problem, ProblemKind, Snapshot
 from warmer.monitor.words import about, moment, plural, rate, readiness, relative, span
 from warmer.policy.budget import cache_slots
@@ -30,6 +31,8 @@ def diagnose(snapshot: Snapshot, schedule: Schedule, conflict: str | None = None
             "Write a `namespace` for each, or `namespace: warmer` in both if they are one app."
         )
         problems.append(Problem(ProblemKind.NAMESPACE_SHARED, "", message))
+    for feed in snapshot.feeds:
+        problems += feed_problems(feed)
     for origin in snapshot.origins:
         caches = [c for c in snapshot.caches if c.origin == origin.name and not c.paused_until]
         failure = None if origin.paused_until else _origin_failure(origin, caches, snapshot.at)
@@ -115,6 +118,8 @@ def _coldness(cache: CacheStatus) -> Iterator[Problem]:
             why = f"Last error: {cache.error}"
         elif cache.resolving:
             why = "No worker has listed its keys as this schedule has them: is it deployed?"
+        elif cache.being_loaded:
+            why = "Workers are reloading them."
         else:
             why = "No reload of them is under way."
         yield Problem(

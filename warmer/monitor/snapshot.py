@@ -24,6 +24,8 @@ class ProblemKind(enum.StrEnum):
     OVERDUE = "overdue"
     BACKLOG = "backlog"
     ORIGIN_FAILING = "origin_failing"
+    FEED_BROKEN = "feed_broken"
+    FEED_BEHIND = "feed_behind"
     CACHE_FAILING = "cache_failing"
     KEYS_FAILING = "keys_failing"
     COLD = "cold"
@@ -57,6 +59,7 @@ class CacheStatus:
     ttl: float
     kept: int = 0
     fresh: int = 0
+    changed: int = 0  # kept keys that were marked with `within` a moment ago, as a feed marks them
     cold: int = 0  # kept keys with no fresh value, other than those that are about to get one
     failing: int = 0  # kept keys whose last two loads failed
     estimated: bool = False  # `fresh`, `cold` and `failing` come from a sample
@@ -72,6 +75,7 @@ class CacheStatus:
     unresolved: dict[str, str] = field(default_factory=dict)  # errors by key set
     reads: dict[str, int] = field(default_factory=dict)
     stale_reads: int = 0
+    missed_changes: int = 0  # that reloads found, and its feed had not announced
     loads: dict[str, int] = field(default_factory=dict)  # keys loaded, absent and failed
     calls: int = 0  # that succeeded
     failed_calls: int = 0
@@ -82,7 +86,7 @@ class CacheStatus:
 
     @property
     def warming(self) -> bool:
-        return not self.paused_until and (self.resolving or self.fresh < self.kept)
+        return not self.paused_until and (self.resolving or self.fresh + self.changed < self.kept)
 
     @property
     def hit_rate(self) -> float | None:
@@ -105,6 +109,26 @@ class OriginStatus:
     error: str | None = None
     error_at: float | None = None
     history: list[int] = field(default_factory=list)  # calls in each period of the last hour, oldest first
+
+
+@dataclass(frozen=True)
+class Gap:
+    at: float
+    reason: str
+
+
+@dataclass
+class FeedStatus:
+    origin: str
+    caches: list[str]
+    reader: str | None = None  # the worker that reads it
+    lag: float | None = None  # of the cache that is furthest behind; None if one has never been current
+    behind: list[str] = field(default_factory=list)  # caches, and "@tags"
+    faults: dict[str, str] = field(default_factory=dict)  # by cache, table or "@tags"
+    error: str | None = None  # why it cannot be read at all
+    gaps: list[Gap] = field(default_factory=list)  # the last twenty, latest first
+    gaps_total: int = 0
+    rows: int = 0
 
 
 @dataclass
@@ -139,12 +163,16 @@ class Snapshot:
     alive: dict[str, list[str]] = field(default_factory=dict)  # `host:pid` by role
     caches: list[CacheStatus] = field(default_factory=list)
     origins: list[OriginStatus] = field(default_factory=list)
+    feeds: list[FeedStatus] = field(default_factory=list)
     events: list[EventStatus] = field(default_factory=list)
     # By cached function, those too that the schedule does not import.
     private_loads: dict[str, int] = field(default_factory=dict)
 
     def kinds(self, subject: str) -> set[ProblemKind]:
         return {problem.kind for problem in self.problems if problem.subject == subject}
+
+    def missed_changes(self, feed: FeedStatus) -> dict[str, int]:
+        return {c.name: c.missed_changes for c in self.caches if c.missed_changes and c.name in feed.caches}
 
     def as_json(self) -> dict[str, Any]:
         warming = [cache.name for cache in self.caches if cache.warming]

@@ -4,7 +4,7 @@ from datetime import datetime, tzinfo
 from typing import Literal, NamedTuple
 
 from warmer.config import FOREVER, format_duration
-from warmer.monitor.snapshot import CacheStatus, EventStatus, OriginStatus, ProblemKind, Snapshot
+from warmer.monitor.snapshot import CacheStatus, EventStatus, FeedStatus, OriginStatus, ProblemKind, Snapshot
 
 Tone = Literal["good", "busy", "quiet", "warn", "bad"]
 
@@ -98,6 +98,26 @@ def origin_label(origin: OriginStatus, snapshot: Snapshot) -> Label:
     if origin.throttled_until:
         return Label(f"throttled for {span(origin.throttled_until - snapshot.at)}", "warn")
     return Label("ok", "good") if origin.breaker == "closed" else Label("recovering", "warn")
+
+
+def feed_label(feed: FeedStatus, snapshot: Snapshot) -> Label:
+    kinds = snapshot.kinds(feed.origin)
+    if ProblemKind.FEED_BROKEN in kinds:
+        return Label("broken", "bad")
+    if ProblemKind.FEED_BEHIND in kinds:
+        return Label("behind" if feed.reader else "not read", "bad")
+    return Label("starting", "busy") if feed.lag is None else Label("following", "good")
+
+
+def lag(feed: FeedStatus) -> str:
+    if feed.lag is None:
+        return "-"
+    return f"{feed.lag:.1f}s" if feed.lag < 10 else span(feed.lag)
+
+
+def missed_changes(feed: FeedStatus, snapshot: Snapshot) -> str:
+    counts = ", ".join(f"{name} {count:,}" for name, count in snapshot.missed_changes(feed).items())
+    return counts and f"Changes that reloads found, and the feed of {feed.origin} had not announced: {counts}"
 
 
 def event_label(event: EventStatus) -> Label:

@@ -38,6 +38,7 @@ class KeyState(NamedTuple):
     leased: bool
     failure: Failure | None  # of the latest load
     sources: list[str]
+    superseded: bool  # it has a value from before a `clear` or a tag's invalidation with `within`
 
     def slot_at(self, instant: float) -> Slot | None:
         """The value in force at `instant`."""
@@ -100,7 +101,9 @@ class Survey:
         return [_key_state(*row) for call in calls for row in self._link.one(call)]
 
 
-def _key_state(slots: Any, due_at: Any, urgent: Any, leased: Any, record: Any, sources: Any) -> KeyState:
+def _key_state(
+    slots: Any, due_at: Any, urgent: Any, leased: Any, record: Any, sources: Any, superseded: Any
+) -> KeyState:
     failure = None
     if record:
         shared_until, attempts, error = scripts.decode(record)
@@ -112,4 +115,5 @@ def _key_state(slots: Any, due_at: Any, urgent: Any, leased: Any, record: Any, s
         bool(leased),
         failure,
         sorted(name.decode() for name in sources),
+        bool(superseded),
     )

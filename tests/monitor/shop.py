@@ -1,0 +1,28 @@
+"""A followed SQLite database."""
+
+import contextlib
+import sqlite3
+
+from warmer.follow.plan import make_plan
+from warmer.origins.feeds import open_feed
+
+
+class Shop:
+    def __init__(self, folder):
+        self.path = folder / "shop.db"
+        self.run("CREATE TABLE products (id integer PRIMARY KEY, price integer)")
+        self.run("INSERT INTO products VALUES (1, 10), (2, 20), (3, 30)")
+        self.origins = {"shop": {"url": f"sqlite:///{self.path}", "follow": True, "rate": "1000/s"}}
+        sql = "SELECT id, price FROM products WHERE id IN :keys"
+        self.caches = {
+            "price": {"origin": "shop", "key": {"id": "int"}, "sql": sql, "ttl": "1h", "keep": [1, 2, 3]}
+        }
+
+    def run(self, statement):
+        with contextlib.closing(sqlite3.connect(self.path, timeout=30)) as connection, connection:
+            return connection.execute(statement).fetchall()
+
+    def install(self, rig):
+        origin = rig.schedule.origins["shop"]
+        with contextlib.closing(open_feed(origin)) as feed:
+            feed.install(make_plan(rig.schedule, origin, rig.tool.origins(rig.schedule)).needs)
