@@ -84,16 +84,16 @@ def _chosen(schedule: "Schedule", name: str | None, only_one: bool) -> list["Ori
 
 def _needs(schedule: "Schedule", chosen: list["OriginSettings"]) -> list["Needs"]:
     """Exits if any cache cannot be followed, before anything is installed."""
-    from warmer.follow.plan import TAGS, make_plan
+    from warmer.follow.plan import make_plan
     from warmer.origins import Origins
+    from warmer.policy.following import TAGS
 
     with closing(Origins(schedule)) as origins:
         plans = [make_plan(schedule, origin, origins) for origin in chosen]
     for origin, plan in zip(chosen, plans, strict=True):
         for name, fault in plan.faults.items():
-            complain(
-                f"{f'the tags of origin {origin.name!r}' if name == TAGS else f'cache {name!r}'}: {fault}"
-            )
+            subject = f"the tags of origin {origin.name!r}" if name == TAGS else f"cache {name!r}"
+            complain(f"{subject}: {fault}")
     if any(plan.faults for plan in plans):
         complain("Nothing was installed.")
         raise typer.Exit(1)

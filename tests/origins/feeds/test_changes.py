@@ -18,7 +18,7 @@ def test_inserts_updates_and_deletes_give_the_recorded_columns_old_and_new(shop,
     assert not follower.drain()
 
 
-@pytest.mark.parametrize("rows", [1, 3, 300, 10_500])
+@pytest.mark.parametrize("rows", [1, 3, 3000, 10_500])
 def test_an_update_is_news_only_for_the_rows_whose_watched_columns_changed(shop, rows):
     shop.fill(4, max(rows, 4))
     follower = shop.follow(NEEDS)

@@ -1,10 +1,13 @@
 """PostgreSQL's many ways to change a table."""
 
+from contextlib import ExitStack, closing
 from decimal import Decimal
 
+import psycopg
 import pytest
 
-from tests.origins.feeds.rig import NEEDS, need
+from tests.origins.feeds.rig import NEEDS, Shop, need
+from tests.support import Postgres
 
 PARTITIONED = (
     "CREATE TABLE sales (id integer, year integer, n integer) PARTITION BY LIST (year)",
@@ -188,3 +191,16 @@ def test_a_database_that_was_set_back_is_a_gap(pg):
     follower.drain()
     pg.run("UPDATE warmer_feed.consumers SET position = 0")
     assert "set back" in follower.drain().gap.reason and not follower.drain()
+
+
+def test_a_crash_loses_no_entry_and_is_a_gap_only_for_an_unlogged_table(postgres_url):
+    with Postgres() as server, ExitStack() as stack:
+        app = stack.enter_context(closing(psycopg.connect(server.url, autocommit=True)))
+        pg = Shop(server.url, "public.", lambda: app, stack)
+        pg.run("CREATE UNLOGGED TABLE visits AS SELECT 1 AS id")
+        follower = pg.follow(NEEDS | {"visits": need("id")})
+        pg.run("DELETE FROM items WHERE id = 1")
+        server.stop()
+        server.start()
+        news = follower.drain()
+        assert news.gap.table == "public.visits" and news.changes[0].rows == [{"id": 1, "shelf": 7}]

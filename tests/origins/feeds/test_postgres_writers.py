@@ -89,7 +89,7 @@ def test_writes_go_on_without_a_part_of_the_feed_and_its_return_is_a_gap(pg, fol
 
 def test_a_trigger_that_cannot_find_its_rows_marks_the_whole_table(pg, follower):
     pg.run("DROP FUNCTION warmer_feed.query")
-    pg.run("INSERT INTO items SELECT generate_series(10, 200)")
+    pg.run("INSERT INTO items SELECT generate_series(10, 3000)")
     assert follower.drain().whole_tables == {"public.items"}
 
 

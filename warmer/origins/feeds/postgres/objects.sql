@@ -53,6 +53,8 @@ $columns$;
 CREATE OR REPLACE FUNCTION warmer_feed.query(rel oid, layout jsonb, op text, form text, o text, n text)
 RETURNS text LANGUAGE plpgsql STABLE AS $query$
 DECLARE
+  exact constant regtype[] := '{int2,int4,int8,bool,date,timestamp,timestamptz,uuid}';
+  texts constant regtype[] := '{text,varchar}';
   several constant boolean := form IN ('all', 'count');
   whole_row constant boolean := layout -> 'whole_row';
   sides constant text[] := CASE op WHEN 'INSERT' THEN ARRAY[n] WHEN 'DELETE' THEN ARRAY[o] ELSE ARRAY[o, n] END;
@@ -60,7 +62,8 @@ DECLARE
   payload text; updated text; news text; names text; source text;
 BEGIN
   SELECT format('json_build_array(%s)::text', string_agg(format(
-      CASE WHEN several THEN 'json_agg(%s)' ELSE '%s' END,
+      CASE WHEN NOT several THEN '%s' WHEN c.type = ANY (exact || texts) THEN 'array_agg(%s)'
+        ELSE 'json_agg(%s)' END,
       coalesce(side || '.' || quote_ident(c.name), 'NULL::text')), ', ' ORDER BY at, c.place))
   INTO payload
   FROM unnest(sides) WITH ORDINALITY AS s (side, at), warmer_feed.columns(rel, layout, 'recorded') c;
@@ -72,10 +75,9 @@ BEGIN
   INTO updated, news, names
   FROM warmer_feed.columns(rel, layout, 'compared'), format(CASE
     WHEN name IS NULL THEN 'false'
-    WHEN type = ANY ('{int2,int4,int8,bool,date,timestamp,timestamptz,uuid}'::regtype[])
-      OR type = 'numeric'::regtype AND modifier > 0 THEN '%1$s.%3$I IS DISTINCT FROM %2$s.%3$I'
-    WHEN type = ANY ('{text,varchar}'::regtype[])
-      THEN '%1$s.%3$I::text COLLATE "C" IS DISTINCT FROM %2$s.%3$I::text'
+    WHEN type = ANY (exact) OR type = 'numeric'::regtype AND modifier > 0
+      THEN '%1$s.%3$I IS DISTINCT FROM %2$s.%3$I'
+    WHEN type = ANY (texts) THEN '%1$s.%3$I::text COLLATE "C" IS DISTINCT FROM %2$s.%3$I::text'
     ELSE 'record_image_ne(ROW(%1$s.%3$I), ROW(%2$s.%3$I))'  -- needs no equality, and takes none on trust
   END, o, n, name) AS differs;
   IF whole_row THEN

@@ -17,7 +17,7 @@ BEGIN
       IF NOT FOUND THEN RETURN NULL; END IF;'
     ELSE format('%1$s%3$s
       IF w_size IS NOT NULL THEN
-        PERFORM FROM %4$s OFFSET 100 LIMIT 1;
+        PERFORM FROM %4$s OFFSET 2000 LIMIT 1;
         w_afresh := FOUND;  -- a plan that is kept must not be one for many rows
         IF NOT w_afresh THEN
           %2$s%3$s
