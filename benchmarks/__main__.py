@@ -25,6 +25,7 @@ SECTIONS = {
     "refresh": ("Refresh", "refresh:refresh"),
     "scale": ("A million keys", "scale:scale"),
     "idle": ("200 idle caches", "idle:idle"),
+    "writers": ("Cost to writers", "writers:writers"),
 }
 _LIBRARIES = ("redis", "hiredis", "msgspec", "celery", "cachebox", "cachekit", "cashews", "dogpile.cache")
 
