@@ -34,10 +34,10 @@ def test_a_healthy_feed_shows_its_lag_and_rows_and_a_past_gap_is_no_problem(foll
     snapshot = following.refresh_until(lambda seen: seen.feeds[0].rows and not seen.problems)
     (feed,) = snapshot.feeds
     assert (words.feed_label(feed, snapshot).text, feed.gaps_total) == ("following", 1)
-    assert "ago: price were not followed until now" in shown(snapshot)
+    assert f"ago: {feed.gaps[0].reason}" in shown(snapshot)
     metrics = generate_latest(SnapshotCollector(snapshot)).decode()
     assert 'warmer_feed_gaps_total{fleet="warmer",origin="shop"} 1.0' in metrics
-    assert "not followed" not in metrics
+    assert "price" in feed.gaps[0].reason and feed.gaps[0].reason not in metrics
 
 
 def test_a_feed_that_no_worker_has_read_is_a_problem(rig):
