@@ -6,7 +6,21 @@ from typing import Annotated
 
 import typer
 
-from warmer.cli import check, explain, follow, parts, pause, plan, scaffold, status, tools, up, values, warm
+from warmer.cli import (
+    audit,
+    check,
+    explain,
+    follow,
+    parts,
+    pause,
+    plan,
+    scaffold,
+    status,
+    tools,
+    up,
+    values,
+    warm,
+)
 from warmer.cli.common import complain
 from warmer.errors import InvalidKey, ScheduleError, UnknownCache, UnknownEvent, WarmerError
 
@@ -23,6 +37,7 @@ for command in (scaffold.init, up.up, parts.beat, parts.worker, parts.flower, sc
     app.command()(command)
 app.command()(check.check)
 app.command()(plan.plan)
+app.command()(audit.audit)
 app.add_typer(follow.app)
 for keyed in (warm.warm, values.get, values.invalidate, explain.explain):
     app.command(cls=tools.KeyCommand)(keyed)

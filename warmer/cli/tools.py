@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from warmer.cli import private_redis
+from warmer.cli.common import complain, console, printable
 from warmer.errors import InvalidKey
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 KEY_HELP = "42, or eu,today, or region=eu,day=today, or JSON. Put -- before text that starts with a dash."
 
+_MOST_CAUSES = 5
+_MOST_EXAMPLES = 3
 _SHIELD = "\0"  # no real argument can hold it
 
 
@@ -94,3 +97,35 @@ def connected(schedule: "Schedule") -> Iterator["Runtime"]:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some_keys(texts: Sequence[str], most: int) -> str:
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def complain_by_cause(causes: Mapping[str, str]) -> None:
+    """`causes` has each failed key's."""
+    texts: dict[str, list[str]] = {}
+    for text, cause in causes.items():
+        texts.setdefault(cause, []).append(text)
+    for cause in sorted(texts, key=lambda cause: -len(texts[cause]))[:_MOST_CAUSES]:
+        complain(f"  {some_keys(texts[cause], _MOST_EXAMPLES)}: {cause}")
+    if len(texts) > _MOST_CAUSES:
+        complain(f"  and {counted(len(texts) - _MOST_CAUSES, 'other error')}")
+
+
+@contextlib.contextmanager
+def progress_bar(name: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of the total and of how much is done. Only a terminal shows the bar."""
+    from rich import progress
+
+    screen = console(stderr=True)
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
+        task = bar.add_task(printable(name), total=None)
+        yield lambda total, done: bar.update(task, total=total, completed=done)

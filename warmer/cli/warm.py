@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from warmer.cli import tools
-from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption, complain, console, printable, say
+from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption, complain, say
 from warmer.errors import RedisUnavailable, WarmerError
 
 if TYPE_CHECKING:
@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from warmer.keys import Key
     from warmer.loading import Runtime
     from warmer.store.outcomes import Outcome
-
-_MOST_CAUSES = 5
-_MOST_EXAMPLES = 3
 
 
 def warm(
@@ -95,8 +92,6 @@ def _resolve(runtime: "Runtime", cache: "CacheSettings", keyset: "KeySet", at: f
 
 
 def _reload(runtime: "Runtime", cache: "CacheSettings", keys: dict[str, "Key"], since: float) -> bool:
-    from rich import progress
-
     from warmer.store.entry import ABSENT
     from warmer.store.outcomes import Kind
     from warmer.warming.reload import reload
@@ -104,36 +99,22 @@ def _reload(runtime: "Runtime", cache: "CacheSettings", keys: dict[str, "Key"], 
     if not keys:
         say(f"{cache.name}: no keys to warm at present")
         return True
-    began, counts, causes = time.monotonic(), Counter[str](), Counter[str]()
-    examples: dict[str, list[str]] = {}
-    screen = console(stderr=True)
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    with progress.Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
-        task = bar.add_task(printable(cache.name), total=len(keys))
+    began, counts = time.monotonic(), Counter[str]()
+    causes: dict[str, str] = {}
+    with tools.progress_bar(cache.name) as progress:
+        progress(len(keys), 0)
         for outcomes in reload(runtime.bind(cache), keys, since):
             for text, outcome in outcomes.items():
                 if outcome.entry and outcome.kind in (Kind.STORED, Kind.FOUND):
                     counts["absent" if outcome.entry.flags & ABSENT else "loaded"] += 1
-                    continue
-                cause = _cause(runtime, outcome)
-                causes[cause] += 1
-                if causes[cause] <= _MOST_EXAMPLES:
-                    examples.setdefault(cause, []).append(text)
-            bar.advance(task, len(outcomes))
+                else:
+                    causes[text] = _cause(runtime, outcome)
+            progress(len(keys), counts.total() + len(causes))
     say(
         f"{cache.name}: {counts['loaded']:,} loaded, {counts['absent']:,} absent, "
-        f"{causes.total():,} failed in {time.monotonic() - began:.1f}s"
+        f"{len(causes):,} failed in {time.monotonic() - began:.1f}s"
     )
-    for cause, number in causes.most_common(_MOST_CAUSES):
-        more = f" and {number - _MOST_EXAMPLES:,} more" if number > _MOST_EXAMPLES else ""
-        complain(f"  {', '.join(examples[cause])}{more}: {cause}")
-    if len(causes) > _MOST_CAUSES:
-        complain(f"  and {tools.counted(len(causes) - _MOST_CAUSES, 'other error')}")
+    tools.complain_by_cause(causes)
     return not causes
 
 

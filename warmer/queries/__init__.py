@@ -2,6 +2,7 @@
 
 from warmer.queries.batching import Batching, batching
 from warmer.queries.instants import compared_with_as_of
+from warmer.queries.order import is_ordered
 from warmer.queries.routes import Mention, Reading, Route, reading, reading_all
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Route",
     "batching",
     "compared_with_as_of",
+    "is_ordered",
     "reading",
     "reading_all",
 ]

@@ -3,7 +3,7 @@
 import queue
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from warmer.errors import Unavailable
 from warmer.keys import Key
@@ -15,7 +15,13 @@ from warmer.store.outcomes import Kind, Outcome
 _PATIENCE = 60.0
 
 
-def reload(cache: BoundCache, keys: dict[str, Key], since: float) -> Iterator[dict[str, Outcome]]:
+def reload(
+    cache: BoundCache,
+    keys: dict[str, Key],
+    since: float,
+    priority: Priority = Priority.EVENT,
+    make: Callable[..., BackgroundLoad] = BackgroundLoad,
+) -> Iterator[dict[str, Outcome]]:
     """See that each key has a value loaded after `since`, within budget. Yields outcomes as they are final.
 
     A key that is being loaded elsewhere, or that waits for budget, is tried again, until nothing has
@@ -33,7 +39,7 @@ def reload(cache: BoundCache, keys: dict[str, Key], since: float) -> Iterator[di
             deadline = time.monotonic() + patience
             for texts in cache.batches(page, keys):
                 part, loaded_after = {text: keys[text] for text in texts}, dict.fromkeys(texts, since)
-                BackgroundLoad(cache, part, loaded_after, Priority.EVENT, deadline, finished.put).submit()
+                make(cache, part, loaded_after, priority, deadline, finished.put).submit()
         outcomes = finished.get()
         in_hand -= len(outcomes)
         again = {
