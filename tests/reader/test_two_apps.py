@@ -2,13 +2,15 @@
 
 import contextlib
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import warmer
 from tests.reader.rig import events, seen
-from tests.support import HttpOrigin, apart, free_port, wait_until
+from tests.support import HttpOrigin, Proxy, apart, free_port, wait_until
 from warmer.config import build_schedule
+from warmer.loading import Runtime
 from warmer.monitor.observer import Observer
 from warmer.policy.apps import place_of
 
@@ -175,3 +177,18 @@ def test_status_says_so_to_both_while_both_run(apps, redis_server):
 )
 def test_a_place_is_the_host_and_database_without_the_login(one, other, same):
     assert (place_of(one) == place_of(other)) is same
+
+
+def test_a_cache_is_opened_while_a_renewal_of_the_record_waits_for_redis(redis_server):
+    item = {"origin": "db", "sql": "SELECT 1", "ttl": "1h"}
+    with Proxy(redis_server) as proxy, ThreadPoolExecutor(2) as threads:
+        settings = {"redis": proxy.url, "redis_timeout": 30, "origins": {"db": {"url": "sqlite://"}}}
+        schedule = build_schedule(settings | {"caches": {"first": item, "second": item}})
+        with contextlib.closing(Runtime.connect(schedule, "tool")) as runtime:
+            first = runtime.bind(schedule.caches["first"])
+            with proxy.hold_replies() as gate:
+                renewal = threads.submit(first.app.renew, b"another epoch")
+                gate.wait()
+                second = threads.submit(runtime.bind, schedule.caches["second"]).result(10)
+            renewal.result()
+    assert second.app is first.app and second.shards.salt == first.shards.salt == ""

@@ -38,6 +38,7 @@ class App:
         self._records: dict[str, Record] = {}
         self._life = self._now = 0.0
         self._renew_at = 0.0
+        self._sent = self._answered = 0  # the numbers of renewals
         self._chosen = False
         self._epoch: bytes | None = None
         self._caches: weakref.WeakSet[Shards] = weakref.WeakSet()
@@ -54,36 +55,57 @@ class App:
             shards.salt_with(self.salt)
             if (life := shards.cache.ttl + shards.stale) > self._life:
                 self._life, self._renew_at = life, 0.0
+            elif self._chosen:
+                return
         with contextlib.suppress(RedisUnavailable):
             self.renew(self._epoch)
 
     def renew(self, epoch: bytes | None) -> None:
-        """If it is time, or Redis has lost its data. Raises RedisUnavailable."""
-        with self._lock:
-            if not self._recorded or (time.monotonic() < self._renew_at and epoch == self._epoch):
-                return
-            for _ in range(5):
-                if self._record(salt := self._choose()):
-                    break
-            else:
-                return
-            self._renew_at, self._epoch = time.monotonic() + _RENEW_EVERY, epoch
-            old, was_chosen, self.salt, self._chosen = self.salt, self._chosen, salt, True
-            others = apps.rivals(self._own, self._records.values())
-            for shards in list(self._caches) if salt != old else ():
-                shards.salt_with(salt)
-                # After a flush, the other app may have taken the old salt before this one could say so.
-                if was_chosen and any(record.salt == old for record in others):
-                    self._clear(shards.cache.name)
-            self._note_conflict([record for record in others if record.seen_at > self._now - apps.RUNNING])
+        """If it is time, or Redis has lost its data. Raises RedisUnavailable.
+
+        Renewals may overlap, and the one that was sent last counts.
+        """
+        for _ in range(5):
+            with self._lock:
+                if not self._recorded or (time.monotonic() < self._renew_at and epoch == self._epoch):
+                    return
+                self._sent = number = self._sent + 1
+                salt, life = self._choose(), self._life
+                call = self._recording(salt)
+            now, written, records = self._link.one(call)
+            with self._lock:
+                if number < self._answered:
+                    continue
+                self._answered, self._now = number, now
+                self._records = {name.decode(): _decoded(*record) for name, record in dict(records).items()}
+                if not written:
+                    continue
+                self._epoch = epoch
+                self._renew_at = time.monotonic() + _RENEW_EVERY if life == self._life else 0.0
+                shared = self._adopt(salt)
+            for cache in shared:
+                self._clear(cache)
+            return
+
+    def _adopt(self, salt: str) -> list[str]:
+        """Returns the caches whose values may be another app's."""
+        old, was_chosen, self.salt, self._chosen = self.salt, self._chosen, salt, True
+        others = apps.rivals(self._own, self._records.values())
+        self._note_conflict([record for record in others if record.seen_at > self._now - apps.RUNNING])
+        resalted = list(self._caches) if salt != old else []
+        for shards in resalted:
+            shards.salt_with(salt)
+        # After a flush, the other app may have taken the old salt before this one could say so.
+        taken = was_chosen and any(record.salt == old for record in others)
+        return [shards.cache.name for shards in resalted if taken]
 
     def _choose(self) -> str:
         own = self._records.get(self._identity)
         before = own.salt if own else self.salt if self._chosen else None
         return apps.choose_salt(self._own._replace(seen_at=self._now), list(self._records.values()), before)
 
-    def _record(self, salt: str) -> bool:
-        """False if Redis has records that the choice did not know of."""
+    def _recording(self, salt: str) -> scripts.Command:
+        """It writes nothing if Redis has records that the choice did not know of."""
         known = {identity: record.salt for identity, record in self._records.items()}
         terms = {
             "places": self._own.places,
@@ -92,10 +114,7 @@ class App:
             "life": self._life + apps.RUNNING,
             "known": known,
         }
-        call = scripts.evaluate("apps", self._shard, self._key, {"identity": self._identity, **terms})
-        self._now, written, records = self._link.one(call)
-        self._records = {identity.decode(): _decoded(*record) for identity, record in dict(records).items()}
-        return bool(written)
+        return scripts.evaluate("apps", self._shard, self._key, {"identity": self._identity, **terms})
 
     def _note_conflict(self, running: list[Record]) -> None:
         known, self.conflict = self.conflict, None

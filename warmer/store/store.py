@@ -48,6 +48,7 @@ class Store:
         self.leases = Leases(self.link, self.clock)
         self.feeds = Feeds(self.link, self.layout, self.me)
         self._apps: dict[str, App] = {}
+        self._last_app: tuple[Schedule, App] | None = None  # nearly every process has one schedule
         self._subscription: Subscription | None = None
         self._tell: Callable[[Change], None] = lambda change: None
         topology.on_doubt, topology.on_ready = self.invalidations.doubt, self.invalidations.replay
@@ -61,8 +62,13 @@ class Store:
         return shards
 
     def app(self, schedule: Schedule) -> App:
+        if (last := self._last_app) and last[0] is schedule:
+            return last[1]
         own = apps.record_of(schedule)
-        return self._apps.setdefault(apps.identity(own), App(self.link, self.layout, own, self._clear))
+        if (app := self._apps.get(identity := apps.identity(own))) is None:
+            app = self._apps.setdefault(identity, App(self.link, self.layout, own, self._clear))
+        self._last_app = schedule, app
+        return app
 
     def entries(self, shards: Shards) -> EntryStore:
         return Entries(shards, self.clock, self.leases, self.invalidations)
