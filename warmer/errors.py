@@ -52,7 +52,7 @@ class InvalidValue(WarmerError, TypeError):
 class Unavailable(WarmerError):
     """A read found no value, no stale value and no default. The loader's exception is its cause.
 
-    `reason` is one of "error", "timeout", "budget", "breaker", "throttled" and "redis".
+    `reason` is one of "error", "timeout", "budget", "breaker", "throttled", "closed" and "redis".
     """
 
     def __init__(self, message: str, reason: str = "error", retry_after: float | None = None) -> None:

@@ -2,7 +2,9 @@ import time
 
 import pytest
 
+import warmer
 from tests.monitor.rig import Rig, cache, write_schedule
+from tests.support import wait_until
 
 
 @pytest.fixture
@@ -52,3 +54,18 @@ def test_a_pause_that_redis_did_not_take_fails(run, rig, redis_server):
     redis_server.kill()
     code, output = run("pause", "item", "-s", rig.path)
     assert (code, "unreachable" in output) == (1, True)
+
+
+def test_a_pause_for_readers_keeps_them_and_check_away_until_it_is_resumed(run, rig):
+    with warmer.Reader(rig.path) as reader:
+        assert reader.cache("item").get(1)
+        assert "--readers" in run("pause", "item", "--readers", "-s", rig.path)[1]
+        assert run("pause", "origin:db", "--readers", "-s", rig.path)[0] == 0
+        assert reader.cache("item").get(1)
+        with pytest.raises(warmer.Unavailable, match="closed"):
+            reader.cache("item").get(2)
+        assert "closed" in run("status", "-s", rig.path)[1]
+        assert "db, which is closed now" in run("check", "--connect", "-s", rig.path)[1]
+        run("resume", "origin:db", "-s", rig.path)
+        wait_until(lambda: not reader._runtime().fleet.closed_until("db"))
+        assert reader.cache("item").get(3)

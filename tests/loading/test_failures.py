@@ -134,7 +134,9 @@ def test_the_breakers_in_lua_and_in_python_agree(rig, seed):
         ok = chance.random() < 0.55
         mirror.record(ok, now=step + 1)
         request = Request([], results=["ok" if ok else "failed"])
-        grant = read_grant(rig.observer.store.link.one(budget.command(request)))
+        grant = read_grant(
+            rig.observer.store.link.one(budget.command(request, rig.schedule.origins["db"].rate))
+        )
         assert (bool(grant.open_until), grant.streak) == (bool(mirror.open_until), mirror.streak)
         states.add(bool(grant.open_until))
         sleep_until(grant.open_until + 0.001)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.support import wait_until
+from tests.upgrade.deployment import Deployment
 
 _ids = itertools.count(7_000_001)  # long enough to be told apart in Redis's commands
 
@@ -32,6 +33,12 @@ class Key:
     @property
     def path(self):
         return f"/{self.name}/{self.id}"
+
+
+@pytest.fixture(scope="module")
+def old_and_new(old, new):
+    with Deployment() as deployment:
+        yield deployment, deployment.app(old), deployment.app(new)
 
 
 @pytest.fixture(params=["cache", "function"])
@@ -67,6 +74,41 @@ def test_a_change_by_one_release_fences_a_load_of_the_other(pair, key, change):
     assert changed is True
     assert changer(key.read)["value"] == "changed"
     loader.wait_for(key.read, value="changed")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "{key.owner}.invalidate({key.id}, within='1h')",
+        "{key.owner}.clear(within='1h')",
+        "{key.owner}.clear(soft=True)",
+        "reader.invalidate_tag('{key.name}:{key.id}', within='1h')",
+    ],
+)
+def test_the_first_release_takes_a_gentle_invalidation_for_a_plain_one(old_and_new, key, change):
+    deployment, old, new = old_and_new
+    assert old.wait_for(key.read, source="local")["value"] == key.path
+    with deployment.api.holding(key.path) as wait_for_call:
+        old(CHANGES["soft invalidate"].format(key=key))
+        old.begin(key.read)
+        wait_for_call()
+        deployment.api.answers[key.path] = "changed"
+        assert new(change.format(key=key)) is True
+    old.finish()
+    old.wait_for(key.read, value="changed", stale=False)
+    new.wait_for(key.read, value="changed", stale=False)
+
+
+def test_a_value_with_dependencies_is_a_miss_for_the_first_release_whose_own_stays_warm(old_and_new):
+    _, old, new = old_and_new
+    assert new("framed.lookup(1)")["source"] == "origin"
+    assert old("framed.lookup(1)")["source"] == "origin"
+    assert old("framed.lookup(2)")["source"] == "origin"
+    assert new("framed.lookup(2)")["source"] == "redis"
+
+    new("framed.lookup(3)")
+    old("reader.invalidate_tag('note:3')")
+    new.wait_for("framed.lookup(3)", source="origin")
 
 
 def test_a_miss_in_both_releases_at_once_causes_one_load(pair, key):

@@ -29,6 +29,8 @@ def check(
 
     declared = load_schedule(schedule)
     settings = _discover(declared)
+    if connect and (closed := tools.closed_origins(settings)):
+        raise WarmerError(f"--connect would call {' and '.join(closed)}, which is closed now (try it later)")
     sound = _try_connections(settings) if connect else True
     _tell_of_unbatched(declared)
     _warn(settings, connect)
@@ -44,6 +46,7 @@ def _discover(schedule: "Schedule") -> "Schedule":
     from warmer.loading import discover
     from warmer.origins.batches import batch_faults
     from warmer.policy.event_gaps import ttl_faults
+    from warmer.policy.windows import window_faults
 
     faults, broken = [*broker_faults(schedule), *batch_faults(schedule)], False
     for module in schedule.imports:
@@ -56,7 +59,7 @@ def _discover(schedule: "Schedule") -> "Schedule":
         schedule = schedule if broken else discover(schedule)
     except ScheduleError as error:
         faults += error.faults
-    faults += ttl_faults(schedule, time.time())
+    faults += [*ttl_faults(schedule, time.time()), *window_faults(schedule, time.time())]
     if faults:
         raise ScheduleError(dict.fromkeys(faults))
     return schedule

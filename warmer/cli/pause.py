@@ -1,5 +1,6 @@
 """`warmer pause` and `warmer resume`: stop and restart the background loads of an origin or a cache."""
 
+import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +12,8 @@ from warmer.cli.status import whole_schedule
 if TYPE_CHECKING:
     from warmer.config import Schedule
 
+_UNTIL_ALL_KNOW = 1.5  # each process hears of a pause at its next heartbeat
+
 Name = Annotated[
     str, typer.Argument(metavar="NAME", help="An origin or a cache; origin:NAME or cache:NAME if both exist.")
 ]
@@ -21,28 +24,44 @@ def pause(
     length: Annotated[
         str | None, typer.Option("--for", metavar="DURATION", help="Such as 30m.  [default: until resumed]")
     ] = None,
+    readers: Annotated[
+        bool, typer.Option("--readers", help="Keep readers away from the origin too.")
+    ] = False,
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
 ) -> None:
-    """Stop the background loads of an origin or a cache. Readers still load what they miss."""
+    """Stop the background loads of an origin or a cache. Readers still load, unless --readers."""
     from warmer.config import FOREVER, format_duration
 
     seconds = FOREVER if length is None else _duration(length)
     found = whole_schedule(schedule)
     target = _target(found, name)
+    kind, _, subject = target.partition(":")
+    if readers and kind != "origin":
+        origin = found.caches[subject].origin.name
+        raise typer.BadParameter(f"it is for an origin (this cache's is {origin!r})", param_hint="--readers")
     with tools.connected(found) as runtime:
-        runtime.fleet.pause(target, runtime.clock.now() + seconds)
+        ends_at = runtime.clock.now() + seconds
+        runtime.fleet.beat(pauses=dict.fromkeys([target, *[f"closed:{subject}"] * readers], (0.0, ends_at)))
+    if readers:
+        time.sleep(min(seconds, _UNTIL_ALL_KNOW))
     until = f"until `warmer resume {name}`" if seconds >= FOREVER else f"for {format_duration(seconds)}"
-    say(f"Paused {_spoken(target)} {until}.")
+    say(f"Paused {_spoken(target)}{', for readers too,' if readers else ''} {until}.")
 
 
 def resume(name: Name, schedule: ScheduleOption = DEFAULT_SCHEDULE) -> None:
     """Lift a pause. What fell due meanwhile is loaded, within the budget."""
+    from warmer.config import format_duration
+
     found = whole_schedule(schedule)
     target = _target(found, name)
     with tools.connected(found) as runtime:
         fleet, now = runtime.fleet, runtime.clock.now()
         paused = {each for each in _targets(found) if fleet.pause_of(each) > now}
-        fleet.pause(target, 0.0)
+        closure = [target.replace("origin:", "closed:", 1)] * target.startswith("origin:")
+        fleet.beat(pauses=dict.fromkeys([target, *closure], (0.0, 0.0)))
+        if closure and (until := fleet.pause_of(target)) > now:
+            say(f"A window keeps {_spoken(target)} closed for {format_duration(round(until - now))} more.")
+            return
     say(f"Resumed {_spoken(target)}." if target in paused else f"There was no pause on {_spoken(target)}.")
     for cache in found.caches.values():
         pair = {f"cache:{cache.name}", f"origin:{cache.origin.name}"}

@@ -15,6 +15,7 @@ from warmer.monitor.forecast import advice
 from warmer.monitor.forecast.advice import format_rate
 from warmer.monitor.forecast.facts import Count
 from warmer.monitor.forecast.planner import Forecast, OriginLoad, Planner, Run
+from warmer.policy import windows
 
 _SHOWN = 3
 """Occurrences of one event in the table, besides its worst."""
@@ -52,7 +53,7 @@ class PlanReport:
             "until": _iso(self._forecast.until),
             "events": [event(run) | {"starts_at": _iso(run.occurrence.starts_at)} for run in self._timed],
             "triggered": [event(run) for run in self._triggered],
-            "origins": [_origin_json(load) for load in self._forecast.origins.values()],
+            "origins": [_origin_json(load, self._forecast) for load in self._forecast.origins.values()],
             "caches": [
                 {
                     "name": name,
@@ -116,6 +117,10 @@ class PlanReport:
             f"({load.peak_rate / origin.rate:.0%} of its rate)"
         )
         yield from textwrap.wrap(summary, width, **_WRAPPING)
+        for starts_at, _, window in _windows(load, self._forecast)[: 2 * _SHOWN]:
+            terms = f"rate {format_rate(window.rate)}" if window.rate else "closed"
+            start = _local(starts_at, window.timezone, "%Z")
+            yield f"  {terms} from {start} for {format_duration(window.length)}"
         if not load.calls:
             return
         columns = width - _MARGIN - 2
@@ -184,7 +189,11 @@ class PlanReport:
 _WRAPPING: dict[str, Any] = {"subsequent_indent": "  ", "break_long_words": False, "break_on_hyphens": False}
 
 
-def _origin_json(load: OriginLoad) -> dict[str, Any]:
+def _windows(load: OriginLoad, forecast: Forecast) -> list[windows.Span]:
+    return windows.timetable(load.origin.windows).spans(forecast.since, forecast.until)
+
+
+def _origin_json(load: OriginLoad, forecast: Forecast) -> dict[str, Any]:
     return {
         "name": load.origin.name,
         "rate": load.origin.rate,
@@ -195,6 +204,10 @@ def _origin_json(load: OriginLoad) -> dict[str, Any]:
         "peak_concurrency": load.peak_concurrency,
         "uncounted": load.unknown,
         "unmeasured": load.unmeasured,
+        "windows": [
+            {"from": _iso(starts_at), "until": _iso(ends_at), "closed": window.closed, "rate": window.rate}
+            for starts_at, ends_at, window in _windows(load, forecast)
+        ],
         "load": [
             {"from": _iso(step.begins_at), "rate": step.rate, "concurrency": step.concurrency}
             for step in load.steps

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -129,3 +130,13 @@ def progress_bar(name: str) -> Iterator[Callable[[int, int], None]]:
     with progress.Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
         task = bar.add_task(printable(name), total=None)
         yield lambda total, done: bar.update(task, total=total, completed=done)
+
+
+def closed_origins(schedule: "Schedule") -> list[str]:
+    """Those that a window closes now, or `pause --readers` if Redis can tell."""
+    from warmer.errors import WarmerError
+    from warmer.policy import windows
+
+    with unlogged(), contextlib.suppress(WarmerError), connected(schedule) as runtime:
+        return [name for name in schedule.origins if runtime.fleet.closed_until(name)]
+    return [name for name, origin in schedule.origins.items() if windows.closed_until(origin, time.time())]

@@ -99,7 +99,7 @@ def _build(root: Node, report: Report, path: str | None) -> Schedule:
 
     origins, sections = _entries(top, "origins")
     for name, section in sections:
-        origin = build_origin(name, section)
+        origin = build_origin(name, section, zone)
         origins[name] = origin if section.sound("url") and (origin.url or not section.misspelt) else None
 
     caches, sections = _entries(top, "caches")

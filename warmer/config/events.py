@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import tzinfo
-from typing import Any
 
 from warmer.config.caches import Origins, must_reach, named_origin
-from warmer.config.cron import parse_cron
 from warmer.config.keysets import build_key_set, is_empty, key_faults
 from warmer.config.loaders import origin_fault
 from warmer.config.nodes import Node, Report
 from warmer.config.settings import CacheSettings, EventSettings, HttpLoader, KeySet, PolledQuery, SqlLoader
 from warmer.config.shapes import Section
 from warmer.config.statement import sql_binds
-from warmer.config.units import format_duration, parse_time
-from warmer.config.words import Invalid, suggest
+from warmer.config.units import format_duration
+from warmer.config.windows import start_times
+from warmer.config.words import suggest
 
 Caches = Mapping[str, CacheSettings | None]
 """None stands for a cache that is declared with a fault."""
@@ -23,17 +22,7 @@ def build_event(
     name: str, section: Section, origins: Origins, caches: Caches, zone: tzinfo, *, imports: bool
 ) -> EventSettings:
     """With `imports`, an unknown cache may be a decorated function, which `check_event` sees to later."""
-    values: dict[str, Any] = {"timezone": zone} | section.pick("timezone", "lead", "hold")
-    if "cron" in section and "at" in section:
-        section.fault("at", "`cron` and `at` both say when it starts", "keep one")
-    for setting, text in section.pick("cron", "at").items():
-        try:
-            values[setting] = parse_cron(text) if setting == "cron" else parse_time(text, values["timezone"])
-        except Invalid as error:
-            node = section.nodes[setting]
-            echoes = node.from_environment and setting == "cron"
-            remedy = "give minute, hour, day, month and weekday" if echoes else error.remedy
-            section.fault(setting, f"{node.shown} {error.problem}", remedy)
+    values = start_times(section, zone) | section.pick("lead", "hold")
     if polled := section.get("on_change"):
         values["on_change"] = _polled_query(polled, origins, caches)
     warm: dict[str, KeySet] = {}

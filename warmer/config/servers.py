@@ -1,6 +1,7 @@
 """Builds the settings of Redis and of the origins, and checks the broker against them."""
 
 from dataclasses import replace
+from datetime import tzinfo
 
 from warmer.config.addresses import broker_node, is_http
 from warmer.config.follow import origin_follow
@@ -8,6 +9,7 @@ from warmer.config.http import header_fields
 from warmer.config.private import private_socket
 from warmer.config.settings import BreakerSettings, OriginSettings, RedisSettings, Schedule, Tls
 from warmer.config.shapes import Section
+from warmer.config.windows import build_windows
 from warmer.errors import Fault
 
 HTTP_RATE = 50.0
@@ -90,7 +92,7 @@ def broker_faults(schedule: Schedule) -> list[Fault]:
     return []
 
 
-def build_origin(name: str, section: Section) -> OriginSettings:
+def build_origin(name: str, section: Section, zone: tzinfo) -> OriginSettings:
     values = section.pick("url", "rate", "concurrency", "timeout", "lag")
     if is_http(values.get("url")):
         values.setdefault("rate", HTTP_RATE)
@@ -101,4 +103,6 @@ def build_origin(name: str, section: Section) -> OriginSettings:
             section.fault("headers", "`headers` apply only to an HTTP origin", "remove them")
     if breaker := section.get("breaker"):
         values["breaker"] = BreakerSettings(**breaker.values)
-    return OriginSettings(name, **values, follow=origin_follow(section))
+    return OriginSettings(
+        name, **values, follow=origin_follow(section), windows=tuple(build_windows(section, zone))
+    )

@@ -67,6 +67,20 @@ class CacheFollow:
 
 
 @dataclass(frozen=True)
+class Window:
+    """A time in which an origin is closed, or has another rate."""
+
+    length: float
+    cron: str | None = None
+    at: datetime | None = None  # aware
+    timezone: tzinfo = UTC
+    closed: bool = False
+    rate: float | None = None
+    lead: float = 600.0
+    place: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
 class OriginSettings:
     name: str
     url: str | None = field(default=None, repr=False)
@@ -78,6 +92,7 @@ class OriginSettings:
     breaker: BreakerSettings = BreakerSettings()
     header_fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # that each header names
     follow: OriginFollow | None = None
+    windows: tuple[Window, ...] = ()
 
 
 @dataclass(frozen=True)

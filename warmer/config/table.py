@@ -81,6 +81,21 @@ CACHE_FOLLOW = Record(
     "{within: 30s}",
 )
 
+WINDOW = Record(
+    {
+        "cron": Setting(s.TEXT, "When it starts: five fields, or such as @daily."),
+        "at": Setting(s.TIME, "When it starts, once."),
+        "timezone": Setting(s.ZONE, "Of cron and at. Default: the schedule's."),
+        "for": Setting(s.POSITIVE_DURATION, "How long it lasts.", required=True),
+        "closed": Setting(s.SWITCH, "Nobody calls the origin, readers included."),
+        "lead": Setting(
+            s.DURATION, "Keys that would expire in it are reloaded over this time. Default: 10m."
+        ),
+        "rate": Setting(s.RATE, "In place of the origin's."),
+    },
+    "{cron: '0 2 * * *', for: 1h, closed: true}",
+)
+
 ORIGIN = Record(
     {
         "url": Setting(_ORIGIN_URL, "A SQLAlchemy URL or an HTTP base URL. Python loaders need none."),
@@ -89,6 +104,7 @@ ORIGIN = Record(
         "concurrency": Setting(s.count(1, 10_000), "Calls at once by the whole fleet. Default: 16."),
         "timeout": Setting(s.POSITIVE_DURATION, "Longest time for one call. Default: 5s."),
         "lag": Setting(s.DURATION, "Reload once more this long after an invalidation, for lagging replicas."),
+        "windows": Setting(ListOf(WINDOW), "Times in which the origin is closed, or has another rate."),
         "breaker": Setting(BREAKER, "When to stop calling an origin that fails."),
         "follow": Setting(
             Either(ORIGIN_FOLLOW, s.SWITCH), "Reload what changes in a PostgreSQL or SQLite database."

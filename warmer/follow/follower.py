@@ -19,6 +19,7 @@ log = logging.getLogger("warmer")
 
 _STANDING_BY = 0.5
 _RETRY = 1.0
+_BEFORE_CLOSING = 0.5
 _WHILE_BUSY = 0.02  # between polls
 _WHILE_IDLE = 0.08
 _IDLE_AFTER = 10.0
@@ -58,6 +59,8 @@ class Follower:
 
     def _take_turn(self) -> float:
         """Returns the pause before the next."""
+        if self._is_closing():
+            return _STANDING_BY
         subjects, feeds, name = (
             Subjects(self._runtime, self._origin),
             self._runtime.store.feeds,
@@ -82,10 +85,14 @@ class Follower:
         feeds.lead(subjects.feed, name, report, leaving=True)
         return _RETRY if report else 0.0
 
+    def _is_closing(self) -> bool:
+        """The changes wait in the database meanwhile."""
+        return bool(self._runtime.fleet.closed_until(self._origin.name, ahead=_BEFORE_CLOSING))
+
     def _follow(self, turn: Turn) -> None:
         turn.begin()
         report_at, busy_until = 0.0, time.monotonic() + _IDLE_AFTER
-        while not self._stop.is_set():
+        while not (self._stop.is_set() or self._is_closing()):
             began = time.monotonic()
             had_news, caught_up = turn.step()
             if began >= report_at:

@@ -7,6 +7,7 @@ from typing import Any
 from warmer.config import OriginSettings
 from warmer.errors import Unavailable
 from warmer.loading.health import CacheHealth
+from warmer.policy import windows
 from warmer.policy.breaker import Breaker
 from warmer.policy.budget import Share
 from warmer.store.budget import Budget, Request, grant
@@ -15,6 +16,8 @@ from warmer.store.connection.scripts import Command
 from warmer.store.fleet import Fleet
 
 log = logging.getLogger("warmer")
+
+_LONGEST_HINT = 86400.0  # a pause without an end would give ten years
 
 
 class BudgetClient:
@@ -30,6 +33,10 @@ class BudgetClient:
         self._throttled_until = 0.0
         self._request = Request(())
 
+    @property
+    def rate(self) -> float:
+        return windows.in_force(self._origin, self._clock.now()).rate
+
     def throttle(self, seconds: float) -> None:
         now = self._clock.now()
         if self._throttled_until < now:
@@ -38,6 +45,10 @@ class BudgetClient:
 
     def refusal(self) -> Unavailable | None:
         """Why the origin is to be left alone now, if it is."""
+        if until := self._fleet.closed_until(name := self._origin.name):
+            return Unavailable(
+                f"origin {name!r} is closed", "closed", min(until - self._clock.now(), _LONGEST_HINT)
+            )
         wait = max(self._breaker.open_until, self._throttled_until) - self._clock.now()
         if wait <= 0:
             return None
@@ -46,8 +57,7 @@ class BudgetClient:
         return Unavailable(f"the breaker of origin {self._origin.name!r} is open", "breaker", wait)
 
     def failing(self) -> bool:
-        breaker = self._breaker
-        return bool(breaker.open_until) or breaker.streak > 1 or self._throttled_until > self._clock.now()
+        return bool(self._breaker.open_until or self._breaker.streak > 1 or self.refusal())
 
     def ask(self, request: Request, healths: Sequence[CacheHealth]) -> Command:
         self._request = request._replace(
@@ -55,7 +65,7 @@ class BudgetClient:
             throttled_until=self._throttled_until,
             breakers={health.name: news for health in healths if (news := health.news())},
         )
-        return self._budget.command(self._request)
+        return self._budget.command(self._request, self.rate)
 
     def answer(self, reply: Any, healths: Sequence[CacheHealth]) -> tuple[list[int], float]:
         """The calls granted for each lane, and the seconds until it is worth asking again."""
@@ -84,7 +94,10 @@ class BudgetClient:
                 self._breaker.record(result == "ok", now)
         if self.refusal():
             return [0] * len(request.lanes), 0.25
-        self._share = share = self._share or Share(self._origin, self._fleet.size, now)
+        origin = windows.in_force(self._origin, now)
+        if self._share is None or self._share.origin.rate != origin.rate:
+            self._share = Share(origin, self._fleet.size, now)
+        share = self._share
         slots = 1 if self._breaker.open_until else share.concurrency
         calls, wait = share.take(request.lanes, request.holding, slots, now)
         # Not too long, so as to notice that Redis is back.

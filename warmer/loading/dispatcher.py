@@ -33,7 +33,7 @@ class LoadDispatcher:
         self._dispatching = self._closed = False
 
     def queue(self, origin: OriginSettings, app: App) -> OriginQueue:
-        terms = app, origin.name, origin.rate, origin.concurrency, origin.breaker
+        terms = app, origin.name, origin.rate, origin.concurrency, origin.breaker, origin.windows
         with self._lock:
             if (queue := self._queues.get(terms)) is None:
                 # Two schedules may give one origin different terms, and each then holds its own slots.

@@ -77,7 +77,7 @@ class OriginQueue:
         refusal = self._budget.refusal() or (job.health and job.health.refusal())
         with self._lock:
             # What cannot start before its deadline is better refused now.
-            room = max(self._origin.concurrency, self._origin.rate * (job.deadline - time.monotonic()))
+            room = max(self._origin.concurrency, self._budget.rate * (job.deadline - time.monotonic()))
             if not refusal and (self._closed or self._waiting.ahead_of(job) >= min(room, MOST_WAITING)):
                 refusal = self._no_budget()
             if not refusal:
@@ -146,11 +146,11 @@ class OriginQueue:
         self._ask_at = now + wait
         if any(health.tripped for health in list(self._healths.values())):
             self._refuse_where(lambda job: job.health.refusal() if job.health else None)
+        if refusal := self._budget.refusal():  # first, since the budget knows nothing of a closure
+            self._refuse_where(lambda job: refusal)
         for lane, calls in sorted(zip(self._asked, granted, strict=True), key=lambda each: each[0].priority):
             for _ in range(calls):
                 self._start(lane)
-        if refusal := self._budget.refusal():
-            self._refuse_where(lambda job: refusal)
 
     def next_step(self) -> float:
         """When `ask` should next be called; never, if the queue is idle."""
@@ -180,7 +180,7 @@ class OriginQueue:
         return first
 
     def _no_budget(self) -> Unavailable:
-        wait = len(self._waiting) / self._origin.rate
+        wait = len(self._waiting) / self._budget.rate
         return Unavailable(f"origin {self._origin.name!r} has no budget to spare", "budget", wait)
 
     def _start(self, lane: Lane) -> None:

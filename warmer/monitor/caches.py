@@ -6,6 +6,7 @@ from dataclasses import replace
 from warmer.config import CacheSettings, EventSettings
 from warmer.loading.runtime import Runtime
 from warmer.monitor.snapshot import SOURCES, CacheStatus
+from warmer.policy import windows
 from warmer.policy.breaker import state_at
 from warmer.store.budget import OriginState
 from warmer.store.entry import HARD, OUTDATED
@@ -37,13 +38,13 @@ def _just_changed(key: KeyState, voided_lately: bool, now: float) -> bool:
     return key.superseded and voided_lately
 
 
-def _is_cold(key: KeyState, unaudited: bool, now: float) -> bool:
+def _is_cold(key: KeyState, unaudited: bool, catching_up_until: float, now: float) -> bool:
     """Whether it has no fresh value, and that is not just the moment before its load."""
     if key.fresh(now):
         return False
     if key.failure:
         return key.failure.attempts > 1
-    if key.leased or key.urgent or key.due_at is None:
+    if key.leased or key.urgent or key.due_at is None or now < key.due_at <= catching_up_until:
         return False
     if key.due_at <= now + CLAIM + 0.01:
         return key.due_at < now - _WARMING
@@ -140,7 +141,11 @@ class CacheWatch:
         lately = max(voided.values(), default=0.0) > now - _CHANGING
         settled = scaled(keys, status.kept, lambda key: key.fresh(now) or _just_changed(key, lately, now))
         status.changed = settled - status.fresh
-        status.cold = scaled(keys, status.kept, lambda key: _is_cold(key, unaudited, now))
+        status.cold = scaled(
+            keys,
+            status.kept,
+            lambda key: _is_cold(key, unaudited, windows.catching_up_until(self.settings, now), now),
+        )
         status.failing = scaled(keys, status.kept, lambda key: key.failure and key.failure.attempts > 1)
         if failures := [key.failure for key in keys if key.failure]:
             status.error = max(failures).error

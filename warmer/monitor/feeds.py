@@ -34,12 +34,15 @@ def _status(runtime: Runtime, subjects: Subjects) -> FeedStatus:
         gaps=[Gap(*gap) for gap in state.gaps],
         gaps_total=state.gaps_total,
         rows=state.rows_total,
+        resting=bool(runtime.fleet.closed_until(subjects.origin.name, ahead=-_LATE)),
     )
 
 
 def feed_problems(feed: FeedStatus) -> Iterator[Problem]:
     """A gap is none: its caches have been marked, and are reloaded."""
     name = feed.origin
+    if feed.resting:
+        return
     if feed.error:
         yield Problem(ProblemKind.FEED_BROKEN, name, f"The feed of {name} cannot be read: {feed.error}")
         return

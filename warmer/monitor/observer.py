@@ -14,6 +14,7 @@ from warmer.monitor.events import add_poll, event_status
 from warmer.monitor.feeds import feed_statuses
 from warmer.monitor.problems import diagnose
 from warmer.monitor.snapshot import PERIOD, OriginStatus, Problem, ProblemKind, Snapshot
+from warmer.policy import windows
 from warmer.policy.breaker import state_at
 from warmer.store.budget import OriginState
 from warmer.store.fleet import ROLES
@@ -129,13 +130,14 @@ class Observer:
 
         return OriginStatus(
             origin.name,
-            origin.rate,
+            windows.in_force(origin, now).rate,
             origin.concurrency,
             calls_per_second=sum(history[-2:]) / (PERIOD + now - current),
             in_flight=state.in_flight,
             breaker=state_at(open_until, now),
             open_until=ahead(open_until),
             throttled_until=ahead(state.throttled_until),
+            closed_until=ahead(self._runtime.fleet.closed_until(origin.name)),
             failures_in_a_row=state.streak,
             paused_until=ahead(self._runtime.fleet.pause_of(f"origin:{origin.name}")),
             error=state.error,

@@ -105,6 +105,7 @@ class OriginStatus:
     open_until: float | None = None
     throttled_until: float | None = None
     failures_in_a_row: int = 0
+    closed_until: float | None = None  # by a window, or by `pause --readers`
     paused_until: float | None = None
     error: str | None = None
     error_at: float | None = None
@@ -129,6 +130,7 @@ class FeedStatus:
     gaps: list[Gap] = field(default_factory=list)  # the last twenty, latest first
     gaps_total: int = 0
     rows: int = 0
+    resting: bool = False  # its origin is closed
 
 
 @dataclass

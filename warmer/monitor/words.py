@@ -55,8 +55,8 @@ def rate(per_second: float) -> str:
     return f"{per_second:,.0f}/s" if per_second >= 10 else f"{per_second:.2g}/s"
 
 
-def pause(until: float, now: float) -> str:
-    return "paused" if until - now > FOREVER / 2 else f"paused for {span(until - now)}"
+def pause(until: float, now: float, word: str = "paused") -> str:
+    return word if until - now > FOREVER / 2 else f"{word} for {span(until - now)}"
 
 
 def fleet(snapshot: Snapshot) -> str:
@@ -91,6 +91,8 @@ def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
 
 
 def origin_label(origin: OriginStatus, snapshot: Snapshot) -> Label:
+    if origin.closed_until:
+        return Label(pause(origin.closed_until, snapshot.at, "closed"), "warn")
     if origin.paused_until:
         return Label(pause(origin.paused_until, snapshot.at), "warn")
     if ProblemKind.ORIGIN_FAILING in snapshot.kinds(origin.name):

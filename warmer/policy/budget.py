@@ -100,6 +100,7 @@ class Share:
     """
 
     def __init__(self, origin: OriginSettings, processes: int, now: float) -> None:
+        self.origin = origin
         self.rate = origin.rate / processes
         self.concurrency = max(1, origin.concurrency // processes)
         self._tokens = random.random()

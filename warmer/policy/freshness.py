@@ -42,7 +42,8 @@ class Verdict(enum.Enum):
     UNUSABLE = "unusable"  # load
 
 
-def judge(cache: CacheSettings, value: Dated, now: float) -> Verdict:
+def judge(cache: CacheSettings, value: Dated, now: float, closed: bool = False) -> Verdict:
+    """An expired absence stands in only while the origin is `closed`."""
     if value.outdated:
         if value.margin and now < value.expires_at + value.margin:
             return Verdict.REVALIDATE
@@ -50,9 +51,9 @@ def judge(cache: CacheSettings, value: Dated, now: float) -> Verdict:
             return Verdict.UNUSABLE
     elif now < value.expires_at and not value.softened:
         return Verdict.FRESH if value.staged or now < reload_at(cache, value) else Verdict.DUE
-    if value.absent:
+    if value.absent and not closed:
         return Verdict.UNUSABLE
-    if not value.hard and now < value.expires_at + cache.stale_while_revalidate:
+    if not (value.hard or value.absent) and now < value.expires_at + cache.stale_while_revalidate:
         return Verdict.REVALIDATE
     return Verdict.IF_ERROR if now < value.expires_at + cache.stale_if_error else Verdict.UNUSABLE
 

@@ -88,6 +88,9 @@ class CacheReader:
     def paused(self) -> bool:
         return self._store.fleet.paused_until(self.name, self.settings.origin.name) > self.clock.now()
 
+    def closed(self) -> bool:
+        return bool(self._store.fleet.closed_until(self.settings.origin.name))
+
     def choose(
         self, text: str, theirs: Entry | None, answer: Answer, asked_at: float
     ) -> tuple[Copy, Item | None, float]:

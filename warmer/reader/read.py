@@ -292,7 +292,10 @@ class Read:
             self.misses[text] = Miss(key, loaded_after, verdict, item, source)
 
     def _judge(self, item: Item) -> Verdict:
-        return freshness.judge(self._cache.settings, item.entry, self._cache.clock.now())
+        cache = self._cache
+        return freshness.judge(
+            cache.settings, item.entry, cache.clock.now(), not item.found and cache.closed()
+        )
 
     def _known_at(self, item: Item) -> float:
         """Up to when a copy is known to have stood: news of an invalidation may be on its way."""

@@ -80,8 +80,6 @@ class Budget:
         self._shard, self._name = layout.shared(f"origin:{origin.name}")
         self._terms = {
             "me": me,
-            "rate": origin.rate,
-            "burst": budget.burst(origin.rate),
             "concurrency": origin.concurrency,
             "background_slots": budget.background_slots(origin.concurrency),
             "cache_slots": budget.cache_slots(origin.concurrency),
@@ -97,9 +95,10 @@ class Budget:
     def _key(self) -> str:
         return f"{self._name}:@{self._app.salt}" if self._app.salt else self._name
 
-    def command(self, request: Request) -> Command:
+    def command(self, request: Request, rate: float) -> Command:
         """Reports finished calls and asks for new ones. `grant` reads its reply."""
         arguments = {**self._terms, **request._asdict(), "error": request.error or False}
+        arguments |= {"rate": rate, "burst": budget.burst(rate)}
         return scripts.evaluate("budget", self._shard, self._key, arguments)
 
     def state(self, now: float, history: bool = False) -> OriginState:

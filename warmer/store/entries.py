@@ -79,7 +79,7 @@ class Entries:
             entries = [loaded[text] for text in page]
             values = [entry_format.pack(storing[text], shards.definition, stamps.pop(text)) for text in page]
             drop_at = [
-                f"{int((e.expires_at + (_past_expiry(e, stale) if e.flags else stale)) * 1000) + 1}"
+                f"{int((e.expires_at + (_past_expiry(e, stale, lease) if e.flags else stale)) * 1000) + 1}"
                 for e in entries
             ]
             calls.append(
@@ -290,9 +290,9 @@ class Entries:
         )
 
 
-def _past_expiry(entry: Entry, stale: float) -> float:
-    """For how long Redis keeps an entry after it expires."""
-    return max(0.0 if entry.absent else stale, entry.margin if entry.outdated else 0.0)
+def _past_expiry(entry: Entry, stale: float, lease: Lease) -> float:
+    """How long Redis keeps an expired entry. A kept absence is needed while its origin is closed."""
+    return max(0.0 if entry.absent and not lease.in_turn else stale, entry.margin if entry.outdated else 0.0)
 
 
 def _by_size(page: list[str], loaded: Mapping[str, Entry]) -> list[list[str]]:

@@ -8,8 +8,9 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from warmer.config import EventSettings
+from warmer.config import EventSettings, OriginSettings
 from warmer.errors import RedisUnavailable
+from warmer.policy import windows
 from warmer.store.clock import Clock
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
@@ -44,6 +45,7 @@ class Fleet:
         self._lock = threading.Lock()
         self._counters: Counter[str] = Counter()
         self._pauses: dict[str, tuple[float, float]] = {}
+        self._windowed: dict[str, OriginSettings] = {}
         self._sizes: deque[int] = deque(maxlen=10)
         self._assumed = assumed
         self.epoch: bytes | None = None  # changes when Redis loses its data
@@ -65,10 +67,26 @@ class Fleet:
         return max(self.pause_of(f"cache:{cache}"), self.pause_of(f"origin:{origin}"))
 
     def pause_of(self, name: str) -> float:
-        return self._pauses.get(name, (0.0, 0.0))[1]
+        """An origin that is closed counts as paused."""
+        kind, _, origin = name.partition(":")
+        return max(
+            self._pauses.get(name, (0.0, 0.0))[1], self.closed_until(origin) if kind == "origin" else 0.0
+        )
+
+    def heed_windows(self, origin: OriginSettings) -> None:
+        if origin.windows:
+            self._windowed[origin.name] = origin
+
+    def closed_until(self, origin: str, ahead: float = 0.0) -> float:
+        """By a window or by `pause --readers`, now or so many seconds from now. 0 if it is open."""
+        now = self._clock.now()
+        until = self._pauses.get(f"closed:{origin}", (0.0, 0.0))[1]
+        if settings := self._windowed.get(origin):
+            until = max(until, *(windows.closed_until(settings, at) for at in (now, now + ahead)))
+        return until if until > min(now, now + ahead) else 0.0
 
     def pause(self, name: str, until: float) -> None:
-        """Pause `cache:<name>` or `origin:<name>`; an `until` of 0 resumes. Raises RedisUnavailable."""
+        """Pause `cache:<name>`, `origin:<name>` or `closed:<origin>`; 0 resumes. Raises RedisUnavailable."""
         self.beat(pauses={name: (0.0, until)})
 
     def beat(self, leaving: bool = False, pauses: Mapping[str, tuple[float, float]] | None = None) -> None:

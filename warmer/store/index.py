@@ -11,6 +11,7 @@ from warmer.config import PythonLoader, Schedule
 from warmer.errors import InvalidKey, RedisUnavailable
 from warmer.policy import revisions, timing
 from warmer.policy.dependencies import ANY_TAG
+from warmer.policy.windows import CLOSES_EARLY, Shift
 from warmer.store.connection import scripts
 from warmer.store.connection.scripts import Command
 from warmer.store.hot_keys import HotKeys
@@ -141,6 +142,17 @@ class Index:
             {shard for shard, reply in replies if isinstance(reply, RedisUnavailable)},
             [text.decode() for _, reply in replies if isinstance(reply, list) for text in reply],
         )
+
+    def shift(self, shards: Iterable[int], shift: Shift) -> None:
+        """Raises RedisUnavailable."""
+        starts_at, ends_at, _ = shift.closure
+        after = shift.stage == "after"
+        terms = {"from": 0 if after else starts_at - CLOSES_EARLY, "to": ends_at, "size": PAGE}
+        terms |= {"begins_at": shift.begins_at, "ends_at": shift.ends_at}
+        margin = self._cache.refresh_ahead if after else None
+        for shard in shards:
+            while self._link.one(self.call("shift", shard, margin=margin, **terms)):
+                pass
 
     def sweep(self, shard: int, source: str, round_id: int | None) -> int:
         """Drop the keys that `round_id` did not name. Returns how many are left."""

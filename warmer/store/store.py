@@ -43,6 +43,8 @@ class Store:
         topology = topology or connect(schedule.redis, timeout, self.layout.slots)
         self.link = Link(topology, timeout, schedule.redis.read_from == "replica")
         self.fleet = Fleet(self.link, self.layout, self.clock, role, self.me, schedule.fleet)
+        for origin in schedule.origins.values():
+            self.fleet.heed_windows(origin)
         self.invalidations = Invalidations(self.link, self.layout, self.clock, self.me)
         self.invalidations.allow_for(schedule)
         self.leases = Leases(self.link, self.clock)
@@ -56,6 +58,7 @@ class Store:
     def shards(
         self, schedule: Schedule, cache: CacheSettings, definition: bytes, tags: Callable[[str], list[str]]
     ) -> Shards:
+        self.fleet.heed_windows(cache.origin)
         link = self.link.with_timeout(self._timeout(schedule))
         shards = Shards(link, self.layout, cache, definition, self.me, tags)
         self.app(schedule).serve(shards)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from warmer.config import Schedule
 from warmer.loading.bound import BoundCache
-from warmer.policy import revisions
+from warmer.policy import revisions, windows
 from warmer.policy.calendar import Occurrence
+from warmer.policy.windows import Shift
 from warmer.store.index_state import KeySource, ShardState
 from warmer.warming.occurrences import Occurrences, States, source_name
 
@@ -37,6 +38,11 @@ class IndexJobs:
     events: list[Occurrence] = field(default_factory=list)
     expired: set[str] = field(default_factory=set)
     withdrawn: list[tuple[int, KeySource]] = field(default_factory=list)  # with the shard
+    shift: Shift | None = None
+
+    def without_origin(self) -> "IndexJobs":
+        """Those that go on in a pause, which must not let a cancelled sale go live."""
+        return IndexJobs(withdrawn=self.withdrawn, shift=self.shift)
 
     def of_slot(self, slot: int) -> "IndexJobs":
         """Each of `RESOLVE_SLOTS` is a task of its own, so that a slow key query holds up nothing else."""
@@ -46,11 +52,13 @@ class IndexJobs:
             # An opening comes second, or the withdrawal would drop what it has staged.
             return IndexJobs(events=[] if self.withdrawn else self.events)
         if slot == 2:
-            return replace(self, keep=False, events=[], withdrawn=[])
-        return IndexJobs(withdrawn=self.withdrawn)
+            return replace(self, keep=False, events=[], withdrawn=[], shift=None)
+        return self.without_origin()
 
     def __bool__(self) -> bool:
-        return bool(self.keep or self.hot or self.audit or self.events or self.expired or self.withdrawn)
+        return bool(
+            self.keep or self.hot or self.audit or self.events or self.expired or self.withdrawn or self.shift
+        )
 
 
 class Agenda:
@@ -96,6 +104,11 @@ class Agenda:
             unwanted = (name == "keep" and not self._keep.declared) or (name == "hot" and not self._keep.hot)
             if unwanted or 0 < source.expires_at <= now:
                 jobs.expired.add(name)
+        if shift := windows.shift_at(self._cache.settings, now):
+            undone = (
+                s.kept and s.number(f"shifted:{shift.stage}") != shift.closure.starts_at for s in shards
+            )
+            jobs.shift = shift if any(undone) else None
         jobs.withdrawn = [
             (shard, source)
             for shard, state in states.items()

@@ -6,6 +6,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from warmer.loading.background_load import BackgroundLoad
 from warmer.loading.bound import BoundCache
 from warmer.loading.runtime import Runtime
 from warmer.origins import Occasion, describe
-from warmer.policy import budget, timing
+from warmer.policy import budget, timing, windows
 from warmer.policy.budget import Priority
 from warmer.store.entry import ABSENT, HARD, LAGGED, SHORT, Entry
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Claim, pinned, staged_for
@@ -80,11 +81,16 @@ class Drain:
         # The first poll sees to it that this revision has an index.
         states, self._polled = self._cache.index.poll(repair=not self._polled), True
         self._routine = settings.refresh == "routine" or held(states, now)
+        in_force = (
+            replace(settings, origin=windows.in_force(settings.origin, now))
+            if settings.origin.windows
+            else settings
+        )
         names = {name for state in states.values() for name in state.queues}
         wait = math.inf
         for name in sorted(names & {WANTED} if paused else names):
             first = min(state.queues[name].first for state in states.values() if name in state.queues)
-            room = budget.window(settings, self._cache.load_time) - math.ceil(
+            room = budget.window(in_force, self._cache.load_time) - math.ceil(
                 self._in_hand[name] / (settings.batch or 1)
             )
             if first > now:

@@ -49,6 +49,11 @@ class Round:
         for shard, source in jobs.withdrawn:
             with contextlib.suppress(RedisUnavailable):
                 self._withdraw(shard, source)
+        if shift := jobs.shift:
+            with contextlib.suppress(RedisUnavailable):
+                self._index.shift(self._states, shift)
+                self._index.note(self._states, {f"shifted:{shift.stage}": repr(shift.closure.starts_at)})
+                self.report["shifted"] = f"to {shift.stage} a closed window"
         for occurrence in jobs.events:
             self._attempt(
                 f"event:{occurrence.event}", f"next:event:{occurrence.event}", partial(self._open, occurrence)

@@ -14,7 +14,7 @@ from warmer.policy import revisions
 from warmer.store.budget import OriginState
 from warmer.store.index import WANTED
 from warmer.store.schedules import Schedules, Standing
-from warmer.warming.agenda import RESOLVE_SLOTS, Agenda, IndexJobs
+from warmer.warming.agenda import RESOLVE_SLOTS, Agenda
 from warmer.warming.occurrences import States
 
 log = logging.getLogger("warmer")
@@ -107,7 +107,7 @@ class Lookout:
         first = min((each.first for each in queues), default=math.inf)
         jobs = watch.agenda.due(states, now)
         if paused:
-            jobs = IndexJobs(withdrawn=jobs.withdrawn)  # a pause must not let a cancelled sale go live
+            jobs = jobs.without_origin()
         nudges = [Nudge("resolve", settings.name, slot) for slot in RESOLVE_SLOTS if jobs.of_slot(slot)]
         if first <= now and not self._is_blocked(watch.cache, now):
             # Two for each worker: one task spends most of its time waiting for Redis.
@@ -123,6 +123,8 @@ class Lookout:
     def _is_blocked(self, cache: BoundCache, now: float) -> bool:
         """Whether the cache or its origin is to be left alone, in which case a task could only be refused."""
         origin = cache.settings.origin
+        if self._runtime.fleet.closed_until(origin.name):
+            return True
         asked_at, state = self._origins.get(origin.name, (0.0, OriginState()))
         if now > asked_at + 0.25:
             try:

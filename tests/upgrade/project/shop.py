@@ -177,3 +177,8 @@ class Billing:
     @classmethod
     def currencies(cls, region: str) -> str:
         return fetch("currencies", region)
+
+
+@reader.cached(ttl="1h")
+def framed(id: int) -> str:
+    return f"[{note(id)}]"

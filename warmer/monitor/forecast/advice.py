@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from warmer.config import EventSettings, OriginSettings, format_duration
 from warmer.errors import Fault
 from warmer.monitor.forecast.planner import AIM, Forecast, OriginLoad, Planner, Run, period
-from warmer.policy import calendar, timing
+from warmer.policy import calendar, timing, windows
 
 _AMPLE = 1_000_000
 
@@ -161,6 +161,20 @@ def _of_origin(planner: Planner, load: OriginLoad) -> Iterator[Fault]:
         setting = "rate" if load.least_rate > origin.rate else "concurrency"
         yield Fault(largest.place, problem, f"raise its `{setting}`, or raise `ttl` or keep fewer keys here")
         return
+    for window in (each for each in origin.windows if each.closed):
+        needed = 0.0
+        for cache in caches:
+            costs, lead = planner.costs[cache.name], windows.lead_of(cache, window)
+            needed += (
+                lead
+                and costs.least_rate(kept[cache.name].keys) * min(window.length + lead, costs.cycle) / lead
+            )
+        if needed > AIM * load.capacity:
+            problem = (
+                f"the reloads before this window of {origin.name!r} need {format_rate(needed / AIM)}, "
+                f"and its budget allows {format_rate(load.capacity)}"
+            )
+            yield Fault(window.place, problem, "lengthen its `lead`, or raise the budget")
     latest = max(load.steps, key=lambda step: step.delay, default=None)
     exposed = [
         cache

@@ -15,10 +15,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from warmer.config import CacheSettings, OriginSettings
-from warmer.policy import budget, timing
+from warmer.policy import budget, timing, windows
 
 ROUTINE_SHARE = 0.2
 _TINY = 1e-6
+_MOST_OVERTIME = 1000  # closed windows after the period, in which work may never end
 
 # A worker's own time for a call and for a key, which is what binds when the budget is ample.
 _CALL_COST = 0.0006
@@ -113,7 +114,9 @@ class OriginModel:
         flowing = {stream.queue: stream for stream in waiting.pop(None, ())}
         active: dict[tuple[str, ...], Task] = {}
         now, backlog, steps = min([since, *(job.begins_at for job in jobs)]), 0.0, []
-        while now < until or coming or active:
+        usual, timetable, overtime = self.origin, windows.timetable(self.origin.windows), 0
+        while (now < until or coming or active) and overtime < _MOST_OVERTIME:
+            self.origin, standing = windows.in_force(usual, now), timetable.at(now)
             while coming and coming[-1].begins_at <= now:
                 job = coming.pop()
                 if earlier := active.get(job.queue):
@@ -128,6 +131,11 @@ class OriginModel:
 
             routine = _demand([stream for stream in flowing.values() if stream.staged_for is None])
             staged = _demand([stream for stream in flowing.values() if stream.staged_for is not None])
+            if standing.closure and standing.closure.starts_at <= now:
+                # Routine reloads are moved out of it, and leave no backlog.
+                steps.append(Step(now, standing.until, 0.0, 0.0, 0.0))
+                now, overtime = standing.until, overtime + (now >= until)
+                continue
             speeds, served, rate, concurrency = self._share(list(active.values()), routine, staged, backlog)
             growth = routine.least - served
             ends = [stream.ends_at for stream in flowing.values()] + [job.begins_at for job in coming[-1:]]
@@ -137,6 +145,8 @@ class OriginModel:
                 ends.append(now + backlog / -growth)
             if now < until:
                 ends.append(until)
+            if ends:
+                ends.append(standing.until)
             end = max(min(ends, default=now), math.nextafter(now, math.inf))
             for job, speed in speeds.items():
                 job.done += speed * (end - now)

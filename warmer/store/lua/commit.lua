@@ -23,10 +23,10 @@ local function cut_for_lag(slot, text, tags)
 end
 
 -- Puts `new` among the slots that still matter. Returns whether readers' copies are now outdated.
-local function merge(text, raw, new)
+local function merge(text, raw, new, last)
   local old = parse(raw)
   local before = pick(old, new.stamp, a.staged and new.as_of or nil)
-  local slots, last = {new}, new.expires_at + (has(new, ABSENT) and 0 or c.stale)
+  local slots = {new}
   for _, slot in ipairs(old) do
     local keep
     if slot.definition ~= c.definition then
@@ -130,7 +130,7 @@ for i = 1, #texts do
     if c.lag > 0 then short = cut_for_lag(slot, text, tags) or short end
     if mark then apply_mark(slot, mark) end
     if short or mark then shortened[#shortened + 1] = {i, slot.flags, slot.expires_at, slot.margin} end
-    if merge(text, raw, slot) then changed[changes + 1], changes = text, changes + 1 end
+    if merge(text, raw, slot, drop_at[i] / 1000) then changed[changes + 1], changes = text, changes + 1 end
   end
 end
 
