@@ -160,9 +160,9 @@ SHAPES = {
         "products stock",
     ),
     "not_in": Shape(
-        "SELECT id, name FROM brands WHERE id IN :keys AND id NOT IN (SELECT brand_id FROM products)",
-        "brands",
-        whole="products",
+        "SELECT id FROM tags WHERE id IN :keys AND id NOT IN (SELECT parent_id FROM categories WHERE id < 3)",
+        "tags",
+        whole="categories",
     ),
     "equals_subquery": Shape(
         "SELECT name FROM brands WHERE id = (SELECT brand_id FROM products WHERE id = :id)",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from warmer.cli import private_redis, tools
+from warmer.cli.check_follow import try_following
 from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption, complain, say
 from warmer.errors import ScheduleError, WarmerError
 
@@ -109,6 +110,9 @@ def _try_connections(schedule: "Schedule") -> bool:
         for event in schedule.events.values():
             if event.on_change:
                 trials[f"event {event.name}"] = partial(origins.poll, event.on_change, time.time())
+        for origin in schedule.origins.values():
+            if origin.follow:
+                trials[f"following {origin.name}"] = partial(try_following, schedule, origin, origins)
         for name, trial in trials.items():
             try:
                 trial()

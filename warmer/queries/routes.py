@@ -12,11 +12,14 @@ loaded, take the one that is nearest to the key: the way from there is intact, s
 same reason a route never leans on a table that gives only part of the key, and applies no filter.
 """
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from warmer.errors import WarmerError
 from warmer.keys import KeySchema
 from warmer.queries.cells import Cell, Source
+from warmer.queries.equalities import alike
 from warmer.queries.relations import Catalogue, Column, Relation, folded, quoted
 from warmer.queries.tracing import Findings, Tracer, view_query
 from warmer.queries.words import Words
@@ -97,9 +100,14 @@ def _mentions(found: Findings, key: KeySchema) -> list[Mention]:
         for table, given in fields.items()
         if len(given) == len(key.names)
     }
+    step = functools.partial(_one_step, bounds, fields, routes)
     # A join on a part of the key alone, such as the tenant, finds many more keys than one on an id.
-    while further := (_one_step(bounds, routes, fields) or _one_step(bounds, routes, None)):
+    while further := (step(narrow=True) or step(narrow=False)):
         routes |= further
+    for cell, obstacle, inside in found.barriers:
+        if any(other.bind or other.source in routes for other in _bounds(cell, but=cell.inputs)):
+            for table in inside:
+                table.obstacle = table.obstacle or obstacle
     return [
         Mention(
             table.relation,
@@ -112,8 +120,8 @@ def _mentions(found: Findings, key: KeySchema) -> list[Mention]:
     ]
 
 
-def _bounds(cell: Cell) -> list[Cell]:
-    found, seen = [cell], {cell}
+def _bounds(cell: Cell, but: Sequence[Cell] = ()) -> list[Cell]:
+    found, seen = [cell], {cell, *but}
     for each in found:
         fresh = [other for other in dict.fromkeys(each.bounds) if other not in seen]
         seen.update(fresh)
@@ -132,8 +140,9 @@ def _fields(bounds: dict[Cell, list[Cell]]) -> dict[str, Cell]:
 
 def _one_step(
     bounds: dict[Source, dict[Cell, list[Cell]]],
+    fields: dict[Source, dict[str, Cell]],
     routes: dict[Source, Route],
-    too_wide: dict[Source, dict[str, Cell]] | None,
+    narrow: bool,
 ) -> dict[Source, Route]:
     """Routes for the tables that are next to one that has a route."""
     found: dict[Source, Route] = {}
@@ -145,8 +154,14 @@ def _one_step(
                 for other in others
                 if other.source is parent
             }
-            narrow = on.keys() - set(too_wide[table].values() if too_wide else ())
-            if narrow and parent.relation and parent.relation.searchable:
+            enough = on.keys() - set(fields[table].values() if narrow else ())
+            if enough and parent.relation and parent.relation.searchable:
+                shared = [
+                    (cell, fields[parent][name])
+                    for name, cell in fields[table].items()
+                    if name in fields[parent]
+                ]
+                on = {cell: other for cell, other in shared if alike(cell, other)} | on
                 step = Step(parent.relation, tuple((cell.column, other.column) for cell, other in on.items()))
                 found[table] = replace(route, steps=(step, *route.steps))
                 break

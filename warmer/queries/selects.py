@@ -1,6 +1,6 @@
 """One SELECT: the rows that its conditions drop, and the bounds that may pass from its result to them."""
 
-from collections.abc import Set
+import functools
 from typing import TYPE_CHECKING
 
 from sqlglot import exp
@@ -47,20 +47,19 @@ class Select:
 
         outputs = {cell.passed_on(): cell for _, cell in self.items}
         result = Source([(name, out) for (name, _), out in zip(self.items, outputs, strict=True)])
-        result.complete = self._complete
+        result.complete, inside = self._complete, tracer.found.tables[before:]
         for out, cell in outputs.items():
-            if cell.source in scope.sources and not self._obstacle(cell):
+            if obstacle := self._obstacle(cell):
+                tracer.found.barriers.append((out, obstacle, inside))
+            elif cell.source in scope.sources:
                 cell.bounds.append(out)
-        if obstacle := self._obstacle(None):
-            tracer.obstruct(before, obstacle)
         if not (scope.aggregates or {"group", "having"} & self.clauses.keys()):
             result.requires = demanded
 
-        def unique(fixed: Set[Cell]) -> bool:
-            return ties.are_broken_by([cell for out, cell in outputs.items() if out in fixed])
-
         ties = Ties(self, tracer.is_sqlite)
-        result.unique, result.ordered = unique, ties.are_ordered()
+        unique = functools.cache(ties.are_broken_by)  # each level of nesting asks the next several times
+        result.unique = lambda fixed: unique(frozenset(outputs[out] for out in outputs if out in fixed))
+        result.ordered = ties.are_ordered()
         tracer.found.steady &= ties.never_show()
         return result
 
@@ -92,7 +91,7 @@ class Select:
         parts = [node.this if isinstance(node, exp.Ordered) else node for node in nodes]
         return [self._tracer.equalities.term(part, self.scope) or Cell() for part in parts]
 
-    def _obstacle(self, cell: Cell | None) -> str:
+    def _obstacle(self, cell: Cell) -> str:
         """Why dropping rows by this cell could change the rows that have other values in it."""
         if {"limit", "offset"} & self.clauses.keys():
             return "a LIMIT or OFFSET counts the rows of all keys"
@@ -105,7 +104,7 @@ class Select:
         if "group" in self.clauses or "having" in self.clauses or self.scope.aggregates:
             # PostgreSQL lets a SELECT give a column only if each group has one value of it.
             group = self.group
-            if group is None or (cell not in group and (self._tracer.is_sqlite or cell is None)):
+            if group is None or (self._tracer.is_sqlite and cell not in group):
                 return "an aggregate may span keys"
         return ""
 
@@ -206,10 +205,14 @@ class Select:
         self.items += columns
 
     def _visit_later_clauses(self) -> None:
+        unknown = self._tracer.found.unknown_columns
+        before = len(unknown)
         for name in _LATER_CLAUSES:
             parts = self.clauses.get(name) or []
             for part in parts if isinstance(parts, list) else [parts]:
                 self._tracer.visit(part, self.scope)
+        if matching(self.items, ""):  # as in `SELECT count(*) ... ORDER BY count`
+            unknown[before:] = [name for name in unknown[before:] if "." in name]
         compared = [*self.order, *(self.distinct_on or ())]
         by_unknown_place = not self._complete or ("group" in self.clauses and self.group is None)
         if by_unknown_place or ("distinct" in self.clauses and self.distinct_on is None):
@@ -226,7 +229,7 @@ class Select:
         if aliases_win and isinstance(node, exp.Column) and not node.table:
             if len(found := set(matching(self.items, node.name))) == 1:
                 return found.pop()
-            if found:
+            if found or matching(self.items, ""):  # it may be a name that the database made up
                 return Cell(inputs=list(found))
         same = (cell for value, cell in self.expressions if value == node)
         return self._tracer.equalities.term(node, self.scope) or next(same, Cell())

@@ -7,7 +7,7 @@ but bounds nothing.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
@@ -35,6 +35,8 @@ class Findings:
     unknown_tables: list[str] = field(default_factory=list)
     unknown_columns: list[str] = field(default_factory=list)
     loose_words: set[str] = field(default_factory=set)  # not taken for names by the parser, perhaps wrongly
+    # Cells of a SELECT's result whose bounds may not pass into it, with the reason, and its tables.
+    barriers: list[tuple[Cell, str, list[Source]]] = field(default_factory=list)
     steady: bool = True
 
 
@@ -159,9 +161,10 @@ class Tracer:
         )
         cte.reading = False
         if cte.recursive:  # a row that the reader drops may lead to one that it keeps
-            self.obstruct(before, "it is read by a recursive CTE")
+            for table in self.found.tables[before:]:
+                table.obstacle = "it is read by a recursive CTE"
             cells = [(name, Cell()) for name, _ in result.use().cells]
-            result = Source(cells, result.complete and not cte.node.args.get("recursive"))
+            result = Source(cells, result.complete)
         return _renamed(result, cte.node.alias_column_names)
 
     def _function(self, node: Node, beside: Scope) -> Source:
@@ -192,16 +195,13 @@ class Tracer:
         for at, (_, cell) in enumerate(result.cells if aligned else ()):
             cell.inputs = [side.cells[at][1] for side in sides]
             if alike(*cell.inputs) and not cut:
-                cell.column = cell.inputs[0].column
+                first = cell.inputs[0].column
+                mixed = any(each.column.type != first.type for each in cell.inputs)
+                cell.column = replace(first, type="mixed") if mixed else first
                 for each in cell.inputs:
                     each.bounds.append(cell)
         self.found.steady &= not cut
         return result
-
-    def obstruct(self, since: int, obstacle: str) -> None:
-        """Notes why the key may not reach the tables that were found since there were so many."""
-        for source in self.found.tables[since:]:
-            source.obstacle = source.obstacle or obstacle
 
     def _column(self, node: Node, scope: Scope) -> Cell:
         if not node.is_star and (cell := scope.find(node.name, node.table, node.db)):

@@ -54,7 +54,7 @@ class Words:
         """The functions and operators that may read tables."""
         for qualifier, name, following in self._names():
             known = functions.hiding | functions.hiding_elsewhere if qualifier else functions.hiding
-            if following[:1] == ["("] and name.lower() in known and qualifier != "pg_catalog":
+            if following[:1] == ["("] and name.lower() in known:
                 yield f"the function {name}()"
         symbols = {token.text for token in self._tokens if not token.kind}
         for operator in sorted(functions.operators):

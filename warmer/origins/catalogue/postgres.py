@@ -1,6 +1,7 @@
 """PostgreSQL's catalogue."""
 
 import functools
+import re
 from typing import Any
 
 from warmer.origins.database import Database
@@ -32,6 +33,7 @@ _READERS = {
     *("ts_stat", "ts_rewrite", "lo_get", "dblink", "connectby", "xpath_table"),
     *(f"crosstab{width}" for width in ("", 2, 3, 4)),
 }
+_UNSENDABLE = re.compile("[\0\ud800-\udfff]")
 
 _RELATION = """
 SELECT c.oid, format('%%I.%%I', n.nspname, c.relname), c.relkind, n.nspname,
@@ -117,7 +119,9 @@ class PostgresCatalogue:
         return self._relations(name, schema)
 
     def _relation(self, name: str, schema: str) -> Relation | None:
-        if "\0" in name + schema or not (found := _rows(self._database, _RELATION, name, schema, schema)):
+        if _UNSENDABLE.search(name + schema) or not (
+            found := _rows(self._database, _RELATION, name, schema, schema)
+        ):
             return None
         oid, full_name, kind, schema, definition, policies, has_children = found[0]
         if schema in ("pg_catalog", "information_schema") or kind not in _KINDS:

@@ -80,7 +80,8 @@ def _column(name: str, declared: str, collation: str | None, is_strict: bool, ge
         return Column(name, f"{kind} collate {collation or 'unknown'}", family, generated=generated)
     # Beside numbers, the texts '7', '07' and '7.0' are all equal.
     keys = {"int", "uuid", "date", "bool"} | (set() if affinity == "numeric" else {"str"})
-    return Column(name, kind, affinity, frozenset(keys), generated)
+    is_float = re.search("real|floa|doub", kind)
+    return Column(name, kind, None if is_float else affinity, frozenset(keys), generated)
 
 
 def _collation(cursor: Any, table: str, column: str) -> str | None:
