@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 def try_following(schedule: "Schedule", origin: "OriginSettings", origins: "Origins") -> None:
     """Prints the mappings, the cautions and the faults. Raises if there is a fault."""
-    from warmer.follow.plan import TAGS, make_plan
+    from warmer.follow.plan import make_plan
     from warmer.origins.feeds import open_feed
+    from warmer.policy.following import TAGS
 
     def subject(name: str) -> str:
         return "follow.tags" if name == TAGS else f"cache {name}"

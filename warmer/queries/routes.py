@@ -21,7 +21,8 @@ from warmer.keys import KeySchema
 from warmer.queries.cells import Cell, Source
 from warmer.queries.equalities import alike
 from warmer.queries.relations import Catalogue, Column, Relation, folded, quoted
-from warmer.queries.tracing import Findings, Tracer, view_query
+from warmer.queries.sources import view_query
+from warmer.queries.tracing import Findings, Tracer
 from warmer.queries.words import Words
 
 

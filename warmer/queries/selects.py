@@ -110,23 +110,18 @@ class Select:
 
     def _joined(self, first: Node, others: list[Node], beside: Scope) -> Scope:
         done, left = Scope(self._outer), self._from_item(first, beside)
-        for join in others:
+        for join in joins(first) + others:  # a nested join hangs on its first table
             if not (self._tracer.is_sqlite or clauses(join).keys() - {"this"}):  # a comma binds last
                 done, left = done.beside(left), Scope(self._outer)
-            left = self._join(join, left, self._from_item(join.this, beside.beside(done).beside(left)))
+            left = self._join(join, left, self._joined(join.this, [], beside.beside(done).beside(left)))
         return done.beside(left)
 
-    def _from_item(self, node: Node, beside: Scope, with_joins: bool = True) -> Scope:
-        if with_joins and joins(node):
-            done = self._from_item(node, beside, with_joins=False)
-            for join in joins(node):
-                done = self._join(join, done, self._from_item(join.this, beside.beside(done)))
-            return done
+    def _from_item(self, node: Node, beside: Scope) -> Scope:
         if isinstance(node, exp.Subquery) and _is_parenthesized_join(node):
             if node.alias:
                 raise Unreadable
-            return self._from_item(node.this, beside)
-        source = self._tracer.source(node, self._outer, beside)
+            return self._joined(node.this, [], beside)
+        source = self._tracer.sources.read(node, self._outer, beside)
         return Scope(self._outer, sources=[source], columns=source.cells)
 
     def _join(self, join: Node, left: Scope, right: Scope) -> Scope:

@@ -5,8 +5,6 @@ bounded separately. A construct that the walk does not know still has its column
 but bounds nothing.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
@@ -14,14 +12,13 @@ from sqlglot import exp
 from warmer.keys import KeySchema
 from warmer.queries.cells import Cell, Cte, Scope, Source
 from warmer.queries.equalities import Equalities, alike
-from warmer.queries.relations import Catalogue, Relation, folded
+from warmer.queries.relations import Catalogue
 from warmer.queries.selects import Select
+from warmer.queries.sources import Sources
 from warmer.queries.tree import Node, Unreadable, clauses, function_name, read
 from warmer.queries.words import Words
 
-_MOST_MENTIONS = 1000  # CTEs and views that each read the last one twice double at every step
 _QUERIES = (exp.Select, exp.SetOperation, exp.Subquery)
-_SQLITE_FUNCTIONS = {"json_each", "json_tree", "jsonb_each", "jsonb_tree"}
 # Every table has these, and every query those, though no catalogue lists them.
 _SYSTEM_COLUMNS = {"rowid", "oid", "_rowid_", "ctid", "xmin", "xmax", "cmin", "cmax", "tableoid"}
 _KEYWORDS = {"user", "current_role", "session_user", "current_schema", "current_catalog"}
@@ -46,8 +43,7 @@ class Tracer:
         self.is_sqlite = catalogue.dialect == "sqlite"
         self.equalities = Equalities(key, catalogue.dialect)
         self.found = Findings()
-        self._inside: list[str] = []
-        self._mentions = 0
+        self.sources = Sources(self, catalogue)
 
     def statement(self, text: str, outer: Scope | None = None) -> Source:
         dialect, functions = self._catalogue.dialect, self._catalogue.functions
@@ -101,86 +97,6 @@ class Tracer:
             owners = (each for each in scope.chain() if any(cell.source in each.sources for cell in cells))
             next(owners, scope).aggregates.append(node)
         return cells
-
-    def source(self, node: Node, outer: Scope, beside: Scope) -> Source:
-        """One item of a FROM. LATERAL and functions see the items `beside` it."""
-        self._mentions += 1
-        if self._mentions > _MOST_MENTIONS:
-            raise Unreadable
-        inner = node.this if isinstance(node, exp.Lateral) else node
-        if isinstance(inner, exp.Subquery | exp.Values):
-            source = self.query(inner, outer if inner is node else beside)
-        elif isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
-            source = self._named(node, outer)
-        else:
-            source = self._function(inner, beside)
-        source.name = node.alias or source.name
-        return _renamed(source, node.alias_column_names or inner.alias_column_names)
-
-    def relation(self, relation: Relation, name: str) -> Source:
-        if relation.kind == "view":
-            with self._within(relation.name):
-                source = self.statement(view_query(relation, self._catalogue.dialect))
-            source.name = name
-            return _renamed(source, [self._spelt(column.name) for column in relation.columns])
-        cells = [(self._spelt(column.name), Cell(column)) for column in relation.columns]
-        if relation.kind not in ("table", "materialized view"):
-            self.found.hidden.append(f"the {relation.kind} {relation.name}")
-            return Source(complete=False, name=name)
-        source = Source(cells, name=name, relation=relation)
-        keys = [{cell for _, cell in cells if cell.column.name in key} for key in relation.unique]
-        source.unique = lambda fixed: any(key <= fixed for key in keys)
-        self.found.tables.append(source)
-        if relation.name not in self._inside:  # PostgreSQL refuses a policy that applies to itself
-            with self._within(relation.name):
-                for policy in relation.policies:
-                    self.statement(f"SELECT 1 WHERE {policy}", Scope(sources=[source], columns=cells))
-        return source
-
-    def _named(self, node: Node, outer: Scope) -> Source:
-        cte = next((each.ctes[node.name] for each in outer.chain() if node.name in each.ctes), None)
-        if cte and not node.db:
-            source = self._cte(cte, outer)
-        elif relation := self._catalogue.relation(node.name, node.db):
-            source = self.relation(relation, node.name)
-        else:
-            self.found.unknown_tables.append(".".join(filter(None, (node.db, node.name))))
-            source = Source(complete=False)
-        source.name = node.name
-        return source
-
-    def _cte(self, cte: Cte, reader: Scope) -> Source:
-        if cte.reading:
-            cte.recursive = True
-            return Source(complete=False)
-        # SQLite looks for outer columns where a CTE is read, and PostgreSQL where it is defined.
-        visible = {name: each for scope in [*cte.scope.chain()][::-1] for name, each in scope.ctes.items()}
-        cte.reading, before = True, len(self.found.tables)
-        result = self.query(
-            cte.node.this, Scope(_without_ctes(reader), visible) if self.is_sqlite else cte.scope
-        )
-        cte.reading = False
-        if cte.recursive:  # a row that the reader drops may lead to one that it keeps
-            for table in self.found.tables[before:]:
-                table.obstacle = "it is read by a recursive CTE"
-            cells = [(name, Cell()) for name, _ in result.use().cells]
-            result = Source(cells, result.complete)
-        return _renamed(result, cte.node.alias_column_names)
-
-    def _function(self, node: Node, beside: Scope) -> Source:
-        calls = [each.this for each in node.args.get("rows_from") or ()]
-        calls = calls or [node.this if isinstance(node, exp.Table) else node]
-        for call in calls:
-            for part in call.iter_expressions():
-                if part.arg_key not in ("alias", "joins"):
-                    self.visit(part, beside)
-        name = function_name(calls[0])
-        if self.is_sqlite and name not in _SQLITE_FUNCTIONS:
-            self.found.hidden.append(f"the table function {name}()")
-        if isinstance(node, exp.Unnest) and len(node.expressions) == 1 and not node.args.get("offset"):
-            for key in self.equalities.keys(node.expressions[0])[:1]:
-                return Source([(node.alias or name, key.passed_on())], name=name, unique=lambda _: True)
-        return Source(complete=False, name=name)
 
     def _combined(self, node: Node, sides: list[Source], outer: Scope) -> Source:
         """A set operation compares whole rows, so a bound on its result holds for each side."""
@@ -239,32 +155,3 @@ class Tracer:
         for cte in clause.expressions:
             scope.ctes[cte.alias] = Cte(cte, scope if all_see_all else Scope(outer, dict(scope.ctes)))
         return scope
-
-    def _spelt(self, name: str) -> str:
-        return folded(name) if self.is_sqlite else name
-
-    @contextmanager
-    def _within(self, name: str) -> Iterator[None]:
-        if self._inside.count(name) > 1:  # views that read each other
-            raise Unreadable
-        self._inside.append(name)
-        yield
-        self._inside.pop()
-
-
-def view_query(view: Relation, dialect: str) -> str:
-    text = Words(view.definition, dialect).after("as") if dialect == "sqlite" else view.definition
-    return f"SELECT * FROM ({text.rstrip('; ')}) v" if text.lstrip().upper().startswith("VALUES") else text
-
-
-def _without_ctes(scope: Scope) -> Scope:
-    outer = _without_ctes(scope.outer) if scope.outer else None
-    return Scope(outer, {}, scope.sources, scope.columns, scope.aliases, aggregates=scope.aggregates)
-
-
-def _renamed(source: Source, names: list[str]) -> Source:
-    if names and not source.complete:
-        source.use().cells = []
-    for at, name in enumerate(names[: len(source.cells)]):
-        source.cells = [*source.cells[:at], (name, source.cells[at][1]), *source.cells[at + 1 :]]
-    return source
