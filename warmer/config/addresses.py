@@ -1,9 +1,12 @@
 """The URLs and addresses of Redis, the broker and the origins."""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from warmer.config.secrets import Secret, Source, Template
 from warmer.config.settings import RedisSettings, Tls
 from warmer.config.units import parse_count, parse_switch
 from warmer.config.words import Invalid
@@ -104,6 +107,35 @@ def parse_redis_url(value: Any) -> RedisSettings:
         password=unquote(parts.password or "") or options.get("password"),
         tls=_tls(value, options) if parts.scheme == "rediss" else None,
     )
+
+
+def reread_url(template: Template, url: str, parse: Callable[[str], str]) -> Secret:
+    return Secret.of(Source(template, url, parse, _without_secrets))
+
+
+def reread_redis_url(
+    template: Template, redis: RedisSettings, parse: Callable[[str], RedisSettings]
+) -> RedisSettings:
+    source = Source(template, redis, parse, _without_login)
+    return replace(redis, username=Secret.of(source, _username), password=Secret.of(source, _password))
+
+
+def _without_secrets(url: str) -> list[str]:
+    """A broker may be several URLs. As SQLAlchemy reads a password, it may hold / ? and #."""
+    urls = re.split(r";(?=\w+://)", url)
+    return [re.sub(r"://[^:/?]*(:(?!\d+/).*)?@", "://", each).partition("?")[0] for each in urls]
+
+
+def _without_login(redis: RedisSettings) -> RedisSettings:
+    return replace(redis, username=None, password=None)
+
+
+def _username(redis: RedisSettings) -> str:
+    return redis.username or ""
+
+
+def _password(redis: RedisSettings) -> str:
+    return redis.password or ""
 
 
 def _tls(url: str, options: dict[str, str]) -> Tls:

@@ -1,7 +1,5 @@
 """YAML text to nodes. Works from the parser's events, so that limits apply before anything is built."""
 
-import os
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,13 +9,13 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
 from warmer.config.nodes import Node, Report
+from warmer.config.variables import substitute
 from warmer.config.words import quote
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 MAX_TEXT = 10_000_000
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{)[^}])*))?\})?")
 _QUOTE_IT = "put quotes around a value that starts with * or @, holds ': ', or has { } inside [ ] or { }"
 _LOOKALIKES = {"\xa0": "a no-break space", "\uff1a": "a full-width colon", "```": "a Markdown fence"}
 
@@ -137,24 +135,4 @@ class Composer:
     def _scalar(self, event: Any, place: str) -> Node:
         if "${" not in event.value:
             return Node(event.value, place, plain=not event.style and not event.tag)
-        faults: list[tuple[str, str]] = []
-
-        def substitute(match: re.Match[str]) -> str:
-            name, default = match.groups()
-            if match[0] == "$${":
-                return "${"
-            if name is None:
-                faults.append(
-                    ("${ starts no variable", "write ${NAME}, ${NAME:-default}, or $${ for a literal")
-                )
-            elif default is not None:
-                return os.environ.get(name) or default
-            elif name not in os.environ:
-                remedy = f"set it, or write ${{{name}:-default}}"
-                faults.append((f"the environment variable {name} is not set", remedy))
-            return os.environ.get(name or "", "")
-
-        text = _VARIABLE.sub(substitute, event.value)
-        for problem, remedy in faults:
-            self._report.add(place, problem, remedy)
-        return Node(text, place, written=event.value, reported=bool(faults))
+        return substitute(event.value, place, self._report)

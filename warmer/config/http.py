@@ -1,9 +1,11 @@
 """Builds an HTTP loader, and checks its request against the key."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+from warmer.config.secrets import Secret
 from warmer.config.settings import HttpLoader, NextInBody, OriginSettings, Steps
 from warmer.config.shapes import Section
 from warmer.config.templates import check_templates
@@ -35,8 +37,8 @@ def build_http(cache: Section, key: KeySchema | None, origin: OriginSettings | N
         inherited = _origin_templates(cache, origin, key, headers) if origin else {}
         used = check_templates(section, setting, [path], key)
         used |= check_templates(section, "body", _strings(body), key)
-        for name, value in options.get("headers", ()):
-            used |= check_templates(options["headers"], name, [value], key)
+        for name, _ in options.get("headers", ()):
+            used |= check_templates(options["headers"], name, [headers[name.lower()]], key)
         headers |= inherited
         if (
             key.names
@@ -71,8 +73,15 @@ def _own_headers(given: Section) -> dict[str, str]:
             given.fault(name, f"warmer sets {name} itself", "remove it")
         elif name.lower() in headers:
             given.fault(name, f"{name} is given twice", "keep one")
-        headers[name.lower()] = value.strip()
+        headers[name.lower()] = (
+            _template(value, _fields_beside(value)) if isinstance(value, Secret) else value.strip()
+        )
     return headers
+
+
+def _fields_beside(secret: Secret) -> list[str]:
+    """Those written in the schedule. Braces in a file name nothing."""
+    return [name for part in secret.source.template if isinstance(part, str) for name in _FIELD.findall(part)]
 
 
 def _origin_templates(
@@ -87,12 +96,23 @@ def _origin_templates(
             if field not in key.names and not cache.misspelt:
                 problem = f"the origin's header {name} holds {{{field}}}, which is not a field of the key"
                 cache.fault("http", problem, "move the header to `http.headers` of the caches that have it")
-        template = escaped = value.strip().replace("{", "{{").replace("}", "}}")
-        for field in key.names:
-            template = template.replace("{{" + field + "}}", "{" + field + "}")
-        if template != escaped:
-            templates[name.lower()] = template
+        if any(f"{{{field}}}" in value for field in key.names):
+            templates[name.lower()] = _template(value, key.names)
     return templates
+
+
+def _template(value: str, fields: Sequence[str]) -> str:
+    if isinstance(value, Secret):
+        return Secret.of(value.source, partial(_escaped, fields))
+    return _escaped(fields, value)
+
+
+def _escaped(fields: Sequence[str], value: str) -> str:
+    """A template in which every brace is text, except those around these fields."""
+    template = value.strip().replace("{", "{{").replace("}", "}}")
+    for field in fields:
+        template = template.replace("{{" + field + "}}", "{" + field + "}")
+    return template
 
 
 def _next(given: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from warmer.config.secrets import Template
 from warmer.config.words import quote
 from warmer.errors import Fault, ScheduleError
 
@@ -21,6 +22,7 @@ class Node:
     plain: bool = False  # unquoted, so that it may stand for a number, a bool or null
     written: str | None = None  # the text before the environment was read into it
     reported: bool = False  # it has a fault already
+    template: Template | None = None  # if files were read into it
 
     @property
     def is_mapping(self) -> bool:

@@ -2,9 +2,11 @@
 
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 from warmer.config import units
+from warmer.config.secrets import reread
 from warmer.config.settings import FOREVER
 from warmer.config.shapes import Scalar
 from warmer.config.words import Invalid, suggest
@@ -47,6 +49,12 @@ def _name(punctuation: str) -> Scalar:
         return str(value)
 
     return Scalar(parse, _LITERAL)
+
+
+def _header_value(value: Any) -> str:
+    if not re.fullmatch(r"[\t -~]*", _text(value)):
+        raise Invalid(value, "cannot be sent as a header", "use one line of ASCII")
+    return _text(value)
 
 
 def _positive(value: Any) -> float:
@@ -93,13 +101,14 @@ def choice(*words: str, **synonyms: str) -> Scalar:
 
 TEXT = Scalar(_text, _STRING)
 LABEL = Scalar(_text, _LITERAL)
-PASSWORD = Scalar(_verbatim, _LITERAL, secret=True)
+PASSWORD = Scalar(_verbatim, _LITERAL, secret=True, rereading=reread)
+USERNAME = replace(LABEL, rereading=reread)
 NAME = _name(".-")
 NAMESPACE = _name(".-:")
 FIELD = _matching(r"(?!\d)\w{1,200}", "is not a valid field name", "use letters, digits and _")
 MODULE = _matching(_DOTTED, "is not a module's name", "write it like myapp.reports")
 HEADER = _matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "is no header name", "write Name: value", secret=True)
-HEADER_VALUE = _matching(r"[\t -~]*", "cannot be sent as a header", "use one line of ASCII", secret=True)
+HEADER_VALUE = Scalar(_header_value, _LITERAL, secret=True, rereading=reread)
 DURATION = Scalar(units.parse_duration, _AMOUNT)
 POSITIVE_DURATION = Scalar(_positive, _AMOUNT)
 WINDOW = Scalar(_window, {"anyOf": [_AMOUNT, {"const": "forever"}]})

@@ -49,7 +49,7 @@ def _from_mapping(section: Section) -> RedisSettings | None:
     _check_topology(section, redis)
     given = section.pick("username", "password", "db", "shards", *_SENTINEL_ONLY)
     for name in ("username", "password", "db"):
-        if getattr(redis, name) and given.get(name, getattr(redis, name)) != getattr(redis, name):
+        if (in_url := getattr(redis, name)) and str(given.get(name, in_url)) != str(in_url):
             section.fault(name, f"`{name}` differs from the one in `url`", "give it once")
     return replace(redis, **given, tls=_tls(section, redis))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Protocol
 
 from warmer.config.nodes import Node, Report
+from warmer.config.secrets import Template
 from warmer.config.words import Invalid, quote, suggest
 
 BAD: Final = object()
@@ -24,6 +25,9 @@ class Scalar:
     parse: Callable[[Any], Any]
     json: Schema
     secret: bool = False
+    rereading: Callable[[Template, Any, Callable[[Any], Any]], Any] | None = (
+        None  # makes a value follow its files
+    )
 
     def read(self, node: Node, label: str, report: Report) -> Any:
         if node.reported:
@@ -33,11 +37,12 @@ class Scalar:
             report.add(node.place, f"{label} cannot be {node.shown}", remedy)
             return BAD
         try:
-            return self.parse(node.value)
+            value = self.parse(node.value)
         except Invalid as error:
             shown = "the value" if self.secret else node.shown
             report.add(node.place, f"{label}: {shown} {error.problem}", error.remedy)
             return BAD
+        return self.rereading(node.template, value, self.parse) if node.template and self.rereading else value
 
     def schema(self) -> Schema:
         if self.json == {"type": "string"}:

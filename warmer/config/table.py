@@ -1,7 +1,14 @@
 """Every setting of a schedule. The parser and the JSON Schema both work from this table."""
 
 from warmer.config import scalars as s
-from warmer.config.addresses import parse_broker_url, parse_nodes, parse_origin_url, parse_redis_url
+from warmer.config.addresses import (
+    parse_broker_url,
+    parse_nodes,
+    parse_origin_url,
+    parse_redis_url,
+    reread_redis_url,
+    reread_url,
+)
 from warmer.config.nodes import Node
 from warmer.config.shapes import Anything, Either, ListOf, Named, Record, Scalar, Setting
 from warmer.keys import FIELD_TYPES
@@ -13,8 +20,8 @@ _STRING = {"type": "string"}
 _DATA = Anything(Node.as_data)
 _KEYS = ListOf(Anything(lambda node: node))  # read later, by the cache's key types
 _HEADERS = Named(s.HEADER, s.HEADER_VALUE, "{Accept: application/json}")
-_ORIGIN_URL = Scalar(parse_origin_url, _STRING, secret=True)
-_REDIS_URL = Scalar(parse_redis_url, _STRING, secret=True)
+_ORIGIN_URL = Scalar(parse_origin_url, _STRING, secret=True, rereading=reread_url)
+_REDIS_URL = Scalar(parse_redis_url, _STRING, secret=True, rereading=reread_redis_url)
 
 
 def _nodes(port: int) -> ListOf:
@@ -37,14 +44,14 @@ REDIS = Record(
         "sentinels": Setting(_nodes(26379), "The sentinels, as host:port."),
         "master": Setting(s.LABEL, "The name under which the sentinels watch the primary."),
         "cluster": Setting(_nodes(6379), "Some nodes of a Redis Cluster, as host:port."),
-        "username": Setting(s.LABEL, "The ACL user."),
+        "username": Setting(s.USERNAME, "The ACL user."),
         "password": Setting(s.PASSWORD, "The password of the data servers."),
         "tls": Setting(Either(TLS, s.SWITCH), "true, or the files to use."),
         "db": Setting(s.count(0, 999_999_999), "The database's number. Default: 0."),
         "read_from": Setting(
             s.choice("primary", "replica"), "With Sentinel: replica prefers replicas, whose reads may lag."
         ),
-        "sentinel_username": Setting(s.LABEL, "The ACL user of the sentinels."),
+        "sentinel_username": Setting(s.USERNAME, "The ACL user of the sentinels."),
         "sentinel_password": Setting(s.PASSWORD, "The password of the sentinels."),
         "shards": Setting(s.count(1, MAX_SHARDS), "On a cluster: the parts of each cache. Default: 32."),
     },
@@ -250,7 +257,8 @@ SCHEDULE = Record(
     {
         "redis": Setting(Either(REDIS, _REDIS_URL), "Omitted or empty: the server that `warmer up` starts."),
         "broker": Setting(
-            Scalar(parse_broker_url, _STRING, secret=True), "A Celery broker URL. Default: the same Redis."
+            Scalar(parse_broker_url, _STRING, secret=True, rereading=reread_url),
+            "A Celery broker URL. Default: the same Redis.",
         ),
         "namespace": Setting(s.NAMESPACE, "Prefix of every Redis key and queue. Default: warmer."),
         "timezone": Setting(s.ZONE, "Of cron lines, times without an offset, and today. Default: UTC."),

@@ -11,8 +11,9 @@ from typing import Any
 from uuid import UUID
 
 import sqlalchemy
-from sqlalchemy.engine import URL
+from sqlalchemy.engine import URL, make_url
 
+from warmer.config.secrets import Secret, current
 from warmer.config.settings import OriginSettings
 from warmer.config.statement import Bind, parse
 from warmer.errors import WarmerError
@@ -49,6 +50,8 @@ class Database:
         except Exception as error:
             reason = redact(str(error), origin_secrets(origin))
             raise misconfigured(f"origin {origin.name!r}: its url cannot be used: {reason}") from None
+        if isinstance(origin.url, Secret):
+            sqlalchemy.event.listen(self._engine, "do_connect", self._connect_with_latest_url)
         self.dialect = self._engine.dialect.name
         self._style = self._engine.dialect.paramstyle
 
@@ -130,6 +133,11 @@ class Database:
 
     def _engine_options(self, url: URL) -> dict[str, Any]:
         return {"pool_pre_ping": True}
+
+    def _connect_with_latest_url(self, dialect: Any, *_: Any) -> Any:
+        url = make_url(current(self.origin.url or "")).set(drivername=self._engine.url.drivername)
+        arguments, named = dialect.create_connect_args(url)
+        return dialect.connect(*arguments, **named | self._engine_options(url).get("connect_args", {}))
 
     def _execute(self, cursor: Any, query: Query) -> None:
         cursor.execute(*query)

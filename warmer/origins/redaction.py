@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, unquote
 
+from warmer.config.secrets import versions
 from warmer.config.settings import HttpLoader, OriginSettings, Schedule
 
 MAX_LENGTH = 300
@@ -45,20 +46,21 @@ def redact(message: str, secrets: Iterable[str]) -> str:
 
 
 def origin_secrets(origin: OriginSettings) -> Iterator[str]:
-    yield from _url_secrets(origin.url or "")
+    for url in (*versions(origin.url), *versions(origin.follow.url if origin.follow else None)):
+        yield from _url_secrets(url)
     yield from _header_secrets(origin.headers.values())
 
 
 def _header_secrets(values: Iterable[str]) -> Iterator[str]:
-    for value in values:
+    for value in (each for setting in values for each in versions(setting)):
         # The last word is the token of "Bearer token". Values such as "2" or "en" are no secret.
         yield from (part for part in (value.strip(), *value.split()[-1:]) if len(part) > 3)
 
 
 def _schedule_secrets(schedule: Schedule) -> Iterator[str]:
-    yield schedule.redis.password or ""
-    yield schedule.redis.sentinel_password or ""
-    for url in (schedule.broker or "").split(";"):
+    yield from versions(schedule.redis.password)
+    yield from versions(schedule.redis.sentinel_password)
+    for url in ";".join(versions(schedule.broker)).split(";"):
         yield from _url_secrets(url)
     for origin in schedule.origins.values():
         yield from origin_secrets(origin)

@@ -8,14 +8,10 @@ from kombu import Connection
 
 from warmer.worker.broker import broker_settings, queue_name
 from warmer.worker.consumer import BrokerWatch, PromptEvents
+from warmer.worker.login import connection_class
 from warmer.worker.tasks import ScheduleSource, as_schedule, attach
-from warmer.worker.tls import VerifiedConnection
 
 THREADS = 32
-
-
-class _Messaging(AMQP):
-    Connection = VerifiedConnection
 
 
 class _OwnApp(Celery):
@@ -45,8 +41,9 @@ def create_app(schedule: ScheduleSource = None) -> Celery:
     """
     schedule = as_schedule(schedule)
     queue = queue_name(schedule)
+    messaging = type("Messaging", (AMQP,), {"Connection": connection_class(schedule)})
     app = _OwnApp(
-        "warmer", set_as_current=False, backend="disabled", amqp=_Messaging, events=PromptEvents, fixups=[]
+        "warmer", set_as_current=False, backend="disabled", amqp=messaging, events=PromptEvents, fixups=[]
     )
     app.conf.update(
         broker_settings(schedule),

@@ -13,6 +13,7 @@ from warmer.config import broker_faults
 from warmer.config.private import ensure_private_dir
 from warmer.config.settings import RedisSettings, Schedule, Tls
 from warmer.errors import ScheduleError, WarmerError
+from warmer.worker.login import credentials_of
 
 RECONNECT_WAIT = 0.25
 CONNECT_TIMEOUT = 1.5
@@ -41,7 +42,7 @@ def broker_settings(schedule: Schedule) -> dict[str, Any]:
         url, tls = _url_of(server), server.tls
     else:
         # For Flower's Broker page, which connects by itself and not through `VerifiedConnection`.
-        url, tls = schedule.broker, Tls() if schedule.broker.startswith("rediss:") else None
+        url, tls = str(schedule.broker), Tls() if schedule.broker.startswith("rediss:") else None
     options: dict[str, Any] = {"interval_start": RECONNECT_WAIT, "interval_max": RECONNECT_WAIT}
     scheme = url.partition(":")[0]
     if scheme in _REDIS_SCHEMES:
@@ -102,7 +103,10 @@ def _sentinel_options(url: str, server: RedisSettings, tls: Tls | None) -> dict[
         return {"master_name": named[0], "sentinel_kwargs": sentinel}
     if server.master is None:
         raise UnusableBroker("a sentinel:// broker must name its primary (add ?master_name=NAME to the URL)")
-    access = {"username": server.sentinel_username, "password": server.sentinel_password, "ssl": bool(tls)}
+    access: dict[str, Any] = {"username": server.sentinel_username, "password": server.sentinel_password}
+    if credentials := credentials_of(server.sentinel_username, server.sentinel_password):
+        access = {"credential_provider": credentials}
+    access["ssl"] = bool(tls)
     return {"master_name": server.master, "sentinel_kwargs": sentinel | access | _tls_options(tls)}
 
 

@@ -9,6 +9,7 @@ from celery import bootsteps
 from celery.app.events import Events
 from celery.app.utils import filter_hidden_settings
 from celery.events.dispatcher import EventDispatcher
+from celery.utils.serialization import jsonify
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 from kombu import Connection
@@ -86,7 +87,7 @@ class BrokerWatch(bootsteps.StartStopStep):
         report = filter_hidden_settings(consumer.connection.info())
         report["hostname"] = maybe_sanitize_url(report["hostname"])
         report["alternates"] = [maybe_sanitize_url(url) for url in report["alternates"]]
-        return {"broker": report}
+        return {"broker": jsonify(report, unknown_type_filter=lambda each: type(each).__name__)}
 
 
 class _SendOnce(EventDispatcher):

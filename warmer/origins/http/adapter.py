@@ -50,6 +50,8 @@ class HttpAdapter:
 
     def load(self, keys: Sequence[Any], call: Call) -> list[Any]:
         (key,) = keys
+        if (url := self._api.latest_url()) is not self._requests.url:
+            self._requests = Requests(self._loader, url, self._name)
         try:
             request = self._requests.first(self._cache.key.fields(key))
         except BadKey as error:

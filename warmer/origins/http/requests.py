@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote_plus
 
 import httpx
 
+from warmer.config.secrets import current
 from warmer.config.settings import HttpLoader
 from warmer.keys.templates import plain_text, render, template_fields
 from warmer.origins.failures import BadKey, OriginError
@@ -20,7 +21,7 @@ class Requests:
     """One cache's. Each goes to the origin's own scheme, host and port, so no other gets its credentials."""
 
     def __init__(self, loader: HttpLoader, url: httpx.URL, name: str) -> None:
-        self._loader, self._url, self._name = loader, url, name
+        self._loader, self.url, self._name = loader, url, name
         path, _, self._query = loader.path.partition("?")
         prefix, _, self._origin_query = url.raw_path.decode().partition("?")
         self._prefix = prefix.rstrip("/") + "/" if path else prefix
@@ -29,7 +30,7 @@ class Requests:
     def first(self, fields: Mapping[str, Any]) -> Request:
         """Raises BadKey."""
         loader = self._loader
-        headers = {name: render(template, fields) for name, template in loader.headers.items()}
+        headers = {name: render(current(template), fields) for name, template in loader.headers.items()}
         for name, value in headers.items():
             if not _HEADER_VALUE.fullmatch(value):
                 raise BadKey(
@@ -63,7 +64,7 @@ class Requests:
         return quote(self._prefix + "/".join(segments) + (query and f"?{query}"), safe=_URL_SYNTAX).encode()
 
     def _resolve(self, request: Request, address: str, did: str) -> bytes:
-        here = self._url
+        here = self.url
         try:
             there = here.copy_with(raw_path=request.target).join(address)
         except (httpx.InvalidURL, ValueError):

@@ -11,13 +11,14 @@ import ssl
 import time
 import urllib.request
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import httpcore
 import httpx
 
+from warmer.config.secrets import Secret, current
 from warmer.config.settings import OriginSettings
 from warmer.origins.failures import OriginError, OriginTimeout, outage
 from warmer.origins.redaction import origin_secrets, redact
@@ -53,6 +54,7 @@ class Api:
             raise misconfigured(f"origin {origin.name!r} needs a url such as https://api.example.com")
         self.url = url
         self._headers = _headers(origin, url)
+        self._rotates = any(isinstance(each, Secret) for each in (origin.url, *origin.headers.values()))
         self._tls = httpx.create_ssl_context() if url.scheme == "https" else None
         self._proxy = _proxy(url)
         self._pool = httpcore.ConnectionPool(
@@ -84,7 +86,8 @@ class Api:
         url = httpcore.URL(
             scheme=self.url.raw_scheme, host=self.url.raw_host, port=self.url.port, target=request.target
         )
-        sent, body = self._headers.copy(), None
+        sent = _headers(self.origin, self.latest_url()) if self._rotates else self._headers.copy()
+        body = None
         sent.update(request.headers)
         if request.body is not None:
             sent.setdefault("Content-Type", "application/json")
@@ -95,6 +98,15 @@ class Api:
                 return Reply(reply.status, response.headers, self._read(response))
             _discard(response)
             return Reply(reply.status, response.headers, bytearray())
+
+    def latest_url(self) -> httpx.URL:
+        """Its login and query may have changed with a secret file, and its server not."""
+        if isinstance(self.origin.url, Secret):
+            with suppress(httpx.InvalidURL):
+                latest = httpx.URL(current(self.origin.url))
+                if (latest.scheme, latest.netloc) == (self.url.scheme, self.url.netloc):
+                    self.url = latest
+        return self.url
 
     def connect(self) -> None:
         """Opens a connection, to the proxy if there is one, and sends no request."""
@@ -141,7 +153,8 @@ def _headers(origin: OriginSettings, url: httpx.URL) -> httpx.Headers:
         headers["Authorization"] = (
             "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
         )
-    for name, value in origin.headers.items():
+    for name, setting in origin.headers.items():
+        value = current(setting)
         # Stripped, because a secret read from a file ends in a newline.
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.strip().isprintable():
             raise misconfigured(f"origin {origin.name!r}: the header {name!r} has an illegal character")

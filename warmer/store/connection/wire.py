@@ -20,6 +20,7 @@ import hiredis
 
 from warmer import threads
 from warmer.config.private import is_private
+from warmer.config.secrets import current
 from warmer.config.settings import RedisSettings
 
 Address = tuple[str, int] | str
@@ -110,18 +111,21 @@ class Dialer:
     def __init__(self, settings: RedisSettings, sentinel: bool = False) -> None:
         self._private = settings.kind == "private"
         self._pid = os.getpid()
-        user, password = settings.username, settings.password
+        self._login = settings.username, settings.password
         if sentinel:
-            user, password = settings.sentinel_username, settings.sentinel_password
-        self.greeting: list[bytes] = []
-        if user or password:
-            self.greeting.append(pack(("AUTH", user, password or "") if user else ("AUTH", password)))
-        if settings.db and not sentinel:
-            self.greeting.append(pack(("SELECT", str(settings.db))))
+            self._login = settings.sentinel_username, settings.sentinel_password
+        self._selection = [pack(("SELECT", str(settings.db)))] if settings.db and not sentinel else []
         self._names = _Names()
         self.reached: dict[str, str] = {}  # the address at which each host last answered
         self._tls = settings.tls
         self._context: ssl.SSLContext | None = None
+
+    @property
+    def greeting(self) -> list[bytes]:
+        user, password = current(self._login[0]), current(self._login[1])
+        if not (user or password):
+            return self._selection
+        return [pack(("AUTH", user, password or "") if user else ("AUTH", password)), *self._selection]
 
     def context(self) -> ssl.SSLContext | None:
         if self._tls and not self._context:
