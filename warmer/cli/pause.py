@@ -1,5 +1,6 @@
 """`warmer pause` and `warmer resume`: stop and restart the background loads of an origin or a cache."""
 
+import math
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,7 @@ from warmer.cli.status import whole_schedule
 
 if TYPE_CHECKING:
     from warmer.config import Schedule
+    from warmer.loading import Runtime
 
 _UNTIL_ALL_KNOW = 1.5  # each process hears of a pause at its next heartbeat
 
@@ -48,13 +50,21 @@ def pause(
     say(f"Paused {_spoken(target)}{', for readers too,' if readers else ''} {until}.")
 
 
-def resume(name: Name, schedule: ScheduleOption = DEFAULT_SCHEDULE) -> None:
+def resume(
+    name: Name,
+    breakers: Annotated[
+        bool, typer.Option("--breakers", help="Also close the breakers of this origin and of its caches.")
+    ] = False,
+    schedule: ScheduleOption = DEFAULT_SCHEDULE,
+) -> None:
     """Lift a pause. What fell due meanwhile is loaded, within the budget."""
     from warmer.config import format_duration
 
     found = whole_schedule(schedule)
-    target = _target(found, name)
+    target = _origin_target(found, name) if breakers else _target(found, name)
     with tools.connected(found) as runtime:
+        if breakers:
+            _close_breakers(runtime, target.partition(":")[2])
         fleet, now = runtime.fleet, runtime.clock.now()
         paused = {each for each in _targets(found) if fleet.pause_of(each) > now}
         closure = [target.replace("origin:", "closed:", 1)] * target.startswith("origin:")
@@ -62,11 +72,40 @@ def resume(name: Name, schedule: ScheduleOption = DEFAULT_SCHEDULE) -> None:
         if closure and (until := fleet.pause_of(target)) > now:
             say(f"A window keeps {_spoken(target)} closed for {format_duration(round(until - now))} more.")
             return
-    say(f"Resumed {_spoken(target)}." if target in paused else f"There was no pause on {_spoken(target)}.")
+    if target in paused or not breakers:
+        say(
+            f"Resumed {_spoken(target)}." if target in paused else f"There was no pause on {_spoken(target)}."
+        )
     for cache in found.caches.values():
         pair = {f"cache:{cache.name}", f"origin:{cache.origin.name}"}
         for other in (pair - {target}) & paused if target in pair else ():
             say(f"The pause on {_spoken(other)} still holds (lift it with `warmer resume {other}`).")
+
+
+def _close_breakers(runtime: "Runtime", name: str) -> None:
+    from warmer.config import format_duration
+    from warmer.monitor.observer import origins_of
+
+    schedule, store = runtime.schedule, runtime.store
+    (app := store.app(schedule)).renew(runtime.fleet.epoch)
+    budget = store.budget(origins_of(schedule)[name], app)
+    budget.close_breakers(runtime.fleet.close_breakers(name))
+    caches = [runtime.bind(cache) for cache in schedule.caches.values() if cache.origin.name == name]
+    retried = tools.counted(sum(cache.index.end_backoffs() for cache in caches), "failed key")
+    say(f"Closed the breakers of origin {name} and of its caches. {retried} will be tried again now.")
+    now = runtime.clock.now()
+    if (left := budget.state(now).throttled_until - now) > 0:
+        say(f"The origin itself asked to be left alone for another {format_duration(math.ceil(left))}.")
+
+
+def _origin_target(schedule: "Schedule", name: str) -> str:
+    if (target := f"origin:{name}") in _targets(schedule):
+        return target
+    kind, _, found = (target := _target(schedule, name)).partition(":")
+    if kind == "cache":
+        problem = f"--breakers takes an origin (that of {found!r} is {schedule.caches[found].origin.name!r})"
+        raise typer.BadParameter(problem, param_hint="NAME")
+    return target
 
 
 def _duration(text: str) -> float:

@@ -31,6 +31,7 @@ class BudgetClient:
         self._breaker = Breaker(origin.breaker)
         self._share: Share | None = None
         self._throttled_until = 0.0
+        self._closed_at = fleet.breakers_closed_at(origin.name)
         self._request = Request(())
 
     @property
@@ -59,8 +60,18 @@ class BudgetClient:
     def failing(self) -> bool:
         return bool(self._breaker.open_until or self._breaker.streak > 1 or self.refusal())
 
+    def closing_unheeded(self) -> bool:
+        return self._fleet.breakers_closed_at(self._origin.name) > self._closed_at
+
     def ask(self, request: Request, healths: Sequence[CacheHealth]) -> Command:
+        # Here, so that no reply from before the closing can arrive after it.
+        if self.closing_unheeded():
+            self._closed_at = self._fleet.breakers_closed_at(self._origin.name)
+            self._breaker = Breaker(self._origin.breaker)
+            for health in healths:
+                health.reset()
         self._request = request._replace(
+            closed_at=self._closed_at,
             open_until=self._breaker.open_until,
             throttled_until=self._throttled_until,
             breakers={health.name: news for health in healths if (news := health.news())},

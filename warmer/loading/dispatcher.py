@@ -31,6 +31,7 @@ class LoadDispatcher:
         self._lock = threading.Lock()
         self._woken = threading.Event()
         self._dispatching = self._closed = False
+        store.fleet.on_decision = self._heed
 
     def queue(self, origin: OriginSettings, app: App) -> OriginQueue:
         terms = app, origin.name, origin.rate, origin.concurrency, origin.breaker, origin.windows
@@ -67,6 +68,10 @@ class LoadDispatcher:
         told_by = time.monotonic() + 3 * self._store.link.timeout
         while self._dispatching and time.monotonic() < told_by:
             time.sleep(0.002)
+
+    def _heed(self) -> None:
+        for queue in list(self._queues.values()):
+            queue.heed_closing()
 
     def _start(self, work: Callable[[], object], permit: Permit) -> None:
         def run() -> None:

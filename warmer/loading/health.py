@@ -83,6 +83,10 @@ class CacheHealth:
         """Unless a load has ended it meanwhile."""
         self._change(lambda now: self._breaker.end_trial(guilty, now))
 
+    def reset(self) -> None:
+        with self._lock:
+            self._breaker.reset()
+
     def news(self) -> Tripped | None:
         """What to tell the fleet. An open breaker is told each time, so that a flush cannot close it."""
         with self._lock:

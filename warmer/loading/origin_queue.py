@@ -73,6 +73,11 @@ class OriginQueue:
         """Keep the fleet away from the origin."""
         self._budget.throttle(seconds)
 
+    def heed_closing(self) -> None:
+        """Of the breakers, by hand. A queue whose breakers are open would otherwise not ask the budget."""
+        if self._budget.closing_unheeded():
+            self._tell()
+
     def submit(self, job: Job) -> None:
         refusal = self._budget.refusal() or (job.health and job.health.refusal())
         with self._lock:

@@ -92,6 +92,12 @@ class CacheBreaker:
         self._probes_passed = 0
         self.dismiss()
 
+    def reset(self) -> None:
+        """Close, and forget the failures. The good keys stay, for the next trial."""
+        self.open_until, self._outages = 0.0, 0
+        self._failed.clear()
+        self.dismiss()
+
     def dismiss(self) -> None:
         """End a trial, and count afresh."""
         self.on_trial, self._streak = False, 0

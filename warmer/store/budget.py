@@ -36,6 +36,7 @@ class Request(NamedTuple):
     throttled_until: float = 0.0
     breakers: Mapping[str, Tripped] = {}
     active: Sequence[str] = ()
+    closed_at: float = 0.0
 
 
 class Grant(NamedTuple):
@@ -100,6 +101,10 @@ class Budget:
         arguments = {**self._terms, **request._asdict(), "error": request.error or False}
         arguments |= {"rate": rate, "burst": budget.burst(rate)}
         return scripts.evaluate("budget", self._shard, self._key, arguments)
+
+    def close_breakers(self, closed_at: float) -> None:
+        """`closed_at` is from `Fleet.close_breakers`. Raises RedisUnavailable."""
+        self._link.one(self.command(Request((), closed_at=closed_at)))
 
     def state(self, now: float, history: bool = False) -> OriginState:
         """Raises RedisUnavailable."""

@@ -5,7 +5,7 @@ import threading
 import time
 import zlib
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from warmer.config import EventSettings, OriginSettings
@@ -51,6 +51,7 @@ class Fleet:
         self.epoch: bytes | None = None  # changes when Redis loses its data
         self.alive = dict.fromkeys(ROLES, 0)
         self.upcoming: list[Upcoming] = []
+        self.on_decision: Callable[[], None] = lambda: None  # a pause, or a closing of breakers
         self.tick = 0.0  # when the primary last published a sign of life
 
     @property
@@ -89,6 +90,14 @@ class Fleet:
         """Pause `cache:<name>`, `origin:<name>` or `closed:<origin>`; 0 resumes. Raises RedisUnavailable."""
         self.beat(pauses={name: (0.0, until)})
 
+    def close_breakers(self, origin: str) -> float:
+        """Have every process close those of an origin and its caches. Raises RedisUnavailable."""
+        self.pause(f"breakers:{origin}", 0.0)  # it travels as a pause does, and only its time counts
+        return self.breakers_closed_at(origin)
+
+    def breakers_closed_at(self, origin: str) -> float:
+        return self._pauses.get(f"breakers:{origin}", (0.0, 0.0))[0]
+
     def beat(self, leaving: bool = False, pauses: Mapping[str, tuple[float, float]] | None = None) -> None:
         """Raises RedisUnavailable."""
         with self._lock:
@@ -113,7 +122,12 @@ class Fleet:
         self._clock.observe(sent, now, time.monotonic())
         self.alive = {role.decode(): count for role, count in alive.items()}
         self._sizes.append(max(1, self.alive["reader"] + self.alive["worker"]))
-        self._pauses = {name.decode(): (pause[0], pause[1]) for name, pause in dict(known).items()}
+        before, self._pauses = (
+            self._pauses,
+            {name.decode(): (at, until) for name, (at, until) in dict(known).items()},
+        )
+        if self._pauses != before:
+            self.on_decision()
         self.upcoming = [
             Upcoming(cache.decode(), source.decode(), at, cutover)
             for cache, source, at, cutover in map(scripts.decode, upcoming)

@@ -237,6 +237,16 @@ class Index:
             ]
         )
 
+    def end_backoffs(self) -> int:
+        """Make due the keys of every revision that rest after a failure. Raises RedisUnavailable."""
+        ended = 0
+        for shard in self._shards.layout.shards:
+            start = b"0"
+            while start:
+                start, count = self._link.one(self.call("retry", shard, start=start, size=PAGE))
+                ended += count
+        return ended
+
     def want(self, texts: Iterable[str]) -> dict[str, str]:
         """Ask the workers for keys. Returns, for those not taken, the reason."""
         split = self._shards.split(texts)

@@ -5,7 +5,7 @@
 --   background_slots, cache_slots (see policy/budget.py);
 --   holding ({the slots that I still use by cache, those of background work}); results (of my finished calls: 'ok', 'failed', 'outage',
 --   'neutral', 'unused');
---   error; open_until and throttled_until (as I know them);
+--   error; open_until and throttled_until (as I know them); closed_at (when all breakers were last closed by hand);
 --   lanes (each {priority from 0, cache, calls wanted, seconds since it was served, whether it is known to share the origin});
 --   breakers (of caches: name -> {open_until, error, outage} for those that I know open, with 0 to close one);
 --   active (the caches whose calls these were).
@@ -35,6 +35,14 @@ local function record(ok)
   s.recent = string.sub(s.recent .. (ok and '.' or 'x'), -a.window)
   local rate = #s.recent == a.window and select(2, string.gsub(s.recent, 'x', '')) / a.window or 0
   if not ok and (s.streak >= a.failures or rate >= a.failure_rate) then open(now + a.recovery) end
+end
+
+-- A process that has not heard of a closing yet must not open the breakers again.
+if a.closed_at > (s.closed_at or 0) then
+  open(0)
+  s.closed_at, s.streak, s.outages, s.breakers = a.closed_at, 0, 0, {}
+elseif a.closed_at < (s.closed_at or 0) then
+  a.open_until, a.breakers = 0, {}
 end
 
 if a.open_until > math.max(now, s.open_until) then open(a.open_until) end
