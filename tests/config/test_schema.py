@@ -49,8 +49,10 @@ def test_the_manuals_examples_load_and_validate(load, monkeypatch, page):
     for name in ("REDIS_PASSWORD", "CRM_TOKEN"):
         monkeypatch.setenv(name, "secret")
     assert len(examples) > 1
+    Path("db-url").write_text("postgresql://db/shop")
+    Path("api-token").write_text("secret")
     for example in examples:
-        load(example)
+        load(example.replace("/run/secrets/", ""))
         assert errors(example) == []
 
 
