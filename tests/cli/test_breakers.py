@@ -54,9 +54,9 @@ def test_a_process_that_has_not_heard_of_the_closing_opens_nothing_again(shop, r
     store, later = runtime.store, time.time() + 3600
     budget = store.budget(runtime.schedule.origins["api"], store.app(runtime.schedule))
     news = Request((), open_until=later, breakers={"word": Tripped(later, "", True)})
-    assert grant(store.link.one(budget.command(news))).open_until == later
+    assert grant(store.link.one(budget.command(news, 200))).open_until == later
     shop.run("resume", "api", "--breakers")
-    answer = grant(store.link.one(budget.command(news)))
+    answer = grant(store.link.one(budget.command(news, 200)))
     assert (answer.open_until, answer.breakers) == (0, {})
 
 

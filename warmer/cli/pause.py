@@ -85,11 +85,13 @@ def resume(
 def _close_breakers(runtime: "Runtime", name: str) -> None:
     from warmer.config import format_duration
     from warmer.monitor.observer import origins_of
+    from warmer.policy import windows
 
     schedule, store = runtime.schedule, runtime.store
     (app := store.app(schedule)).renew(runtime.fleet.epoch)
-    budget = store.budget(origins_of(schedule)[name], app)
-    budget.close_breakers(runtime.fleet.close_breakers(name))
+    origin = windows.in_force(origins_of(schedule)[name], runtime.clock.now())
+    budget = store.budget(origin, app)
+    budget.close_breakers(runtime.fleet.close_breakers(name), origin.rate)
     caches = [runtime.bind(cache) for cache in schedule.caches.values() if cache.origin.name == name]
     retried = tools.counted(sum(cache.index.end_backoffs() for cache in caches), "failed key")
     say(f"Closed the breakers of origin {name} and of its caches. {retried} will be tried again now.")

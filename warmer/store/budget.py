@@ -102,9 +102,9 @@ class Budget:
         arguments |= {"rate": rate, "burst": budget.burst(rate)}
         return scripts.evaluate("budget", self._shard, self._key, arguments)
 
-    def close_breakers(self, closed_at: float) -> None:
+    def close_breakers(self, closed_at: float, rate: float) -> None:
         """`closed_at` is from `Fleet.close_breakers`. Raises RedisUnavailable."""
-        self._link.one(self.command(Request((), closed_at=closed_at)))
+        self._link.one(self.command(Request((), closed_at=closed_at), rate))
 
     def state(self, now: float, history: bool = False) -> OriginState:
         """Raises RedisUnavailable."""
