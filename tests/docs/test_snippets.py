@@ -85,6 +85,9 @@ with store.app.app_context():
 """,
         commands=("warmer warm cheapest",),
     ),
+    "docs/following.md": Page(
+        after="assert stock_of('oslo') == 12", commands=("warmer follow install", "warmer check --connect")
+    ),
     "docs/invalidation.md": Page("django_shop", before=DJANGO),
     "docs/origins.md": Page(
         after="""
