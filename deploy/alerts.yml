@@ -70,6 +70,12 @@ groups:
         annotations:
           summary: "{{ $labels.fleet }}: event {{ $labels.name }} was missed, or started unready."
 
+      - alert: WarmerEventCannotMakeIt
+        expr: max by (fleet, name) (warmer_problem{kind="event_at_risk"})
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.fleet }}: the budget cannot load the keys of event {{ $labels.name }} by its start."
+
       - alert: WarmerEventQueryFailing
         expr: max by (fleet, name) (warmer_problem{kind="event_query_failing"})
         for: 5m

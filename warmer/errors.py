@@ -72,6 +72,17 @@ class RetryAfter(WarmerError):
         return f"the origin asked for a pause of {self.seconds:g}s"
 
 
+class OriginBusy(RetryAfter):
+    """The origin refused a call and named no time, so the pause is warmer's own choice."""
+
+    def __init__(self, seconds: float, answer: str) -> None:
+        super().__init__(seconds)
+        self.args = seconds, answer
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
 class RedisUnavailable(WarmerError):
     """Redis did not take a command. Reads never raise this; tools that need Redis do."""
 

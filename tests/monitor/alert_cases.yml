@@ -39,6 +39,7 @@ tests:
       - {series: 'warmer_problem{fleet="shop",kind="unresolved",name="price"}', values: 1x8}
       - {series: 'warmer_problem{fleet="shop",kind="event_missed",name="sale"}', values: 1x8}
       - {series: 'warmer_problem{fleet="shop",kind="event_query_failing",name="import"}', values: 1x8}
+      - {series: 'warmer_problem{fleet="shop",kind="event_at_risk",name="launch"}', values: 1x8}
     alert_rule_test:
       - {eval_time: 4m, alertname: WarmerOverdue}
       - {eval_time: 1m, alertname: WarmerOriginFailing}
@@ -62,6 +63,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, fleet: shop, name: sale}
             exp_annotations: {summary: "shop: event sale was missed, or started unready."}
+      - eval_time: 0m
+        alertname: WarmerEventCannotMakeIt
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: shop, name: launch}
+            exp_annotations: {summary: "shop: the budget cannot load the keys of event launch by its start."}
       - eval_time: 5m
         alertname: WarmerEventQueryFailing
         exp_alerts:

@@ -31,3 +31,7 @@ def broken_keys():
 
 def reject(value):
     return False
+
+
+def no_keys():
+    return []

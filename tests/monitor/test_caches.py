@@ -155,18 +155,22 @@ def test_failing_keys_are_named_though_the_breaker_stays_closed(make_rig):
     assert "no such item: bad" in snapshot.problems[1].message
 
 
-def test_an_origin_that_fails_only_readers_is_named_and_later_forgotten(make_rig):
+def test_an_origin_that_fails_only_readers_is_failing_until_a_call_succeeds(make_rig):
     with HttpOrigin() as origin:
         origin.mode = "500"
         page = {"origin": "api", "key": {"id": "int"}, "http": "/{id}", "ttl": "1h", "default": 0}
         rig = make_rig(origins={"api": {"url": origin.url}}, caches={"page": page})
         with warmer.Reader(rig.path) as reader:
             assert [reader.cache("page").get(number) for number in range(3)] == [0, 0, 0]
-    (problem,) = wait_until(lambda: rig.look().problems)
-    assert "Origin api is failing: 3 calls in a row failed" in problem.message
-    later = rig.look(after=600)
-    assert (kinds(later), sum(later.origins[0].history)) == ([], 3)
-    assert later.caches[0].reads["default"] == 3
+        wait_until(lambda: kinds(rig.look()) == ["origin_failing", "reads_failing"])
+        assert "Origin api is failing: 3 calls in a row failed" in rig.look().problems[0].message
+        later = rig.look(after=600)
+        assert (kinds(later), sum(later.origins[0].history)) == (["origin_failing"], 3)
+        assert later.caches[0].reads["default"] == 3
+        origin.mode = "ok"
+        with warmer.Reader(rig.path) as reader:
+            reader.cache("page").get(7)
+        wait_until(lambda: kinds(rig.look(after=600)) == [])
 
 
 def test_a_flush_is_not_taken_for_the_death_of_every_process(make_rig, redis_server):

@@ -1,7 +1,9 @@
 import pytest
 
 import warmer
-from tests.monitor.rig import LOADERS, at, cache, kinds
+from tests.monitor.rig import LOADERS, at, cache, kinds, shown
+from tests.support import wait_until
+from warmer.monitor import words
 from warmer.monitor.explain import explain
 
 HOUR = 3600
@@ -118,3 +120,29 @@ def test_a_triggered_event_is_followed_like_any_other(sale):
     assert standing(rig) == ("warming", 0, 0)
     rig.warm()
     assert standing(rig) == ("ready", 2, 2)
+
+
+def test_an_event_that_overruns_is_at_risk_from_the_first_and_its_count_only_rises(make_rig):
+    event = {"at": at(2), "lead": "50s", "warm": {"item": {"keys": list(map(str, range(200)))}}}
+    rig = make_rig(origins={"db": {"rate": "5/s"}}, caches={"item": cache(keys=())}, events={"sale": event})
+    rig.run("resolve")
+    early = rig.look(after=-30)
+    (problem,) = early.problems
+    assert (problem.kind, words.event_label(early.events[0]).text) == ("event_at_risk", "at risk")
+    assert "need at least 40s more: 0 of 200 keys ready" in problem.message
+    assert kinds(rig.look(after=-45)) == []
+    rig.run("refresh")
+    _, before, _ = standing(rig, after=-30)
+    wait_until(lambda: rig.run("resolve") or not rig.look().caches[0].kept)
+    phase, ready, keys = standing(rig)
+    assert (phase, keys, 0 < before <= ready < 200) == ("not ready", 200, True)
+    assert standing(rig, after=300) == (phase, ready, keys)
+
+
+def test_an_event_whose_query_finds_no_keys_says_so(sale):
+    rig = sale({"python": f"{LOADERS}:no_keys"})
+    rig.run("resolve")
+    for after in (0, 200):
+        snapshot = rig.look(after)
+        assert words.event_label(snapshot.events[0]) == ("no keys", "warn")
+        assert "no keys of item were found" in shown(snapshot)

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.process import HOST, Service, free_port
 
-MODES = ("ok", "500", "429", "hang", "refuse")
+MODES = ("ok", "500", "503", "429", "hang", "refuse")
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class HttpOrigin(Service):
             call = Call(time.time(), path, self.active, self._mode, headers, body)
             self.calls.append(call)
         try:
-            if call.mode in ("500", "429"):
+            if call.mode.isdigit():
                 return int(call.mode), {"error": call.mode}
             try:
                 answer = 200, self.values(path) if callable(self.values) else self.values[path]

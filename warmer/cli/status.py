@@ -97,14 +97,16 @@ def health(
     unreachable. A failing origin is named but passes, since a restart would not cure it.
     """
     from warmer.monitor import words
+    from warmer.monitor.incidents import incidents
     from warmer.monitor.snapshot import STALLS
 
     with _observing(schedule) as observer:
         snapshot = observer.snapshot()
-    fatal = [problem for problem in snapshot.problems if strict or problem.kind in STALLS]
-    if named := fatal or snapshot.problems:
+    found = incidents(snapshot)
+    fatal = [each for each in found if strict or any(p.kind in STALLS for p in (each.cause, *each.effects))]
+    if named := fatal or found:
         more = f" (and {len(named) - 3} more)" if len(named) > 3 else ""
-        messages = " ".join(word for problem in named[:3] for word in problem.message.split())
+        messages = " ".join(word for each in named[:3] for word in each.line(snapshot.at).split())
         say(f"{'unhealthy' if fatal else 'degraded'}: {messages}{more}")
     else:
         verdict = words.verdict(snapshot)

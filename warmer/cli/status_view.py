@@ -8,6 +8,7 @@ from rich.text import Text
 
 from warmer.cli.common import printable
 from warmer.monitor import words
+from warmer.monitor.incidents import incidents
 from warmer.monitor.snapshot import Snapshot
 
 _STYLES = {"good": "green", "busy": "cyan", "quiet": "dim", "warn": "yellow", "bad": "bold red"}
@@ -15,7 +16,9 @@ _NUMBERS = {
     "Kept",
     "Fresh",
     "Overdue",
-    "Reads",
+    "Reads in 5m",
+    "Stale",
+    "Failed",
     "Hits",
     "Load",
     "Budget",
@@ -30,7 +33,7 @@ _MOST_NAMED = 8
 
 def render(snapshot: Snapshot) -> Group:
     """Problems come first, so that a short terminal cuts off only detail."""
-    parts: list[RenderableType] = [_line(problem.message, "bold red") for problem in snapshot.problems]
+    parts: list[RenderableType] = [_line(each.line(snapshot.at), "bold red") for each in incidents(snapshot)]
     if not parts:
         verdict = words.verdict(snapshot)
         parts.append(_line(f"{verdict.text}.", f"bold {_STYLES[verdict.tone]}"))
@@ -48,7 +51,7 @@ def _sections(snapshot: Snapshot) -> Iterator[RenderableType]:
     now = snapshot.at
     if snapshot.caches:
         yield _table(
-            ("Cache", "State", "Kept", "Fresh", "Overdue", "Reads", "Hits"),
+            ("Cache", "State", "Kept", "Fresh", "Overdue", "Reads in 5m", "Hits", "Stale", "Failed"),
             (
                 (
                     cache.name,
@@ -56,8 +59,10 @@ def _sections(snapshot: Snapshot) -> Iterator[RenderableType]:
                     f"{cache.kept:,}",
                     words.about(cache.fresh, cache.estimated),
                     f"{cache.overdue:,}",
-                    f"{sum(cache.reads.values()):,}",
-                    words.percent(cache.hit_rate),
+                    f"{cache.recent.reads:,}",
+                    words.share(cache.recent.hits, cache.recent.reads),
+                    words.share(cache.recent.stale, cache.recent.reads),
+                    words.share(cache.recent.failed, cache.recent.reads),
                 )
                 for cache in snapshot.caches
             ),

@@ -41,7 +41,7 @@ class BudgetClient:
     def throttle(self, seconds: float) -> None:
         now = self._clock.now()
         if self._throttled_until < now:
-            self._log("origin_throttled", f"asked to be left alone for {seconds:g}s")
+            self._log("origin_throttled", f"is busy, and is left alone for {seconds:g}s")
         self._throttled_until = max(self._throttled_until, now + seconds)
 
     def refusal(self) -> Unavailable | None:
@@ -54,7 +54,9 @@ class BudgetClient:
         if wait <= 0:
             return None
         if self._throttled_until > self._breaker.open_until:
-            return Unavailable(f"origin {self._origin.name!r} asked for a pause", "throttled", wait)
+            return Unavailable(
+                f"origin {self._origin.name!r} is busy, and is being left alone", "throttled", wait
+            )
         return Unavailable(f"the breaker of origin {self._origin.name!r} is open", "breaker", wait)
 
     def failing(self) -> bool:

@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from warmer.errors import InvalidValue, RetryAfter, Unavailable
+from warmer.errors import InvalidValue, OriginBusy, RetryAfter, Unavailable
 from warmer.keys import Key
 from warmer.loading.bound import BoundCache
 from warmer.loading.health import BreakerOpen
@@ -92,7 +92,8 @@ class Load:
         if isinstance(error, RetryAfter):
             cache.queue.throttle(error.seconds)
         cache.count(failed_calls=1)
-        outage = verdict.failure is Failure.OUTAGE and not isinstance(error, RetryAfter)
+        asked = isinstance(error, RetryAfter) and not isinstance(error, OriginBusy)
+        outage = verdict.failure is Failure.OUTAGE and not asked
         result = CallResult.OUTAGE if outage else CallResult.NEUTRAL
         return cache.queue.finish(
             permit, CallResult.FAILED if verdict is Blame.UNREACHABLE else result, cache.describe(error)

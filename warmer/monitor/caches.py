@@ -1,13 +1,16 @@
 """Reads one cache's state, and works out what of it is overdue."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from warmer.config import CacheSettings, EventSettings
 from warmer.loading.runtime import Runtime
 from warmer.monitor.snapshot import SOURCES, CacheStatus
 from warmer.policy import windows
 from warmer.policy.breaker import state_at
+from warmer.policy.calendar import Occurrence
 from warmer.store.budget import OriginState
 from warmer.store.entry import HARD, OUTDATED
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED
@@ -54,12 +57,20 @@ def _is_cold(key: KeyState, unaudited: bool, catching_up_until: float, now: floa
     return not unaudited
 
 
+def _cold_since(key: KeyState, voided_at: float, now: float) -> float:
+    """0 if nothing shows it."""
+    if slot := key.slot_at(now):
+        return slot.expires_at
+    return key.due_at if key.due_at and key.due_at < now else voided_at
+
+
 class CacheWatch:
     """`poll` comes first; the other methods describe what it saw. All raise RedisUnavailable."""
 
     def __init__(self, runtime: Runtime, settings: CacheSettings) -> None:
         self.settings = settings
         self.states: States = {}
+        self.load_time = 0.0  # of a call, as `status` last worked it out
         self._runtime = runtime
         self._bound = bound = runtime.bind(settings)
         self._agenda = Agenda(runtime.schedule, bound)
@@ -83,6 +94,16 @@ class CacheWatch:
 
     def error(self, job: str) -> str | None:
         return next(filter(None, (s.notes.get(f"error:{job}") for s in self.states.values())), None)
+
+    def event_size(self, occurrence: Occurrence) -> int | None:
+        """How many keys it had when it was opened."""
+        notes = [s.notes.get(f"size:{occurrence.event}", "").partition(" ") for s in self.states.values()]
+        return max((int(size) for at, _, size in notes if at == f"{occurrence.starts_at:.3f}"), default=None)
+
+    def waiting_since(self, queue: str) -> float:
+        return min(
+            (s.queues[queue].first for s in self.states.values() if queue in s.queues), default=math.inf
+        )
 
     def sources(self) -> set[str]:
         return {name for state in self.states.values() for name in state.sources}
@@ -113,6 +134,7 @@ class CacheWatch:
             failed_calls=int(counters.get("failed_calls", 0)),
             call_seconds=counters.get("seconds", 0.0),
         )
+        self.load_time = status.call_seconds / (status.calls or 1)
         if tripped := origin.breakers.get(self.breaker_name):
             status.breaker, status.breaker_error = state_at(tripped.open_until, now), tripped.error
             status.open_until = tripped.open_until if tripped.open_until > now else None
@@ -138,14 +160,15 @@ class CacheWatch:
         unaudited = any(
             at > max(self.states[s].number("audited"), now - _WARMING) for s, at in voided.items()
         )
-        lately = max(voided.values(), default=0.0) > now - _CHANGING
+        voided_at = max(voided.values(), default=0.0)
+        lately = voided_at > now - _CHANGING
         settled = scaled(keys, status.kept, lambda key: key.fresh(now) or _just_changed(key, lately, now))
         status.changed = settled - status.fresh
-        status.cold = scaled(
-            keys,
-            status.kept,
-            lambda key: _is_cold(key, unaudited, windows.catching_up_until(self.settings, now), now),
-        )
+        catching_up_until = windows.catching_up_until(self.settings, now)
+        is_cold = partial(_is_cold, unaudited=unaudited, catching_up_until=catching_up_until, now=now)
+        status.cold = scaled(keys, status.kept, is_cold)
+        onsets = [_cold_since(key, voided_at, now) for key in filter(is_cold, keys)]
+        status.cold_since = min(filter(None, onsets), default=None)
         status.failing = scaled(keys, status.kept, lambda key: key.failure and key.failure.attempts > 1)
         if failures := [key.failure for key in keys if key.failure]:
             status.error = max(failures).error
@@ -168,13 +191,16 @@ class CacheWatch:
             for name, queue in state.queues.items()
             if overdue.get(name)
         ]
-        status.overdue_for = now - min(firsts, default=now)
+        status.overdue_since = min(firsts, default=None)
+        status.overdue_for = now - (status.overdue_since or now)
 
     def _add_index_jobs(self, status: CacheStatus, jobs: IndexJobs, now: float) -> None:
         keep, agenda = self.settings.keep, self._agenda
         wanted = {"keep": keep.declared, "hot": keep.hot}
         wanted |= {f"event:{occurrence.event}": True for occurrence in jobs.events}
         status.unresolved = {name: error for name in wanted if wanted[name] and (error := self.error(name))}
+        onsets = {name: max(self.numbers(f"failing:{name}")) for name in status.unresolved}
+        status.unresolved_since = {name: at for name, at in onsets.items() if at}
 
         status.resolving = jobs.keep and not min(self.numbers(agenda.keep_note))
 
@@ -194,3 +220,5 @@ class CacheWatch:
             for name, since in due_since.items()
             if indexed_at and now - max(since, indexed_at) > allowed and name not in status.unresolved
         ]
+        for name in status.overdue_chores:
+            status.overdue_since = min(status.overdue_since or now, max(due_since[name], indexed_at))

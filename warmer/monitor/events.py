@@ -1,13 +1,15 @@
 """Where an event stands: how many of its keys are ready, and whether it was missed."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from warmer.config import EventSettings, PolledQuery
 from warmer.monitor.caches import CacheWatch, scaled
 from warmer.monitor.snapshot import EventStatus
-from warmer.policy import calendar
+from warmer.policy import budget, calendar
 from warmer.policy.calendar import Occurrence
 from warmer.store.index import URGENT
 from warmer.store.survey import SAMPLE, KeyState
@@ -52,7 +54,30 @@ def _under_way(event: EventSettings, watches: Sequence[CacheWatch], now: float) 
     asked = max(at for watch in watches for at in watch.numbers(f"trigger:{event.name}"))
     if asked and now < (occurrence := triggered(event, asked)).closes_at:
         found.append(occurrence)
+    if not found and not event.hold:
+        # Nothing else shows an overrun once the window has closed.
+        start = calendar.last_start(event, now)
+        past = [triggered(event, asked)] * bool(asked) + (
+            [calendar.occurrence(event, start)] if start else []
+        )
+        found = [each for each in past if any(_overruns(watch, each) for watch in watches)]
     return min(found, key=lambda each: abs(each.starts_at - now), default=None)
+
+
+def _overruns(watch: CacheWatch, occurrence: Occurrence) -> bool:
+    return bool(watch.event_size(occurrence)) and watch.waiting_since(URGENT) <= occurrence.starts_at
+
+
+def _time_needed(unready: Mapping[CacheWatch, int]) -> float:
+    """With each origin's whole budget, and the calls that may be under way left out: so never too long."""
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for watch, keys in unready.items():
+        cache, origin = watch.settings, watch.settings.origin
+        origin = replace(origin, rate=max([origin.rate, *(each.rate or 0.0 for each in origin.windows)]))
+        begun = budget.burst(origin.rate) + min(origin.concurrency, origin.rate * watch.load_time)
+        calls = max(0.0, math.ceil(keys / (cache.batch or 1)) - begun)
+        seconds[origin.name] += calls / budget.capacity(origin, watch.load_time)
+    return max(seconds.values(), default=0.0)
 
 
 def _opened(watch: CacheWatch, occurrence: Occurrence) -> bool:
@@ -83,7 +108,9 @@ def _add_readiness(
     watches: Sequence[CacheWatch],
     now: float,
 ) -> None:
-    source, behind = source_name(occurrence), False
+    source, behind, unready = source_name(occurrence), False, {}
+    # With no hold, the keys are let go at the start. What is still queued was not reloaded.
+    let_go = not event.hold and now >= occurrence.starts_at
     for watch in watches:
         name, sources = watch.settings.name, watch.sources()
         late = False
@@ -92,13 +119,16 @@ def _add_readiness(
             # After a flush the event is opened again, which takes a moment.
             indexed_at = max(watch.numbers("index"))
             late = not indexed_at or now > indexed_at + _TIME_TO_CATCH_UP
-        elif source in sources:
+        elif (size := watch.event_size(occurrence)) == 0:
+            status.empty.append(name)
+        elif source in sources and (not let_go or event.warm[name].cutover):
             sizes = watch.survey.sizes(source)
             keys, total = watch.sample(source, sizes), sum(sizes.values())
             cutover = event.warm[name].cutover
             is_ready = partial(_is_ready, occurrence, cutover, now)
             status.keys += total
-            status.ready += scaled(keys, total, is_ready)
+            status.ready += (ready := scaled(keys, total, is_ready))
+            unready[watch] = 0 if watch.paused_until(now) else total - ready
             status.estimated |= total > SAMPLE
             # A key that was ready and has just been invalidated is not the event's failure.
             late = any(
@@ -106,13 +136,18 @@ def _add_readiness(
                 for key in keys
                 if not is_ready(key)
             )
-        elif not any(each.startswith("event:") for each in sources):
-            # With no hold, the keys are let go at the start. What is still queued was not reloaded.
-            status.keys += watch.queued(URGENT)
-            late = watch.queued(URGENT) > 0
+        elif not any(each.startswith("event:") for each in sources - {source}):
+            queued = watch.queued(URGENT)
+            status.keys += (size := max(size or 0, queued))
+            status.ready += size - queued
+            late = queued > 0
         behind |= late and not watch.paused_until(now)
-    if now < occurrence.starts_at:
+    if len(status.empty) == len(watches):
+        status.phase = "no keys"
+    elif now < occurrence.starts_at:
         status.phase = "warming" if status.unopened or status.ready < status.keys else "ready"
+        status.needs = _time_needed(unready)
+        status.at_risk = now + status.needs > occurrence.starts_at
     elif behind:
         # Without a lead, loading only begins at the start.
         status.phase = "not ready" if event.lead else "warming"

@@ -38,17 +38,19 @@ def _status(runtime: Runtime, subjects: Subjects) -> FeedStatus:
     )
 
 
-def feed_problems(feed: FeedStatus) -> Iterator[Problem]:
+def feed_problems(feed: FeedStatus, now: float) -> Iterator[Problem]:
     """A gap is none: its caches have been marked, and are reloaded."""
-    name = feed.origin
+    name, since = feed.origin, now - feed.lag if feed.lag and feed.behind else None
     if feed.resting:
         return
     if feed.error:
-        yield Problem(ProblemKind.FEED_BROKEN, name, f"The feed of {name} cannot be read: {feed.error}")
+        yield Problem(
+            ProblemKind.FEED_BROKEN, name, f"The feed of {name} cannot be read: {feed.error}", since
+        )
         return
     for subject, fault in feed.faults.items():
         message = f"The feed of {name} cannot follow {'the tags' if subject == TAGS else subject}: {fault}"
-        yield Problem(ProblemKind.FEED_BROKEN, name, message)
+        yield Problem(ProblemKind.FEED_BROKEN, name, message, since, f"feed:{name}:{fault}")
     if feed.lag is None and not feed.reader:
         message = f"No worker reads the feed of {name} as this schedule has it, so its values count as stale."
         yield Problem(ProblemKind.FEED_BEHIND, name, message)
@@ -57,4 +59,4 @@ def feed_problems(feed: FeedStatus) -> Iterator[Problem]:
         why = f"{feed.reader} has not caught up" if feed.reader else "no worker reads it"
         effect = ", so its values count as stale" if feed.lag > BEHIND else ""
         message = f"The feed of {name} is {span(feed.lag)} behind{effect}: {why}."
-        yield Problem(ProblemKind.FEED_BEHIND, name, message)
+        yield Problem(ProblemKind.FEED_BEHIND, name, message, since)

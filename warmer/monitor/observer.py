@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
@@ -13,6 +14,7 @@ from warmer.monitor.caches import CacheWatch
 from warmer.monitor.events import add_poll, event_status
 from warmer.monitor.feeds import feed_statuses
 from warmer.monitor.problems import diagnose
+from warmer.monitor.recent import add_recent
 from warmer.monitor.snapshot import PERIOD, OriginStatus, Problem, ProblemKind, Snapshot
 from warmer.policy import windows
 from warmer.policy.breaker import state_at
@@ -23,6 +25,7 @@ from warmer.store.turns import Turns
 from warmer.warming.on_change import change_polls
 
 _PERIODS = 360
+_WATCHING = 60.0  # after a longer break between two looks, a problem may have begun at any time in it
 
 
 def origins_of(schedule: Schedule) -> dict[str, OriginSettings]:
@@ -38,16 +41,20 @@ class Observer:
         self._runtime = Runtime.connect(schedule, "tool")
         self._watches = {name: CacheWatch(self._runtime, cache) for name, cache in schedule.caches.items()}
         self._waited_in: bytes | None = None
+        self._onsets: dict[tuple[str, str], float | None] = {}
+        self._looked_at = 0.0
 
     def snapshot(self) -> Snapshot:
         """Blocks for as long as Redis takes to answer, or to time out."""
         try:
-            return self._look()
+            snapshot = self._look()
         except RedisUnavailable as error:
             private = self.schedule.redis.kind == "private"
             hint = " (the schedule names no `redis`: start `warmer up`, or set one)" if private else ""
             problem = Problem(ProblemKind.REDIS_UNREACHABLE, "", f"{error}{hint}")
-            return Snapshot(self.schedule.namespace, self._runtime.clock.now(), False, [problem])
+            snapshot = Snapshot(self.schedule.namespace, self._runtime.clock.now(), False, [problem])
+        self._date(snapshot)
+        return snapshot
 
     def close(self) -> None:
         self._runtime.close()
@@ -57,6 +64,16 @@ class Observer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _date(self, snapshot: Snapshot) -> None:
+        """Where Redis does not show when a problem began, an observer that saw it begin does."""
+        known, self._onsets = self._onsets, {}
+        watching = snapshot.at < self._looked_at + _WATCHING
+        for problem in snapshot.problems:
+            name = problem.kind, problem.subject
+            seen = known.get(name, snapshot.at if watching else None)
+            problem.since = self._onsets[name] = problem.since or seen
+        self._looked_at = snapshot.at
 
     def _look(self) -> Snapshot:
         schedule, fleet = self.schedule, self._runtime.fleet
@@ -79,8 +96,11 @@ class Observer:
             watch.status(counters.get(name, {}), states[watch.settings.origin.name], now)
             for name, watch in self._watches.items()
         ]
+        runs, recent = fleet.runs(), fleet.recent_reads(now)
+        snapshot.last_heard = {role: run.last for role, run in runs.get("", {}).items()}
         deployed = Schedules(self._runtime.store.link, self._runtime.store.layout).caches()
         for cache in snapshot.caches:
+            add_recent(cache, recent.get(cache.name, Counter()), runs.get(cache.name, {}), now)
             # A beat of 0.1.0 is not registered, and shows only by the index that it makes.
             indexed = any(self._watches[cache.name].numbers("index"))
             cache.undeployed = bool(deployed) and not (indexed or cache.name in deployed)
@@ -139,6 +159,7 @@ class Observer:
             throttled_until=ahead(state.throttled_until),
             closed_until=ahead(self._runtime.fleet.closed_until(origin.name)),
             failures_in_a_row=state.streak,
+            failing_since=state.failing_since,
             paused_until=ahead(self._runtime.fleet.pause_of(f"origin:{origin.name}")),
             error=state.error,
             error_at=state.error_at or None,

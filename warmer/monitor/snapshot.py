@@ -28,9 +28,11 @@ class ProblemKind(enum.StrEnum):
     FEED_BEHIND = "feed_behind"
     CACHE_FAILING = "cache_failing"
     KEYS_FAILING = "keys_failing"
+    READS_FAILING = "reads_failing"
     COLD = "cold"
     UNRESOLVED = "unresolved"
     EVENT_MISSED = "event_missed"
+    EVENT_AT_RISK = "event_at_risk"
     EVENT_NOT_READY = "event_not_ready"
     EVENT_QUERY_FAILING = "event_query_failing"
 
@@ -41,15 +43,39 @@ STALLS = frozenset(
 """The problems that mean warmer itself has stopped. Restarting it would cure none of the others."""
 
 Phase = Literal[
-    "on trigger", "on change", "scheduled", "warming", "ready", "running", "not ready", "missed", "over"
+    "on trigger",
+    "on change",
+    "scheduled",
+    "warming",
+    "ready",
+    "no keys",
+    "running",
+    "not ready",
+    "missed",
+    "over",
 ]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Problem:
     kind: ProblemKind
     subject: str  # the cache, origin or event; empty for the whole fleet
     message: str
+    since: float | None = None  # None if nothing shows when it began
+    cause: str = ""  # the same for problems that have one cause
+
+    def __post_init__(self) -> None:
+        self.cause = self.cause or f"{self.kind}:{self.subject}"
+
+
+@dataclass(frozen=True)
+class Recent:
+    """A cache's reads in the last five minutes."""
+
+    reads: int = 0
+    hits: int = 0
+    stale: int = 0
+    failed: int = 0  # those that ended in an error or a default
 
 
 @dataclass
@@ -61,10 +87,12 @@ class CacheStatus:
     fresh: int = 0
     changed: int = 0  # kept keys that were marked with `within` a moment ago, as a feed marks them
     cold: int = 0  # kept keys with no fresh value, other than those that are about to get one
+    cold_since: float | None = None
     failing: int = 0  # kept keys whose last two loads failed
     estimated: bool = False  # `fresh`, `cold` and `failing` come from a sample
     overdue: int = 0
     overdue_for: float = 0.0
+    overdue_since: float | None = None  # when the oldest of its keys and key sets fell due
     overdue_chores: list[str] = field(default_factory=list)
     resolving: bool = False  # its declared keys are not listed yet
     undeployed: bool = False  # no beat or worker has the cache
@@ -73,6 +101,11 @@ class CacheStatus:
     paused_until: float | None = None
     error: str | None = None  # of the kept key that failed last
     unresolved: dict[str, str] = field(default_factory=dict)  # errors by key set
+    unresolved_since: dict[str, float] = field(default_factory=dict)
+    failing_since: float | None = None  # the start of its latest run of failed loads
+    recovering: bool = False  # a call has succeeded since the last of those
+    reads_failing_since: float | None = None  # the start of a run of failed reads that still goes on
+    recent: Recent = Recent()
     reads: dict[str, int] = field(default_factory=dict)
     stale_reads: int = 0
     missed_changes: int = 0  # that reloads found, and its feed had not announced
@@ -88,11 +121,6 @@ class CacheStatus:
     def warming(self) -> bool:
         return not self.paused_until and (self.resolving or self.fresh + self.changed < self.kept)
 
-    @property
-    def hit_rate(self) -> float | None:
-        total = sum(self.reads.values())
-        return (self.reads["local"] + self.reads["redis"]) / total if total else None
-
 
 @dataclass
 class OriginStatus:
@@ -106,6 +134,7 @@ class OriginStatus:
     throttled_until: float | None = None
     failures_in_a_row: int = 0
     closed_until: float | None = None  # by a window, or by `pause --readers`
+    failing_since: float | None = None  # the first failed call since the last that succeeded
     paused_until: float | None = None
     error: str | None = None
     error_at: float | None = None
@@ -147,6 +176,9 @@ class EventStatus:
     ready: int = 0
     estimated: bool = False
     unopened: list[str] = field(default_factory=list)  # caches whose keys no worker has queued yet
+    empty: list[str] = field(default_factory=list)  # caches for which it found no keys
+    needs: float = 0.0  # the least time in which the budgets allow its other keys to be loaded
+    at_risk: bool = False  # that is longer than the time until it starts
     paused: bool = False
     missed_at: float | None = None  # the start of an occurrence that was missed
     every: float | None = None  # how often its `on_change` query runs
@@ -163,6 +195,7 @@ class Snapshot:
     reachable: bool = True
     problems: list[Problem] = field(default_factory=list)
     alive: dict[str, list[str]] = field(default_factory=dict)  # `host:pid` by role
+    last_heard: dict[str, float] = field(default_factory=dict)  # the latest heartbeat of each role
     caches: list[CacheStatus] = field(default_factory=list)
     origins: list[OriginStatus] = field(default_factory=list)
     feeds: list[FeedStatus] = field(default_factory=list)

@@ -1,5 +1,6 @@
 """Wording that the terminal and the page share."""
 
+from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from typing import Literal, NamedTuple
 
@@ -11,6 +12,7 @@ Tone = Literal["good", "busy", "quiet", "warn", "bad"]
 _PHASE_TONES: dict[str, Tone] = {
     "warming": "busy",
     "ready": "good",
+    "no keys": "warn",
     "running": "good",
     "not ready": "bad",
     "missed": "bad",
@@ -24,6 +26,10 @@ class Label(NamedTuple):
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
 def span(seconds: float) -> str:
@@ -49,6 +55,10 @@ def percent(share: float | None) -> str:
     return "100%" if share == 1 else f"{min(share, 0.999):.1%}"
 
 
+def share(part: float, whole: float) -> str:
+    return percent(part / whole if whole else None)
+
+
 def rate(per_second: float) -> str:
     if 0 < per_second < 0.1:
         return f"{per_second * 60:.2g}/min"
@@ -66,8 +76,7 @@ def fleet(snapshot: Snapshot) -> str:
 def verdict(snapshot: Snapshot) -> Label:
     """Of a snapshot without problems."""
     names = [cache.name for cache in snapshot.caches if cache.warming]
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return Label(f"Warming {', '.join(names[:3])}{more}", "busy") if names else Label("No problems", "good")
+    return Label(f"Warming {some(names)}", "busy") if names else Label("No problems", "good")
 
 
 def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
@@ -76,13 +85,17 @@ def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
         return Label(pause(cache.paused_until, snapshot.at), "warn")
     if ProblemKind.ORIGIN_FAILING in snapshot.kinds(cache.origin):
         return Label("origin failing", "bad")
+    if ProblemKind.CACHE_FAILING in kinds:
+        return Label("failing", "bad")
     if cache.unresolved:
         return Label("keys unresolved", "bad")
     if kinds & {ProblemKind.OVERDUE, ProblemKind.BACKLOG}:
         return Label("overdue", "bad")
+    if ProblemKind.READS_FAILING in kinds:
+        return Label("reads failing", "bad")
     if cache.failing:
         text = f"{about(cache.failing, cache.estimated)} failing"
-        return Label(text, "bad" if kinds & {ProblemKind.KEYS_FAILING, ProblemKind.CACHE_FAILING} else "warn")
+        return Label(text, "bad" if kinds & {ProblemKind.KEYS_FAILING, ProblemKind.COLD} else "warn")
     if ProblemKind.COLD in kinds:
         return Label("cold", "bad")
     if cache.warming:
@@ -127,6 +140,8 @@ def event_label(event: EventStatus) -> Label:
         return Label("paused", "warn")
     if event.query_error:
         return Label("query failing", "bad")
+    if event.at_risk:
+        return Label("at risk", "bad")
     return Label(event.phase, _PHASE_TONES.get(event.phase, "quiet"))
 
 
@@ -143,8 +158,12 @@ def countdown(event: EventStatus, now: float) -> str:
 
 
 def readiness(event: EventStatus, now: float) -> str:
+    empty = f"no keys of {', '.join(event.empty)} were found" if event.empty else ""
     if event.keys:
-        return f"{about(event.ready, event.estimated)} of {plural(event.keys, 'key')} ready"
+        ready = f"{about(event.ready, event.estimated)} of {plural(event.keys, 'key')} ready"
+        return f"{ready}; {empty}" if empty else ready
+    if empty:
+        return empty
     if event.unopened:
         return "no keys queued yet"
     if event.opens_at is not None and event.opens_at > now:

@@ -56,6 +56,7 @@ class OriginState:
     in_flight: int = 0
     error: str | None = None
     error_at: float = 0.0
+    failing_since: float | None = None  # the first failed call since the last that succeeded
     breakers: dict[str, Tripped] = field(default_factory=dict)
     # These two come with the history.
     calls: dict[float, int] = field(default_factory=dict)  # by the start of each ten seconds
@@ -123,6 +124,7 @@ class Budget:
             in_flight=sum(count for count, until in dict(state[b"holders"]).values() if until > now),
             error=state[b"error"].decode() if b"error" in state else None,
             error_at=state.get(b"error_at", 0.0),
+            failing_since=state.get(b"failing_since"),
             breakers=_tripped(state.get(b"breakers", ())),
             calls={int(period) * 10.0: int(count) for period, count in counts.items()},
             active=frozenset(name.decode() for name, at in active.items() if float(at) > now - _ACTIVE),

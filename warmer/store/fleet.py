@@ -5,7 +5,7 @@ import threading
 import time
 import zlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from warmer.config import EventSettings, OriginSettings
@@ -30,6 +30,19 @@ class Upcoming(NamedTuple):
     source: str
     at: float
     cutover: bool
+
+
+class Run(NamedTuple):
+    """Something that has kept happening, with no break of two minutes."""
+
+    first: float
+    last: float
+
+
+def _by_cache(flat: list[bytes]) -> Iterator[tuple[str, str, bytes]]:
+    for field, stored in zip(flat[::2], flat[1::2], strict=True):
+        cache, _, name = field.decode().rpartition("|")
+        yield cache, name, stored
 
 
 class Fleet:
@@ -153,11 +166,28 @@ class Fleet:
     def counters(self) -> dict[str, dict[str, float]]:
         """Totals of the whole fleet, by cache."""
         totals: dict[str, dict[str, float]] = {}
-        flat = self._command("HGETALL", "counters")
-        for field, amount in zip(flat[::2], flat[1::2], strict=True):
-            cache, _, name = field.decode().rpartition("|")
+        for cache, name, amount in _by_cache(self._command("HGETALL", "counters")):
             totals.setdefault(cache, {})[name] = float(amount)
         return totals
+
+    def recent_reads(self, now: float) -> dict[str, Counter[str]]:
+        """By cache: the counters of reads, for this minute and the four before."""
+        keys = [f"{self._key}:counters:{int(now // 60) - back}" for back in range(5)]
+        totals: dict[str, Counter[str]] = {}
+        for flat in self._link.require([scripts.command(self._shard, "HGETALL", key) for key in keys]):
+            for cache, name, amount in _by_cache(flat):
+                totals.setdefault(cache, Counter())[name] += int(amount)
+        return totals
+
+    def runs(self) -> dict[str, dict[str, Run]]:
+        """The latest of each cache's `failed` loads, `succeeded` calls and `unserved` reads.
+
+        Under the empty name are the heartbeats of `worker` and `beat`.
+        """
+        runs: dict[str, dict[str, Run]] = {}
+        for cache, name, packed in _by_cache(self._command("HGETALL", "runs")):
+            runs.setdefault(cache, {})[name] = Run(*scripts.decode(packed))
+        return runs
 
     def watch_events(self, events: Iterable[EventSettings], now: float) -> None:
         """Record since when each event has been scheduled as it is: it cannot have been missed earlier."""

@@ -76,7 +76,7 @@ class Round:
         began = time.monotonic()
         try:
             pause, notes = job()
-            notes[f"error:{name}"] = ""
+            notes[f"error:{name}"] = notes[f"failing:{name}"] = ""
             pause = pause and max(pause, _REST * (time.monotonic() - began))
         except Exception as error:
             # The keys of the last good round stay.
@@ -85,6 +85,7 @@ class Round:
             pause = 1.0 if waiting else max(_RETRY, min(_REST * (time.monotonic() - began), 30.0))
             notes = {f"error:{name}": problem}
             if not any(state.notes.get(f"error:{name}") for state in self._states.values()):
+                notes[f"failing:{name}"] = self._clock.now()
                 extra = {"event": "resolve_failed", "cache": self._cache.name}
                 log.warning("Cannot resolve %s of %s: %s", name, self._cache.name, problem, extra=extra)
         self._index.note(self._states, {**notes, timer: self._clock.now() + pause})
@@ -168,6 +169,7 @@ class Round:
         extra = {"event": "event_opened", "name_of_event": event.name, "cache": cache.name, "keys": count}
         log.info("Event %s: warming %d keys of %s", event.name, count, cache.name, extra=extra)
         notes: dict[str, object] = {f"count:{source.name}": count or "", f"withdrawn:{source.name}": ""}
+        notes[f"size:{event.name}"] = f"{occurrence.starts_at:.3f} {count}"  # this outlasts the source
         if isinstance(occurrence, Triggered):
             asked = repr(occurrence.opens_at)
             return 0.0, notes | {f"triggered:{event.name}": asked, f"trigger:{event.name}:opened": asked}

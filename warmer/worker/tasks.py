@@ -24,6 +24,10 @@ TASK = "warmer.nudge"
 ScheduleSource = Schedule | str | os.PathLike[str] | None
 
 
+class TaskFailed(WarmerError):
+    """A task got nothing done. The work stays due in Redis, so Celery has nothing to retry."""
+
+
 class Attachment:
     """What one Celery app knows of its schedule."""
 
@@ -125,9 +129,21 @@ def attach(app: Celery, schedule: ScheduleSource = None) -> None:
     attachment = _attachments[app] = Attachment(as_schedule(schedule))
 
     def nudge(job: Literal["refresh", "resolve"], cache: str, slot: int) -> dict[str, Any]:
-        return attachment.warmer().run(Nudge(job, cache, slot))
+        report = attachment.warmer().run(Nudge(job, cache, slot))
+        if "error" in report and not (report.get("loaded") or report.get("absent")):
+            raise TaskFailed(report["error"])
+        return report
 
     # Acknowledged late, so that a worker whose threads are all busy leaves the queue to its peers.
-    app.task(nudge, name=TASK, shared=False, ignore_result=True, acks_late=True)
+    # `throws` keeps a failure out of Celery's error log: warmer has logged it, and at a bounded rate.
+    app.task(
+        nudge,
+        name=TASK,
+        shared=False,
+        ignore_result=True,
+        acks_late=True,
+        acks_on_failure=True,
+        throws=(TaskFailed,),
+    )
     app.steps["worker"].add(_Lifecycle)
     signals.celeryd_init.connect(_note_queue_options)

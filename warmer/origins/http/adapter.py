@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import httpx
 
 from warmer.config.settings import CacheSettings, HttpLoader, NextInBody
-from warmer.errors import ABSENT, RetryAfter
+from warmer.errors import ABSENT, OriginBusy, RetryAfter
 from warmer.origins.calls import NOT_MODIFIED, Call, Tagged
 from warmer.origins.failures import BadKey, Blame, OriginError, blame_status
 from warmer.origins.http import replies, transport
@@ -131,13 +131,14 @@ class HttpAdapter:
     def _read(self, request: Request, reply: Reply) -> _Page:
         status, headers, content = reply
         if status in (429, 503):
-            raise RetryAfter(replies.pause(headers))
+            if seconds := replies.pause(headers):
+                raise RetryAfter(seconds)
+            raise OriginBusy(replies.DEFAULT_PAUSE, self._answered(status))
         part = replies.content_range(headers)
         is_page = status == 206 and self._loader.next is not None and part and not part.in_bytes
         if status not in _WHOLE and not is_page:
-            answer = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
             what = ", which is not a whole value" if 200 <= status < 300 else ""
-            raise OriginError(f"{self._name} answered {answer}{what}", blame_status(status))
+            raise OriginError(f"{self._answered(status)}{what}", blame_status(status))
         if part and part.in_bytes and (part.first or part.ends_early):
             raise OriginError(f"{self._name} answered {status}, but with a part of the body (Content-Range)")
         try:
@@ -148,6 +149,9 @@ class HttpAdapter:
         if failure := replies.reported_failure(request, headers, document):
             raise OriginError(f"{self._name} answered {status}, but with {failure}")
         return _Page(request, reply, document, self._select(document))
+
+    def _answered(self, status: int) -> str:
+        return f"{self._name} answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
 
     def _select(self, value: Any) -> Any:
         for depth, step in enumerate(self._loader.select, 1):

@@ -14,7 +14,7 @@ from warmer.origins.http.transport import Request
 
 MISSING: Final = object()
 MAX_PAUSE = 3600.0
-_DEFAULT_PAUSE = 1.0
+DEFAULT_PAUSE = 1.0
 
 # httpx's own parser of Link cuts a URL at a semicolon, and takes `rel="next last"` for one name.
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
@@ -127,8 +127,8 @@ def _failed_graphql(document: dict[str, Any]) -> bool:
     return located or data is None or (isinstance(data, dict) and None in data.values())
 
 
-def pause(headers: httpx.Headers) -> float:
-    """The seconds that Retry-After asks for."""
+def pause(headers: httpx.Headers) -> float | None:
+    """The seconds that Retry-After asks for, if any."""
     text = headers.get("retry-after", "")
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         seconds = float(text)
@@ -136,7 +136,7 @@ def pause(headers: httpx.Headers) -> float:
         seconds = until - (_timestamp(headers.get("date", "")) or time.time())  # by the server's own clock
     else:
         seconds = 0
-    return min(seconds, MAX_PAUSE) if seconds > 0 else _DEFAULT_PAUSE
+    return min(seconds, MAX_PAUSE) if seconds > 0 else None
 
 
 def _timestamp(text: str) -> float | None:

@@ -53,6 +53,7 @@ for _, result in ipairs(a.results) do
   s.probing = math.max(0, s.probing - 1)
   if result == 'unused' then s.tokens = math.min(a.burst, s.tokens + 1) else calls = calls + 1 end
   if result == 'ok' then s.outages = 0 elseif result == 'outage' then s.outages = (s.outages or 0) + 1 end
+  if result == 'ok' then s.failing_since = nil elseif a.error and result ~= 'unused' then s.failing_since = s.failing_since or now end
   if result == 'ok' or result == 'failed' then record(result == 'ok') end
 end
 

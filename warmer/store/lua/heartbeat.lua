@@ -13,6 +13,24 @@ for _, role in ipairs({'reader', 'worker', 'beat'}) do
   alive[role] = call('ZCARD', key)
 end
 call('SET', FLEET, a.epoch, 'NX')
+
+-- For `status` to say since when: a run is {first, last}, and ends with two minutes in which it does not recur.
+-- And for it to show the present, reads are also counted by the minute.
+local RUNS, RUN_OF = FLEET .. ':runs', {failed = 'failed', calls = 'succeeded', unavailable = 'unserved', default = 'unserved'}
+local OF_READS = {['local'] = true, redis = true, origin = true, default = true, unavailable = true, stale = true}
+local function recur(name)
+  local packed = call('HGET', RUNS, name)
+  local run = packed and cmsgpack.unpack(packed)
+  call('HSET', RUNS, name, cmsgpack.pack({run and now < run[2] + 120 and run[1] or now, now}))
+end
+if a.role == 'worker' or a.role == 'beat' then recur('|' .. a.role) end
+local MINUTE = FLEET .. ':counters:' .. math.floor(now / 60)
+for field, amount in pairs(a.counters) do
+  local cache, counter = string.match(field, '^(.*|)(.*)$')
+  if RUN_OF[counter] then recur(cache .. RUN_OF[counter]) end
+  if OF_READS[counter] and call('HINCRBY', MINUTE, field, amount) == amount then call('EXPIRE', MINUTE, 360) end
+end
+
 for field, amount in pairs(a.counters) do call('HINCRBYFLOAT', FLEET .. ':counters', field, amount) end
 
 -- Every process remembers the pauses, so a flush cannot lift one. The latest decision wins.
