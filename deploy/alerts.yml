@@ -83,6 +83,13 @@ groups:
         annotations:
           summary: "{{ $labels.fleet }}: event {{ $labels.name }} cannot notice changes."
 
+      - alert: WarmerEventRowRefused
+        expr: max by (fleet, name) (warmer_problem{kind="event_row_refused"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.fleet }}: a row of event {{ $labels.name }} will not be warmed."
+
       - alert: WarmerEventAtRisk
         expr: |
           max by (fleet, event) (warmer_event_phase{phase="warming"}) == 1

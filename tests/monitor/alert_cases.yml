@@ -40,6 +40,7 @@ tests:
       - {series: 'warmer_problem{fleet="shop",kind="event_missed",name="sale"}', values: 1x8}
       - {series: 'warmer_problem{fleet="shop",kind="event_query_failing",name="import"}', values: 1x8}
       - {series: 'warmer_problem{fleet="shop",kind="event_at_risk",name="launch"}', values: 1x8}
+      - {series: 'warmer_problem{fleet="shop",kind="event_row_refused",name="sales"}', values: 1x8}
     alert_rule_test:
       - {eval_time: 4m, alertname: WarmerOverdue}
       - {eval_time: 1m, alertname: WarmerOriginFailing}
@@ -73,6 +74,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, fleet: shop, name: import}
             exp_annotations: {summary: "shop: event import cannot notice changes."}
+      - eval_time: 5m
+        alertname: WarmerEventRowRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: shop, name: sales}
+            exp_annotations: {summary: "shop: a row of event sales will not be warmed."}
 
   - name: events, budgets, reads and pauses
     interval: 1m

@@ -11,8 +11,9 @@ from tests.support import Cluster, wait_until
 from tests.warming.rig import Origin, Rig
 from warmer.monitor.observer import Observer
 from warmer.origins import Origins
+from warmer.policy.results import digest_of
 from warmer.store import triggers, turns
-from warmer.warming.on_change import ChangePoll, digest_of
+from warmer.warming.on_change import ChangePoll
 
 LATEST = "SELECT max(n) FROM imports"
 

@@ -15,7 +15,7 @@ from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption, complain, say
 from warmer.errors import ScheduleError, WarmerError
 
 if TYPE_CHECKING:
-    from warmer.config import CacheSettings, Schedule
+    from warmer.config import CacheSettings, EventSettings, Schedule
     from warmer.origins import Origins
 
 
@@ -81,11 +81,12 @@ def _warn(schedule: "Schedule", connect: bool) -> None:
     from warmer.monitor.forecast import advice
     from warmer.monitor.forecast.facts import gather
     from warmer.monitor.forecast.planner import MOST_OCCURRENCES, Planner
+    from warmer.monitor.forecast.tables import with_rows
 
     now = time.time()
     with tools.unlogged():
         facts = gather(schedule, now, redis=connect, origins=connect)
-    planner = Planner(schedule, facts)
+    planner = Planner(with_rows(schedule, facts.tables), facts)
     # A day, unless events come so often that the limit on occurrences allows less.
     span = min(86400.0, 60.0 * MOST_OCCURRENCES / (len(schedule.events) + 1))
     found, coming = planner.forecast(now, now + span), advice.next_runs(planner, now)
@@ -110,6 +111,8 @@ def _try_connections(schedule: "Schedule") -> bool:
         for event in schedule.events.values():
             if event.on_change:
                 trials[f"event {event.name}"] = partial(origins.poll, event.on_change, time.time())
+            if event.table:
+                trials[f"event {event.name}"] = partial(_try_table, origins, schedule, event)
         for origin in schedule.origins.values():
             if origin.follow:
                 trials[f"following {origin.name}"] = partial(try_following, schedule, origin, origins)
@@ -142,6 +145,24 @@ def _try_broker(schedule: "Schedule") -> None:
         private_redis.require_running(schedule)
     with create_app(schedule) as app, contextlib.closing(Publisher(app)) as publisher:
         publisher.queued()
+
+
+def _try_table(origins: "Origins", schedule: "Schedule", event: "EventSettings") -> None:
+    """Its query, and its key queries with a real id. A row with a fault is a warning."""
+    from warmer.origins import sql
+    from warmer.policy.event_rows import check_columns, read_rows, row_event
+
+    assert event.table
+    now = time.time()
+    rows, _ = read_rows(event, *origins.poll(event.table, now), now)
+    if not rows and (
+        columns := sql.polled_columns(event.table.sql, origins.database(event.table.origin), now)
+    ):
+        check_columns(columns)
+    for name, keyset in row_event(event, rows[0]).warm.items() if rows else ():
+        if keyset.sql:
+            cache = schedule.caches[name]
+            sql.check_key_query(cache, keyset, origins.database(cache.origin), now)
 
 
 def _try_cache(origins: "Origins", cache: "CacheSettings") -> None:

@@ -33,6 +33,7 @@ def plan(
     from warmer.monitor.forecast import advice
     from warmer.monitor.forecast.facts import gather
     from warmer.monitor.forecast.planner import Planner, TooLong
+    from warmer.monitor.forecast.tables import with_rows
 
     with tools.users_prints_aside(), tools.unlogged():
         settings = discover(load_schedule(schedule))
@@ -44,10 +45,10 @@ def plan(
             )
         socket = private_redis.private_socket_of(settings)
         stopped = socket is not None and not private_redis.is_listening(socket)
-        facts = gather(settings, begin, redis=not stopped, origins=not offline)
+        facts = gather(settings, begin, redis=not stopped, origins=not offline, until=end)
     if stopped:
         facts = replace(facts, unmeasured="the private Redis is not running")
-    planner = Planner(settings, facts)
+    planner = Planner(with_rows(settings, facts.tables), facts)
     try:
         found = planner.forecast(begin, end)
     except TooLong as error:

@@ -16,6 +16,7 @@ from warmer.monitor.forecast.advice import format_rate
 from warmer.monitor.forecast.facts import Count
 from warmer.monitor.forecast.planner import Forecast, OriginLoad, Planner, Run
 from warmer.policy import windows
+from warmer.policy.event_rows import parent_of
 
 _SHOWN = 3
 """Occurrences of one event in the table, besides its worst."""
@@ -36,6 +37,7 @@ class PlanReport:
             name = run.event.name
             return {
                 "name": name,
+                "row_of": parent_of(name) if parent_of(name) != name else None,
                 "fits": run.fits,
                 "lead": run.event.lead,
                 "hold": run.event.hold,
@@ -64,6 +66,10 @@ class PlanReport:
                 }
                 for name, cache in self._schedule.caches.items()
             ],
+            "tables": {
+                name: {"known": table.events is not None, "notes": table.notes}
+                for name, table in self._facts.tables.items()
+            },
             "unmeasured": self._facts.unmeasured or None,
             "warnings": self._warnings,
         }
@@ -90,7 +96,8 @@ class PlanReport:
                 hidden[event.name] += 1
                 continue
             counts = [self._facts.warmed[event.name, cache] for cache in event.warm]
-            timed, untimed = advice.is_timed(event), "on a change" if event.on_change else "on a trigger"
+            timed = advice.is_timed(event)
+            untimed = "from a table" if event.table else "on a change" if event.on_change else "on a trigger"
             takes = "never" if run.warm_up == math.inf else format_duration(run.warm_up)
             rows.append(
                 (
@@ -179,6 +186,8 @@ class PlanReport:
                     f"{name} asks {query.origin.name} for a change every {format_duration(query.every)}. "
                     "The charts leave out that query, and the reloads that changes cause."
                 )
+        for table in facts.tables.values():
+            yield from table.notes
         for name, count in facts.kept.items():
             if count.problem:
                 yield f"The kept keys of {name} are not counted: {count.problem}"

@@ -25,6 +25,12 @@ def build_event(
     values = start_times(section, zone) | section.pick("lead", "hold")
     if polled := section.get("on_change"):
         values["on_change"] = _polled_query(polled, origins, caches)
+    if polled := section.get("from"):
+        values["table"] = _polled_query(polled, origins, caches)
+    for setting in ("cron", "at", "on_change") if "from" in section else ():
+        if setting in section:
+            problem = f"`from` and `{setting}` both say when it starts"
+            section.fault(setting, problem, f"keep one, or move `{setting}` to an event of its own")
     warm: dict[str, KeySet] = {}
     entries = section.get("warm")
     if entries and not entries.nodes:
@@ -32,7 +38,8 @@ def build_event(
     for target, given in entries or ():
         cache = caches.get(target)
         origin = cache.origin if cache and must_reach(cache.origin, cache.on_miss) else None
-        keys = warm[target] = build_key_set(entries, target, cache.key if cache else None, origin)
+        key = cache.key if cache else None
+        keys = warm[target] = build_key_set(entries, target, key, origin, of_rows="from" in section)
         if target not in caches and not imports:
             entries.fault(target, *_unknown(target, caches))
         if is_empty(keys) and not (isinstance(given, Section) and _has_faults(given)):

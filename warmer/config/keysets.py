@@ -18,7 +18,9 @@ def is_empty(keys: KeySet) -> bool:
     return not (keys.declared or keys.hot or keys.kept)
 
 
-def build_key_set(parent: Section, name: str, key: KeySchema | None, origin: OriginSettings | None) -> KeySet:
+def build_key_set(
+    parent: Section, name: str, key: KeySchema | None, origin: OriginSettings | None, of_rows: bool = False
+) -> KeySet:
     """Reads the setting `name`. The checks that need `key` or `origin` are left out without them."""
     given = parent.get(name)
     label = f"{parent.label}.{name}"
@@ -36,8 +38,13 @@ def build_key_set(parent: Section, name: str, key: KeySchema | None, origin: Ori
     keys = KeySet(**section.pick("sql", "python", "hot", "idle", "every", "kept", "cutover"))
     if "idle" in section and "hot" not in section:
         section.fault("idle", "`idle` applies only to `hot`", "add `hot`, or remove `idle`")
-    if keys.sql and set(sql_binds(keys.sql, origin)) - {"as_of"}:
-        section.fault("sql", "a query for keys can bind only :as_of", "write other values into the query")
+    binds = set(sql_binds(keys.sql or "", origin))
+    if "event_id" in binds and not of_rows:
+        problem = "only the key queries of an event with `from` can bind :event_id"
+        section.fault("sql", problem, "write the id into the query")
+    elif binds - {"as_of", "event_id"}:
+        problem = f"a query for keys can bind only :as_of{' and :event_id' if of_rows else ''}"
+        section.fault("sql", problem, "write other values into the query")
     if keys.sql and origin and (fault := origin_fault("sql", origin)):
         section.fault("sql", *fault)
     if key:

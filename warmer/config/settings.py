@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from typing import Any, Literal
+from uuid import UUID
 
 from warmer.keys import KeySchema
 
@@ -15,6 +16,9 @@ WITHIN = 0.5
 
 Ref = str | Callable[..., Any]
 """User code: `module:name` from YAML, or the object itself from Python."""
+
+EventId = int | str | UUID | bytes
+"""The `id` of a row of an event's table."""
 
 
 @dataclass(frozen=True)
@@ -159,6 +163,7 @@ class KeySet:
     every: float = 60.0
     kept: bool = False  # in an event: the cache's own `keep`
     cutover: bool = False  # in an event
+    event_id: EventId | None = None  # in a row of an event's table
 
     @property
     def declared(self) -> bool:
@@ -230,7 +235,7 @@ class PolledQuery:
 
 @dataclass(frozen=True)
 class EventSettings:
-    """Any event takes triggers. With neither `cron` nor `at`, it waits for one."""
+    """Any event without a `table` takes triggers. With neither `cron` nor `at`, it waits for one."""
 
     name: str
     warm: Mapping[str, KeySet]
@@ -240,6 +245,7 @@ class EventSettings:
     lead: float = 0.0
     hold: float = 0.0
     on_change: PolledQuery | None = None  # a change of its result is a trigger
+    table: PolledQuery | None = None  # `from`: each of its rows is an occurrence
     place: str = ""
 
 

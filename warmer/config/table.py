@@ -238,12 +238,23 @@ POLLED = Record(
     "{origin: db, sql: SELECT max(finished_at) FROM imports}",
 )
 
+ROWS = Record(
+    dict(POLLED.settings)
+    | {
+        "sql": Setting(
+            s.TEXT, "Selects id, starts_at and perhaps ends_at. It may bind :as_of.", required=True
+        )
+    },
+    "{origin: db, sql: 'SELECT id, starts_at, ends_at FROM sales'}",
+)
+
 EVENT = Record(
     {
         "cron": Setting(s.TEXT, "When it starts: five fields, or such as @daily."),
         "at": Setting(s.TIME, "When it starts, once. With neither cron nor at, it waits for a trigger."),
         "on_change": Setting(POLLED, "A query whose result, when it changes, triggers the event."),
-        "timezone": Setting(s.ZONE, "Of cron and at. Default: the schedule's."),
+        "from": Setting(ROWS, "A query, each row of which is an occurrence. Key queries may bind :event_id."),
+        "timezone": Setting(s.ZONE, "Of cron, at and rows without an offset. Default: the schedule's."),
         "lead": Setting(s.DURATION, "The keys are reloaded in this time before the start."),
         "hold": Setting(s.DURATION, "The keys stay warm this long after the start."),
         "warm": Setting(

@@ -57,6 +57,11 @@ def find_cache(schedule: Schedule, name: str) -> CacheSettings:
 
 
 def find_event(schedule: Schedule, name: str) -> EventSettings:
+    """One that can be triggered."""
     if name not in schedule.events:
         raise UnknownEvent(f"there is no event {name!r}: {suggest(name, schedule.events)}")
+    if schedule.events[name].table:
+        raise UnknownEvent(
+            f"event {name!r} takes no triggers, because its times come `from` a table: insert a row there"
+        )
     return schedule.events[name]

@@ -11,6 +11,7 @@ from warmer.monitor.snapshot import SOURCES, CacheStatus
 from warmer.policy import windows
 from warmer.policy.breaker import state_at
 from warmer.policy.calendar import Occurrence
+from warmer.policy.listings import Listing
 from warmer.store.budget import OriginState
 from warmer.store.entry import HARD, OUTDATED
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED
@@ -87,6 +88,13 @@ class CacheWatch:
     def event(self, name: str) -> EventSettings | None:
         """As the workers run it, which a schedule that was deployed later may have changed."""
         return self._agenda.occurrences(self.states).events.get(name)
+
+    def table(self, name: str) -> EventSettings | None:
+        """The same for an event `from` a table."""
+        return self._agenda.occurrences(self.states).tables.get(name)
+
+    def listing(self, name: str) -> Listing | None:
+        return self._agenda.rows(self.states).listings.get(name)
 
     def numbers(self, note: str) -> list[float]:
         """A note from each shard; 0 where there is none."""
@@ -204,7 +212,7 @@ class CacheWatch:
 
         status.resolving = jobs.keep and not min(self.numbers(agenda.keep_note))
 
-        due_since = {f"event:{occurrence.event}": occurrence.opens_at for occurrence in jobs.events}
+        due_since = {f"event:{occurrence.event}": occurrence.due_since for occurrence in jobs.events}
         if jobs.keep:
             # A set that was never resolved has no due time. The set that it replaced has one.
             notes = {note for s in self.states.values() for note in s.notes if note.startswith("next:keep:")}

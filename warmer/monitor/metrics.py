@@ -7,6 +7,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from warmer.monitor.event_rows import without_rows
 from warmer.monitor.snapshot import (
     SOURCES,
     CacheStatus,
@@ -99,7 +100,7 @@ class SnapshotCollector(Collector):
 
     def _families(self) -> Iterator[tuple[str, str, tuple[str, ...], Iterable[Row]]]:
         snapshot = self._snapshot
-        caches, origins, events = snapshot.caches, snapshot.origins, snapshot.events
+        caches, origins, events = snapshot.caches, snapshot.origins, list(without_rows(snapshot.events))
         yield "redis_up", "Whether Redis answers.", (), [((), snapshot.reachable)]
         problems = dict.fromkeys((problem.kind.value, problem.subject) for problem in snapshot.problems)
         yield "problem", "A problem that `warmer status` names.", ("kind", "name"), [(p, 1) for p in problems]

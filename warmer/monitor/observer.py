@@ -11,6 +11,7 @@ from warmer.config import OriginSettings, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.loading.runtime import HEARTBEAT, Runtime
 from warmer.monitor.caches import CacheWatch
+from warmer.monitor.event_rows import table_statuses
 from warmer.monitor.events import add_poll, event_status
 from warmer.monitor.feeds import feed_statuses
 from warmer.monitor.problems import diagnose
@@ -22,7 +23,7 @@ from warmer.store.budget import OriginState
 from warmer.store.fleet import ROLES
 from warmer.store.schedules import Schedules
 from warmer.store.turns import Turns
-from warmer.warming.on_change import change_polls
+from warmer.warming.polling import polls_of
 
 _PERIODS = 360
 _WATCHING = 60.0  # after a longer break between two looks, a problem may have begun at any time in it
@@ -113,6 +114,8 @@ class Observer:
             for name, own in schedule.events.items()
             if (event := self._watches[next(iter(own.warm))].event(name))
         ]
+        for name, own in schedule.events.items():
+            snapshot.events += table_statuses(name, [self._watches[cache] for cache in own.warm], now)
         self._add_polls(snapshot)
         snapshot.feeds = feed_statuses(self._runtime)
         snapshot.problems = diagnose(snapshot, schedule, app.conflict)
@@ -121,7 +124,7 @@ class Observer:
     def _add_polls(self, snapshot: Snapshot) -> None:
         store = self._runtime.store
         turns = Turns(store.link, store.layout)
-        polls = {poll.event: poll for poll in change_polls(store, self.schedule.events.values())}
+        polls = {poll.event: poll for poll in polls_of(store, self.schedule)}
         for event in snapshot.events:
             if poll := polls.get(event.name):
                 paused = store.fleet.pause_of(f"origin:{poll.query.origin.name}") > snapshot.at

@@ -187,23 +187,26 @@ def _coldness(cache: CacheStatus) -> Iterator[Problem]:
 
 
 def _of_event(event: EventStatus, schedule: Schedule, now: float) -> Iterator[Problem]:
-    name = event.name
+    name = event.row_of or event.name  # a subject is a label in /metrics, so it is never a row
+    for fault in event.row_faults:
+        yield Problem(ProblemKind.EVENT_ROW_REFUSED, name, f"Cannot run {fault}.")
     if event.query_error:
         message = f"Event {name} cannot notice changes, because its query fails: {event.query_error}"
         yield Problem(ProblemKind.EVENT_QUERY_FAILING, name, message, event.checked_at)
     if event.missed_at:
         start = moment(event.missed_at, schedule.events[name].timezone)
-        message = f"Event {name} was missed: its keys were not warmed for {start}."
+        message = f"Event {event.name} was missed: its keys were not warmed for {start}."
         yield Problem(ProblemKind.EVENT_MISSED, name, message, event.missed_at)
     if event.at_risk and event.starts_at:
         message = (
-            f"Event {name} starts {relative(event.starts_at, now)}, and its origins' budgets need at least "
-            f"{span(event.needs)} more: {readiness(event, now)}. Raise the `rate`, or lengthen the `lead`."
+            f"Event {event.name} starts {relative(event.starts_at, now)}, and its origins' budgets need "
+            f"at least {span(event.needs)} more: {readiness(event, now)}. "
+            "Raise the `rate`, or lengthen the `lead`."
         )
         yield Problem(ProblemKind.EVENT_AT_RISK, name, message)
     if event.phase == "not ready" and event.starts_at:
         lack = (
             f"no keys of {', '.join(event.unopened)} are queued" if event.unopened else readiness(event, now)
         )
-        message = f"Event {name} started {relative(event.starts_at, now)} and is not ready: {lack}."
+        message = f"Event {event.name} started {relative(event.starts_at, now)} and is not ready: {lack}."
         yield Problem(ProblemKind.EVENT_NOT_READY, name, message, event.starts_at)

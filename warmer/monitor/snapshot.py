@@ -35,6 +35,7 @@ class ProblemKind(enum.StrEnum):
     EVENT_AT_RISK = "event_at_risk"
     EVENT_NOT_READY = "event_not_ready"
     EVENT_QUERY_FAILING = "event_query_failing"
+    EVENT_ROW_REFUSED = "event_row_refused"
 
 
 STALLS = frozenset(
@@ -45,6 +46,7 @@ STALLS = frozenset(
 Phase = Literal[
     "on trigger",
     "on change",
+    "from table",
     "scheduled",
     "warming",
     "ready",
@@ -181,9 +183,12 @@ class EventStatus:
     at_risk: bool = False  # that is longer than the time until it starts
     paused: bool = False
     missed_at: float | None = None  # the start of an occurrence that was missed
-    every: float | None = None  # how often its `on_change` query runs
+    every: float | None = None  # how often its `on_change` or `from` query runs
     checked_at: float | None = None  # when that last gave a result
     query_error: str | None = None
+    rows: int | None = None  # of its table, running or to come; each listed row has a status of its own
+    row_faults: list[str] = field(default_factory=list)
+    row_of: str | None = None  # for a row, the event's name in the schedule
 
 
 @dataclass

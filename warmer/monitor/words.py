@@ -142,6 +142,8 @@ def event_label(event: EventStatus) -> Label:
         return Label("query failing", "bad")
     if event.at_risk:
         return Label("at risk", "bad")
+    if event.row_faults:
+        return Label("rows refused", "bad")
     return Label(event.phase, _PHASE_TONES.get(event.phase, "quiet"))
 
 
@@ -164,6 +166,8 @@ def readiness(event: EventStatus, now: float) -> str:
         return f"{ready}; {empty}" if empty else ready
     if empty:
         return empty
+    if event.rows is not None:
+        return f"{plural(event.rows, 'row')} running or to come"
     if event.unopened:
         return "no keys queued yet"
     if event.opens_at is not None and event.opens_at > now:

@@ -1,5 +1,6 @@
 """PostgreSQL, through psycopg 3."""
 
+import functools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -70,6 +71,8 @@ class Postgres(Server):
     @contextmanager
     def _pages(self, query: Query) -> Iterator[Iterator[Table]]:
         with self._errors(), self._transaction(time.monotonic() + self.origin.timeout) as cursor:
+            for name in ("date", "timestamp", "timestamptz"):
+                cursor.adapters.register_loader(name, _time_or_text())
             with self._step(cursor):
                 cursor.execute("SET LOCAL cursor_tuple_fraction = 1")  # every row will be read
                 cursor.execute(f"DECLARE warmer_keys NO SCROLL CURSOR FOR {query[0]}", query[1])
@@ -115,6 +118,26 @@ class Postgres(Server):
             f"SELECT v, n - 1 AS n FROM unnest(CASE WHEN false THEN ARRAY(SELECT COALESCE(v, NULL) "
             f"FROM ({column}) AS c) ELSE %s END) WITH ORDINALITY AS t (v, n)"
         )
+
+
+@functools.cache
+def _time_or_text() -> Any:
+    """A loader that gives 'infinity' as text. psycopg's own would fail the whole result for one such row."""
+    import psycopg
+    from psycopg.adapt import Loader
+
+    class TimeOrText(Loader):
+        def __init__(self, oid: int, context: Any = None) -> None:
+            usual: Any = psycopg.adapters.get_loader(oid, self.format)
+            self._usual = usual(oid, context)
+
+        def load(self, data: Any) -> Any:
+            try:
+                return self._usual.load(data)
+            except psycopg.DataError:
+                return bytes(data).decode()
+
+    return TimeOrText
 
 
 def _configure(connection: Any, _record: Any) -> None:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable, I
 from contextlib import contextmanager
 from typing import Any
 
-from warmer.config.settings import CacheSettings, PythonLoader, Ref
+from warmer.config.settings import CacheSettings, EventId, PythonLoader, Ref
 from warmer.errors import ABSENT, Absent, InvalidKey
 from warmer.keys import SignatureKeys
 from warmer.origins.calls import Bind, Call, Invocation
@@ -74,12 +74,16 @@ def _listed(result: Any) -> list[Any]:
     return [result]
 
 
-def key_pages(cache: CacheSettings, ref: Ref, runner: CodeRunner, at: float) -> Iterator[dict[str, Any]]:
+def key_pages(
+    cache: CacheSettings, ref: Ref, runner: CodeRunner, at: float, event_id: EventId | None = None
+) -> Iterator[dict[str, Any]]:
     """Runs the function to its end first, so that the hook and the context never wrap the consumer."""
 
     @contextmanager
     def source() -> Iterator[Iterator[dict[str, Any]]]:
-        with Scope(cache.name, at, current_scope()), runner.surroundings():
+        scope = Scope(cache.name, at, current_scope())
+        scope.event_id = event_id
+        with scope, runner.surroundings():
             keys = runner.call(resolve(ref), cache.origin)
             if isinstance(keys, Iterable) and not isinstance(keys, str | bytes):
                 pages: Iterable[list[Any]] = paged(keys)

@@ -23,6 +23,7 @@ from warmer.origins.usercode import check_call, exception_class, resolve, run_on
 
 if TYPE_CHECKING:
     from warmer.origins.database import Database, Table
+    from warmer.origins.sql import KeyRows
 
 T = TypeVar("T")
 
@@ -74,10 +75,16 @@ class Origins:
             from warmer.origins import sql
 
             self.setup()
-            yield from sql.key_pages(cache, keyset.sql, self.database(cache.origin), at)
+            yield from sql.key_pages(cache, keyset, self.database(cache.origin), at)
         if keyset.python is not None:
             self.setup()
-            yield from python.key_pages(cache, keyset.python, self.runner, at)
+            yield from python.key_pages(cache, keyset.python, self.runner, at, keyset.event_id)
+
+    def key_rows(self, cache: CacheSettings, keyset: KeySet, at: float) -> Iterator["KeyRows"]:
+        from warmer.origins import sql
+
+        self.setup()
+        yield from sql.key_rows(cache, keyset, self.database(cache.origin), at)
 
     def poll(self, query: PolledQuery, at: float) -> "Table":
         from warmer.origins import sql
@@ -118,7 +125,7 @@ class Origins:
             if keyset.sql:
                 from warmer.origins import sql
 
-                sql.check_key_query(cache, keyset.sql, self.database(cache.origin), time.time())
+                sql.check_key_query(cache, keyset, self.database(cache.origin), time.time())
 
     def database(self, origin: OriginSettings) -> "Database":
         from warmer.origins.sql import open_database

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Self
 
 from warmer.config import parse_duration
+from warmer.config.settings import EventId
 from warmer.errors import Unavailable
 from warmer.origins.failures import causes
 from warmer.policy.dependencies import OWN_SHARD, Inputs
@@ -51,6 +52,7 @@ class Scope:
         self.ends_at = math.inf  # when an input is known to change
         self.mark: Mark | None = None  # of the outdated inputs
         self.occasion: Occasion | None = None
+        self.event_id: EventId | None = None
         self.inputs = Inputs(len(texts))
         self.inputs_by_key: dict[Any, Inputs] = {}
         self.read_stale = False
@@ -116,6 +118,11 @@ class LoadContext:
     as_of: datetime
     cache: str = ""
     _scope: Scope | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def event_id(self) -> EventId | None:
+        """In a key set of an event with `from`, the `id` of the row; elsewhere None."""
+        return self._scope.event_id if self._scope else None
 
     def expires_in(self, duration: str | float | timedelta) -> None:
         """Let the value being loaded expire sooner than its ttl. Outside a load, this does nothing."""

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from sqlalchemy.engine import make_url
 
-from warmer.config.settings import CacheSettings, OriginSettings, SqlLoader
+from warmer.config.settings import CacheSettings, KeySet, OriginSettings, SqlLoader
 from warmer.config.statement import sql_binds
 from warmer.errors import ABSENT
 from warmer.origins.batches import batching
@@ -29,6 +29,7 @@ _INT64 = range(-(2**63), 2**63)
 _SAMPLES = {"int": 0, "uuid": UUID(int=0), "date": date(2000, 1, 1), "bool": False}
 
 Row = dict[str, Any]
+KeyRows = list[tuple[str, Sequence[Any]]]
 
 
 def open_database(origin: OriginSettings) -> Database:
@@ -155,9 +156,11 @@ class SqlAdapter:
             )
 
 
-def key_pages(cache: CacheSettings, query: str, database: Database, at: float) -> Iterator[dict[str, Any]]:
+def key_pages(
+    cache: CacheSettings, keyset: KeySet, database: Database, at: float
+) -> Iterator[dict[str, Any]]:
     """The keys that a key set's query selects, by their text."""
-    for columns, rows in database.stream(_key_query(cache, query, database, at)):
+    for columns, rows in database.stream(_key_query(cache, keyset, database, at)):
         positions = _key_positions(cache, columns)
         if len(positions) == 1:
             keys = [key for row in rows if (key := row[positions[0]]) is not None]
@@ -167,25 +170,43 @@ def key_pages(cache: CacheSettings, query: str, database: Database, at: float) -
             yield cache.key.texts(keys, at)
 
 
+def key_rows(cache: CacheSettings, keyset: KeySet, database: Database, at: float) -> Iterator[KeyRows]:
+    """The whole rows of a key set's query, each with its key's text."""
+    for columns, rows in database.stream(_key_query(cache, keyset, database, at)):
+        positions, schema = _key_positions(cache, columns), cache.key
+        keys = ((tuple([row[index] for index in positions]), row) for row in rows)
+        yield [
+            (schema.text(schema.normalize(key[0] if len(key) == 1 else key, at)), row)
+            for key, row in keys
+            if None not in key
+        ]
+
+
+def polled_columns(query: str, database: Database, at: float) -> list[str] | None:
+    return database.columns(database.render(query, {"as_of": _instant(at)}))
+
+
 def polled_rows(query: str, database: Database, at: float) -> Table:
     table = database.first_rows(database.render(query, {"as_of": _instant(at)}), MOST_POLLED + 1)
     if len(table[1]) > MOST_POLLED:
         raise misconfigured(
-            f"the query returns more than {MOST_POLLED:,} rows; select fewer, or a max() or count()"
+            f"the query returns more than {MOST_POLLED:,} rows; select fewer, as with "
+            "`WHERE ends_at > :as_of` in `from`, or a max() or count() in `on_change`"
         )
     return table
 
 
-def check_key_query(cache: CacheSettings, query: str, database: Database, at: float) -> None:
-    rendered = _key_query(cache, query, database, at)
+def check_key_query(cache: CacheSettings, keyset: KeySet, database: Database, at: float) -> None:
+    rendered = _key_query(cache, keyset, database, at)
     database.explain(rendered)
     if columns := database.columns(rendered):
         _key_positions(cache, columns)
 
 
-def _key_query(cache: CacheSettings, query: str, database: Database, at: float) -> Query:
-    _check_binds(cache, set(sql_binds(query, database.origin)), ())
-    return database.render(query, {"as_of": _instant(at)})
+def _key_query(cache: CacheSettings, keyset: KeySet, database: Database, at: float) -> Query:
+    assert keyset.sql
+    _check_binds(cache, set(sql_binds(keyset.sql, database.origin)) - {"event_id"}, ())
+    return database.render(keyset.sql, {"as_of": _instant(at), "event_id": keyset.event_id})
 
 
 def _key_positions(cache: CacheSettings, columns: list[str]) -> Sequence[int]:

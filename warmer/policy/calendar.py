@@ -24,6 +24,11 @@ class Occurrence:
     ends_at: float
 
     @property
+    def due_since(self) -> float:
+        """Since when the workers could have listed its keys."""
+        return self.opens_at
+
+    @property
     def closes_at(self) -> float:
         """Until when a late scheduler catches up."""
         return self.ends_at if self.ends_at > self.starts_at else self.starts_at + CATCH_UP

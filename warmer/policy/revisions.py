@@ -5,7 +5,7 @@ import json
 from datetime import datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
 
-from warmer.config.settings import CacheSettings, EventSettings, KeySet, Schedule
+from warmer.config.settings import CacheSettings, EventSettings, KeySet, PolledQuery, Schedule
 
 
 class Announced(NamedTuple):
@@ -14,6 +14,7 @@ class Announced(NamedTuple):
     times: EventSettings
     keys: str
     cutover: bool
+    table: str | None = None  # a digest of its `from` query
 
 
 def digest(*parts: object) -> str:
@@ -24,6 +25,12 @@ def key_parts(keyset: KeySet) -> tuple[object, ...]:
     """The same in every process."""
     python = keyset.python if isinstance(keyset.python, str) else getattr(keyset.python, "__qualname__", None)
     return keyset.keys, keyset.sql, python, keyset.hot
+
+
+def table_digest(event: EventSettings, query: PolledQuery) -> str:
+    """Of all that a listing depends on, but for the database's address, which beat need not have."""
+    times = _zone_name(event.timezone), float(event.lead), float(event.hold)
+    return digest(query.sql.strip(), query.origin.name, times)
 
 
 def terms_of(cache: CacheSettings, calendar: str) -> str:
@@ -50,6 +57,8 @@ def calendar_of(schedule: Schedule, cache: str) -> str:
             }
             if event.on_change:
                 events[name]["on_change"] = True  # it moves the due times of a cache with `refresh: events`
+            if event.table:
+                events[name]["from"] = table_digest(event, event.table)
     return json.dumps(events, sort_keys=True)
 
 
@@ -59,7 +68,7 @@ def read_calendar(calendar: str) -> dict[str, Announced]:
         zone = _zone(each["zone"])
         at = None if each["at"] is None else datetime.fromtimestamp(each["at"], zone)
         times = EventSettings(name, {}, each["cron"], at, zone, each["lead"], each["hold"])
-        events[name] = Announced(times, each["keys"], each["cutover"])
+        events[name] = Announced(times, each["keys"], each["cutover"], each.get("from"))
     return events
 
 

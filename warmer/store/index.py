@@ -48,6 +48,13 @@ class Kept(NamedTuple):
     dependents: list[str]  # keys that are new to the index and have dependencies
 
 
+class Edit(NamedTuple):
+    """Keys that are new to a row of an event, or have changed in it."""
+
+    marks: Mapping[str, str]
+    outdated_before: float  # their staged values go if they were loaded earlier
+
+
 class Index:
     """The index of this process's revision of a cache. Other revisions have theirs; see `_indexes.lua`."""
 
@@ -72,7 +79,9 @@ class Index:
     def last_call(self) -> float | None:
         """With `refresh: events`: how long before their end values are reloaded, if they are at all."""
         events = [event for event in self._schedule.events.values() if self._cache.name in event.warm]
-        return timing.last_call(self._cache) if any(e.cron or e.on_change for e in events) else None
+        return (
+            timing.last_call(self._cache) if any(e.cron or e.on_change or e.table for e in events) else None
+        )
 
     @property
     def revision(self) -> str:
@@ -113,6 +122,7 @@ class Index:
         source: KeySource | None = None,
         round_id: int = 0,
         queues: Sequence[tuple[Any, ...]] = (),
+        edit: Edit | None = None,
     ) -> Kept:
         """Keep keys for `source`; with none, only audit them."""
         shards, length = self._shards, timing.cycle(self._cache)
@@ -133,6 +143,8 @@ class Index:
                 round=round_id,
                 record=source and (source.expires_at, source.cuts, source.lead, source.terms),
                 queues=queues,
+                marks=edit and [edit.marks[text] for text in page],
+                outdated_before=edit and edit.outdated_before,
             )
             for shard, page in split
         ]
@@ -158,10 +170,27 @@ class Index:
         """Drop the keys that `round_id` did not name. Returns how many are left."""
         return self._release("sweep", shard, source=source, round=round_id)
 
-    def withdraw(self, shard: int, source: KeySource, false_start: float | None) -> None:
+    def withdraw(
+        self, shard: int, source: KeySource, false_start: float | None, of_row: bool = False
+    ) -> None:
         """Take back an occurrence, of any revision: its hold on keys, and what it staged."""
         terms = {"source": source.name, "terms": source.terms, "false_start": false_start}
-        self._release("withdraw", shard, revision=source.revision, **terms)
+        self._release("withdraw", shard, revision=source.revision, of_row=of_row, **terms)
+
+    def leave(self, source: str, texts: Iterable[str]) -> None:
+        """Withdraw only these keys of a row."""
+        for shard, page in self._shards.split(texts):
+            self._release("withdraw", shard, source=source, texts=page, of_row=True)
+
+    def marks(self, shard: int, source: str) -> dict[str, str]:
+        """A row's keys, with the marks that they were kept with."""
+        cursor, found = b"0", dict[str, str]()
+        while True:
+            call = self.call("members", shard, source=source, cursor=cursor, count=PAGE, marks=True)
+            cursor, flat, _ = self._link.one(call)
+            found.update(zip(map(bytes.decode, flat[::2]), map(bytes.decode, flat[1::2]), strict=True))
+            if cursor == b"0":
+                return found
 
     def members(self, shard: int, source: str | None, revision: str | None = None) -> Iterator[list[str]]:
         """Pages of a source's keys, or of all kept keys."""

@@ -44,9 +44,10 @@ class Turns:
     def renew(self, turns: Iterable[Turn]) -> None:
         self._link.run([self._call("renew", *turn[:3]) for turn in turns])
 
-    def finish(self, turn: Turn) -> bool:
+    def finish(self, turn: Turn, again_by: float | None = None) -> bool:
         """Whether the turn before it had failed."""
-        return self._link.run([self._call("end", *turn[:3], period=turn.period)])[0] is True
+        call = self._call("end", *turn[:3], period=turn.period, again_by=again_by or False)
+        return self._link.run([call])[0] is True
 
     def fail(self, turn: Turn, error: str, rest: float) -> bool:
         """Make it due again after `rest`. Whether the turn before it is known to have gone well."""

@@ -4,6 +4,7 @@ Nothing here remembers anything. An index job is due until every shard records i
 deployment or a late start all lead to the same catching up.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 
 from warmer.config import Schedule
@@ -13,6 +14,7 @@ from warmer.policy.calendar import Occurrence
 from warmer.policy.windows import Shift
 from warmer.store.index_state import KeySource, ShardState
 from warmer.warming.occurrences import Occurrences, States, source_name
+from warmer.warming.row_occurrences import RowOccurrences
 
 RESOLVE_SLOTS = range(4)
 AFTER_CUT = 0.2
@@ -38,6 +40,7 @@ class IndexJobs:
     events: list[Occurrence] = field(default_factory=list)
     expired: set[str] = field(default_factory=set)
     withdrawn: list[tuple[int, KeySource]] = field(default_factory=list)  # with the shard
+    leftovers: set[str] = field(default_factory=set)  # notes
     shift: Shift | None = None
 
     def without_origin(self) -> "IndexJobs":
@@ -56,9 +59,7 @@ class IndexJobs:
         return self.without_origin()
 
     def __bool__(self) -> bool:
-        return bool(
-            self.keep or self.hot or self.audit or self.events or self.expired or self.withdrawn or self.shift
-        )
+        return any(vars(self).values())
 
 
 class Agenda:
@@ -68,6 +69,7 @@ class Agenda:
         self._keep = cache.settings.keep
         self._versions: dict[bytes, str] = {}
         self._occurrences = Occurrences(schedule, cache.name, cache.index.calendar)
+        self._next_row_opens = math.inf
 
     @property
     def keep_note(self) -> str:
@@ -84,8 +86,11 @@ class Agenda:
             found = self._occurrences = Occurrences(self._schedule, self._cache.name, leading)
         return found
 
+    def rows(self, states: States) -> RowOccurrences:
+        return RowOccurrences(self.occurrences(states), states, self._cache.shards.salt)
+
     def due(self, states: States, now: float) -> IndexJobs:
-        shards, occurrences = states.values(), self.occurrences(states)
+        shards, occurrences, rows = states.values(), self.occurrences(states), self.rows(states)
         sources = {name: source for state in shards for name, source in state.sources.items()}
         jobs = IndexJobs()
         jobs.keep = self._keep.declared and any(s.number(self.keep_note) <= now for s in shards)
@@ -113,11 +118,15 @@ class Agenda:
             (shard, source)
             for shard, state in states.items()
             for source in (*state.sources.values(), *state.foreign)
-            if source.ours and source.expires_at > now and not occurrences.stands(source, state)
+            if source.ours
+            and source.expires_at > now
+            and not (rows.stands(source) if rows.judges(source) else occurrences.stands(source, state))
         ]
         for event in occurrences.events.values():
             if any(s.number(f"next:event:{event.name}") <= now for s in shards):
                 jobs.events += occurrences.unopened(event, states, now)
+        jobs.events += rows.due(now)
+        jobs.leftovers, self._next_row_opens = rows.leftovers(now), rows.next_opening(now)
         # One that is over as it opens is left until its keys are all in.
         jobs.expired -= {source_name(each) for each in jobs.events}
         return jobs
@@ -129,7 +138,7 @@ class Agenda:
         return state.number("voided")
 
     def next_opening(self) -> float:
-        return self._occurrences.next_opening()
+        return min(self._occurrences.next_opening(), self._next_row_opens)
 
     def _version(self) -> str:
         """An index that another key set or definition left has no record under this name."""

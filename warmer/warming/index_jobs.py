@@ -2,25 +2,28 @@
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from warmer.config import EventSettings
 from warmer.errors import RedisUnavailable, Unavailable
 from warmer.loading.bound import BoundCache
 from warmer.loading.runtime import Runtime
 from warmer.origins import describe
 from warmer.policy.budget import Priority
 from warmer.policy.calendar import Occurrence
+from warmer.policy.event_rows import parent_of
 from warmer.store.fleet import Upcoming
-from warmer.store.index import URGENT, stage_queue
+from warmer.store.index import Edit
 from warmer.store.index_state import KeySource, ShardState
 from warmer.store.layout import pages
 from warmer.warming import keysets
 from warmer.warming.agenda import Agenda, cut_since_audit, held
-from warmer.warming.occurrences import Triggered, event_and_start, source_name
+from warmer.warming.occurrences import Triggered, event_and_start
+from warmer.warming.openings import notes_of, queues_of, source_of
+from warmer.warming.row_occurrences import RowOccurrence
 
 log = logging.getLogger("warmer")
 
@@ -41,6 +44,7 @@ class Round:
         self._clock = runtime.clock
         self._states = cache.index.poll()
         self._occurrences = agenda.occurrences(self._states)
+        self._rows = agenda.rows(self._states)
         self.report: dict[str, Any] = {"cache": cache.name}
 
     def run(self, slot: int) -> dict[str, Any]:
@@ -69,6 +73,9 @@ class Round:
                 self.report["released"] = [*self.report.get("released", []), name]
                 self._sweep(name, None)
                 self._index.note(self._states, {f"count:{name}": ""})
+        if jobs.leftovers:
+            self._index.note(self._states, dict.fromkeys(jobs.leftovers, ""))
+            self.report["forgotten"] = len(jobs.leftovers)
         return self.report
 
     def _attempt(self, name: str, timer: str, job: Callable[[], tuple[float, dict[str, object]]]) -> None:
@@ -144,7 +151,12 @@ class Round:
         with contextlib.suppress(RedisUnavailable):  # the fleet's shard may be another
             for at in source.cuts or [start]:
                 self._runtime.fleet.retract(Upcoming(self._cache.name, source.name, at, bool(source.cuts)))
-        self._index.withdraw(shard, source, self._occurrences.false_start(source, self._states[shard]))
+        state = self._states[shard]
+        if not self._rows.judges(source):
+            false_start = self._occurrences.false_start(source, state)
+        else:  # a feed has replaced the values since, or is about to
+            false_start = None if self._cache.settings.follow else self._rows.false_start(source, state.now)
+        self._index.withdraw(shard, source, false_start, of_row=event != parent_of(event))
         if source.name not in self.report.setdefault("withdrawn", []):
             self.report["withdrawn"].append(source.name)
             extra = {"event": "event_withdrawn", "name_of_event": event, "cache": self._cache.name}
@@ -152,39 +164,45 @@ class Round:
 
     def _open(self, occurrence: Occurrence) -> tuple[float, dict[str, object]]:
         """Queue an event's keys for a reload, keep them through its hold, and stage its cutovers."""
+        if isinstance(occurrence, RowOccurrence):
+            return 0.0, self._open_row(occurrence)
         cache, event = self._cache, self._occurrences.events[occurrence.event]
         keyset, now = event.warm[cache.name], self._clock.now()
-        source = self._source(event, occurrence, now)
-        queues: list[tuple[Any, ...]] = [(URGENT, occurrence.opens_at)]
-        for cut in source.cuts:
-            if cut > now:
-                queues.append((stage_queue(cut), max(occurrence.opens_at, cut - event.lead), cut))
-
+        terms = self._occurrences.terms(event.name, isinstance(occurrence, Triggered))
+        source = source_of(self._cache.settings, event, occurrence, terms, now)
         found = keysets.everything(self._runtime, cache, keyset, occurrence.starts_at, Priority.EVENT)
         with contextlib.closing(found):
-            count = self._replace(source, found, queues)
-        for instant in source.cuts or [round(occurrence.starts_at, 3)]:
-            self._runtime.fleet.announce(Upcoming(cache.name, source.name, instant, keyset.cutover))
-        self.report.setdefault("events", {})[event.name] = count
-        extra = {"event": "event_opened", "name_of_event": event.name, "cache": cache.name, "keys": count}
-        log.info("Event %s: warming %d keys of %s", event.name, count, cache.name, extra=extra)
-        notes: dict[str, object] = {f"count:{source.name}": count or "", f"withdrawn:{source.name}": ""}
-        notes[f"size:{event.name}"] = f"{occurrence.starts_at:.3f} {count}"  # this outlasts the source
-        if isinstance(occurrence, Triggered):
-            asked = repr(occurrence.opens_at)
-            return 0.0, notes | {f"triggered:{event.name}": asked, f"trigger:{event.name}:opened": asked}
-        return 0.0, notes | {f"opened:{event.name}": repr(occurrence.starts_at)}
+            count = self._replace(source, found, queues_of(source, occurrence.opens_at, now))
+        self._tell_of(occurrence, source, count)
+        return 0.0, notes_of(occurrence, count)
 
-    def _source(self, event: EventSettings, occurrence: Occurrence, now: float) -> KeySource:
-        name, ends_at = source_name(occurrence), occurrence.ends_at
-        terms = self._occurrences.terms(event.name, isinstance(occurrence, Triggered))
-        if not event.warm[self._cache.name].cutover:
-            return KeySource(name, ends_at, (), event.lead, terms)
-        # Instants that have passed count too: after a late start, values from before them are outdated.
-        cuts = tuple(sorted({occurrence.starts_at, ends_at}))
-        # Kept a little past the end, so that a load that spans the last cutover still finds it.
-        linger = self._cache.settings.origin.timeout + 1
-        return KeySource(name, max(ends_at, now) + linger, cuts, event.lead, terms)
+    def _open_row(self, occurrence: RowOccurrence) -> dict[str, object]:
+        """Bring a row's keys up to date. Only those that have come, gone or changed are loaded again."""
+        began, index, is_new = self._clock.now(), self._index, occurrence.is_new
+        keyset, row = occurrence.settings.warm[self._cache.name], occurrence.row
+        marks = keysets.marked(self._runtime, self._cache, keyset, row, with_hot=is_new)
+        now = self._clock.now()
+        source = source_of(self._cache.settings, occurrence.settings, occurrence, occurrence.dated_terms, now)
+        held = {text: mark for at in self._states for text, mark in index.marks(at, source.name).items()}
+        gone = [text for text, mark in held.items() if text not in marks and mark != keysets.HOT]
+        changed = [text for text, mark in marks.items() if held.get(text) != mark]
+        index.leave(source.name, gone)
+        # What another revision has staged since the row became known stays in place until it is reloaded.
+        edit = Edit(marks, occurrence.due_since if is_new else math.inf)
+        self._keep(source, pages(changed), now, 0, queues_of(source, now, now), edit)
+        if is_new or changed:
+            self._tell_of(occurrence, source, len(changed))
+        count = len(held.keys() | marks.keys()) - len(gone)
+        self.report.setdefault("rows", {})[occurrence.event] = count
+        return notes_of(occurrence, count) | occurrence.resolved(began, now)
+
+    def _tell_of(self, occurrence: Occurrence, source: KeySource, count: int) -> None:
+        cache, event = self._cache.name, occurrence.event
+        for instant in source.cuts or [round(occurrence.starts_at, 3)]:
+            self._runtime.fleet.announce(Upcoming(cache, source.name, instant, bool(source.cuts)))
+        self.report.setdefault("events", {})[event] = count
+        extra = {"event": "event_opened", "name_of_event": event, "cache": cache, "keys": count}
+        log.info("Event %s: warming %d keys of %s", event, count, cache, extra=extra)
 
     def _replace(
         self, source: KeySource, found: Iterable[list[str]], queues: Sequence[tuple[Any, ...]] = ()
@@ -193,12 +211,23 @@ class Round:
         began = self._clock.now()
         # A key leaves an occurrence only by its withdrawal, which takes back what was staged for it.
         round_id = 0 if source.expires_at else int(began * 100)
+        self._keep(source, found, began, round_id, queues)
+        return self._sweep(source.name, round_id)
+
+    def _keep(
+        self,
+        source: KeySource,
+        found: Iterable[list[str]],
+        began: float,
+        round_id: int,
+        queues: Sequence[tuple[Any, ...]],
+        edit: Edit | None = None,
+    ) -> None:
         routine = self._routine() or source.expires_at > began
         for page in found:
-            kept = self._index.keep(self._known(page), began, routine, source, round_id, queues)
+            kept = self._index.keep(self._known(page), began, routine, source, round_id, queues, edit)
             self._lose(kept.unanswered)
             self._cache.entries.reads.outdate_dependents(kept.dependents)
-        return self._sweep(source.name, round_id)
 
     def _sweep(self, source: str, round_id: int | None) -> int:
         total = 0

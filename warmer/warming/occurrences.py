@@ -41,24 +41,36 @@ def is_withdrawn(occurrence: Occurrence, state: ShardState) -> bool:
 
 
 class Occurrences:
-    """`events` are the cache's own, as the calendar `leading` has them."""
+    """`events` are the cache's own, as the calendar `leading` has them, and `tables` those with `from`.
+
+    `queries` says whose listing to go by: the leading revision's, or until it has one, this revision's.
+    """
 
     def __init__(self, schedule: Schedule, cache: str, leading: str) -> None:
         self.leading = leading
         self._announced = revisions.read_calendar(leading)
-        self.events = {
-            name: _following(event, cache, self._announced[name])
-            for name, event in schedule.events.items()
-            if cache in event.warm and name in self._announced
-        }
+        self.events: dict[str, EventSettings] = {}
+        self.tables: dict[str, EventSettings] = {}
+        self.queries = {name: [each.table] for name, each in self._announced.items() if each.table}
+        for name, event in schedule.events.items():
+            if cache not in event.warm or not (announced := self._announced.get(name)):
+                continue
+            if announced.table:
+                self.tables[name] = _following(event, cache, announced)
+                self.queries[name] += [revisions.table_digest(event, event.table)] if event.table else []
+            elif not event.table:  # otherwise its keys need a row
+                self.events[name] = _following(event, cache, announced)
         # Cron arithmetic is slow, so its answers are kept.
         self._open: dict[str, tuple[float, list[Occurrence]]] = {}
         self._starts: dict[str, bool] = {}
 
     def terms(self, event: str, by_trigger: bool) -> str:
         """With its start, all that an occurrence's staged values and held keys depend on."""
-        times, keys, cutover = self._announced[event]
+        times, keys, cutover, _ = self._announced[event]
         return revisions.digest(times.hold, keys, cutover, times.lead if by_trigger else None)
+
+    def key_terms(self, event: str) -> tuple[str, bool]:
+        return self._announced[event].keys, self._announced[event].cutover
 
     def next_opening(self) -> float:
         return min((until for until, _ in list(self._open.values())), default=math.inf)
@@ -85,7 +97,7 @@ class Occurrences:
                 source.terms == self.terms(event, by_trigger=False) and self._is_scheduled(source)
             )
         # 0.1.0 opened it, and recorded only its times.
-        times, _, cutover = self._announced[event]
+        times, _, cutover, _ = self._announced[event]
         ends_at = source.cuts[-1] if source.cuts else source.expires_at
         same = cutover == bool(source.cuts) and abs(ends_at - start - times.hold) < 0.002
         by_trigger = start <= state.number(f"trigger:{event}") + times.lead + 0.001
@@ -95,7 +107,7 @@ class Occurrences:
         """The instant of a cutover that has passed, unless an event still runs from then."""
         if not source.cuts or (start := source.cuts[0]) > state.now:
             return None
-        for times, _, cutover in self._announced.values():
+        for times, _, cutover, _ in self._announced.values():
             asked = triggered(times, state.number(f"trigger:{times.name}"))
             starts_then = asked.starts_at == start or calendar.is_start(times, start)
             if cutover and starts_then and (not times.hold or state.now < start + times.hold):

@@ -5,14 +5,14 @@ The trigger is dated after the query has ended, so no load that began before the
     lease ... loader reads v1 ... import, query, trigger ... commit of v1, older than the trigger ... reload
 """
 
-import hashlib
 import logging
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from warmer.config import EventSettings, PolledQuery
+from warmer.loading.runtime import HEARTBEAT
 from warmer.policy import apps, revisions
+from warmer.policy.results import digest_of
 from warmer.store.store import Store
 from warmer.store.triggers import Sighting, trigger_if_changed
 
@@ -20,6 +20,8 @@ log = logging.getLogger("warmer")
 
 
 class ChangePoll:
+    slack = HEARTBEAT
+
     def __init__(self, store: Store, event: EventSettings, query: PolledQuery) -> None:
         self.event, self.query = event.name, query
         self._store = store
@@ -37,18 +39,3 @@ class ChangePoll:
 
 def change_polls(store: Store, events: Iterable[EventSettings]) -> list[ChangePoll]:
     return [ChangePoll(store, event, event.on_change) for event in events if event.on_change]
-
-
-def digest_of(rows: Iterable[Sequence[Any]]) -> str:
-    """The same for the same rows in any order, in any process."""
-    digests = sorted(hashlib.sha256(ascii(_spelt(row)).encode()).digest() for row in rows)
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
-
-
-def _spelt(value: Any) -> Any:
-    """Without what depends on the process: its connection's time zone, and its order of a set."""
-    if isinstance(value, datetime) and value.tzinfo:
-        return value - datetime(1970, 1, 1, tzinfo=UTC)
-    if isinstance(value, list | tuple):
-        return [_spelt(each) for each in value]
-    return sorted(map(ascii, value)) if isinstance(value, set | frozenset) else value

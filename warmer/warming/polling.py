@@ -11,13 +11,16 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from warmer.config import PolledQuery
+from warmer.config import PolledQuery, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.loading.permits import permitted_by
-from warmer.loading.runtime import HEARTBEAT, Runtime
+from warmer.loading.runtime import Runtime
 from warmer.origins import describe
 from warmer.policy.budget import Priority
+from warmer.store.store import Store
 from warmer.store.turns import Turn, Turns
+from warmer.warming.from_table import table_polls
+from warmer.warming.on_change import change_polls
 
 log = logging.getLogger("warmer")
 
@@ -30,9 +33,17 @@ class Poll(Protocol):
     name: str  # workers share the turns of one name, so it covers all that `take` depends on
     event: str
     query: PolledQuery
+    slack: float  # how late a turn may begin
 
-    def take(self, columns: list[str], rows: list[Sequence[Any]], began: float, ended: float) -> None:
-        """Act on a result. It may be given again, and after a newer one. Raising fails the turn."""
+    def take(self, columns: list[str], rows: list[Sequence[Any]], began: float, ended: float) -> float | None:
+        """Act on a result. It may be given again, and after a newer one. Raising fails the turn.
+
+        Returns a time by which to ask again, even if the period is not over.
+        """
+
+
+def polls_of(store: Store, schedule: Schedule) -> list[Poll]:
+    return [*change_polls(store, schedule.events.values()), *table_polls(store, schedule)]
 
 
 class Poller:
@@ -47,8 +58,8 @@ class Poller:
 
     def start(self) -> None:
         if self._polls:
-            shortest = min(poll.query.every for poll in self._polls.values())
-            self._runtime.repeat("polls", min(max(shortest / 4, 0.02), HEARTBEAT), self.step)
+            slack = min(min(poll.query.every / 4, poll.slack) for poll in self._polls.values())
+            self._runtime.repeat("polls", max(slack, 0.02), self.step)
 
     def step(self) -> None:
         """Renew this worker's turns, and begin those that are due."""
@@ -81,8 +92,8 @@ class Poller:
         runtime, poll, began = self._runtime, self._polls[turn.poll], time.monotonic()
         extra = {"name_of_event": poll.event, "origin": poll.query.origin.name}
         try:
-            poll.take(*self._ask(poll.query), turn.began, self._turns.now(turn))
-            if self._turns.finish(turn):
+            again_by = poll.take(*self._ask(poll.query), turn.began, self._turns.now(turn))
+            if self._turns.finish(turn, again_by):
                 log.info("Event %s: its query works again", poll.event, extra={"event": "poll_ok", **extra})
         except Exception as error:
             problem = describe(error, runtime.schedule)

@@ -18,8 +18,7 @@ from warmer.warming.agenda import Agenda
 from warmer.warming.drain import TURN, Drain
 from warmer.warming.index_jobs import Round
 from warmer.warming.lookout import HANDOVER, Lookout, Nudge
-from warmer.warming.on_change import change_polls
-from warmer.warming.polling import Poller
+from warmer.warming.polling import Poller, polls_of
 from warmer.warming.prompter import Prompter
 
 log = logging.getLogger("warmer")
@@ -32,7 +31,7 @@ class Warmer:
 
     def __init__(self, schedule: Schedule) -> None:
         self._runtime = Runtime.connect(schedule, "worker")
-        self._poller = Poller(self._runtime, change_polls(self._runtime.store, schedule.events.values()))
+        self._poller = Poller(self._runtime, polls_of(self._runtime.store, schedule))
         self._lookout: Lookout | None = None
         self._agendas: dict[str, Agenda] = {}
         self._lock = threading.Condition()

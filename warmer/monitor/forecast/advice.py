@@ -121,6 +121,8 @@ def warnings(planner: Planner, forecast: Forecast, runs: Sequence[Run]) -> Itera
             yield Fault(cache.place, problem, f"raise `ttl` to {format_duration(4 * took)}")
     for run in worst_runs(runs).values():
         yield Fault(run.event.place, _lateness(planner, run), str(remedy(planner, run)))
+    for table in planner.facts.tables.values():
+        yield from table.faults
     for name, event in planner.schedule.events.items():
         if is_timed(event) and calendar.next_start(event, forecast.since - event.hold - 0.001) is None:
             yield Fault(event.place, f"event {name!r} is over, and will not occur again", "remove it")

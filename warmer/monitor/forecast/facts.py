@@ -10,6 +10,7 @@ from typing import Literal
 from warmer.config import CacheSettings, EventSettings, KeySet, Schedule, format_duration
 from warmer.errors import RedisUnavailable, WarmerError
 from warmer.loading import Runtime
+from warmer.monitor.forecast.tables import TableFacts, table_facts, with_rows
 from warmer.origins import Origins, describe
 from warmer.policy import budget, calendar
 from warmer.warming import keysets
@@ -59,10 +60,14 @@ class Facts:
     sizes: Mapping[str, float] = field(default_factory=dict)  # of a value
     workers: int = 1
     unmeasured: str = ""  # why Redis gave no measurements
+    tables: Mapping[str, TableFacts] = field(default_factory=dict)  # by event
 
 
-def gather(schedule: Schedule, now: float, *, redis: bool, origins: bool) -> Facts:
+def gather(
+    schedule: Schedule, now: float, *, redis: bool, origins: bool, until: float | None = None
+) -> Facts:
     """Asks Redis and the origins only if allowed to, and does without either if it does not answer."""
+    until = until or now + 86400
     with contextlib.ExitStack() as stack:
         asked = stack.enter_context(contextlib.closing(Origins(schedule))) if origins else None
         unmeasured = "Redis was not asked"
@@ -70,10 +75,10 @@ def gather(schedule: Schedule, now: float, *, redis: bool, origins: bool) -> Fac
             runtime = stack.enter_context(contextlib.closing(Runtime.connect(schedule, "tool")))
             try:
                 runtime.fleet.beat()
-                return _Census(schedule, now, runtime, asked).facts()
+                return _Census(schedule, now, runtime, asked).facts(until)
             except RedisUnavailable as error:
                 unmeasured = str(error)
-        return replace(_Census(schedule, now, None, asked).facts(), unmeasured=unmeasured)
+        return replace(_Census(schedule, now, None, asked).facts(until), unmeasured=unmeasured)
 
 
 class _Census:
@@ -83,7 +88,7 @@ class _Census:
         self._schedule, self._now, self._runtime, self._origins = schedule, now, runtime, origins
         self._warmed = {name for event in schedule.events.values() for name in event.warm}
 
-    def facts(self) -> Facts:
+    def facts(self, until: float) -> Facts:
         caches, runtime = self._schedule.caches, self._runtime
         totals = runtime.fleet.counters() if runtime else {}
         load_times = {name: t.get("seconds", 0) / t["calls"] for name, t in totals.items() if t.get("calls")}
@@ -94,9 +99,14 @@ class _Census:
             name: declared[name] | self._hot(cache, counts, load_times.get(name, 0.0))
             for name, cache in caches.items()
         }
+        tables = {
+            name: table_facts(self._schedule, event, (self._now, until), runtime, self._origins)
+            for name, event in self._schedule.events.items()
+            if event.table
+        }
         warmed = {
             (event.name, name): self._of_event(event, caches[name], kept[name])
-            for event in self._schedule.events.values()
+            for event in with_rows(self._schedule, tables).events.values()
             for name in event.warm
         }
         return Facts(
@@ -105,6 +115,7 @@ class _Census:
             load_times,
             sizes,
             max(1, runtime.fleet.alive["worker"]) if runtime else 1,
+            tables=tables,
         )
 
     def _declared(self, cache: CacheSettings) -> Keys:
@@ -120,6 +131,8 @@ class _Census:
         return Keys("at most", unnamed=budget.hot_allowance(cache, peers, declared, load_time))
 
     def _of_event(self, event: EventSettings, cache: CacheSettings, kept: Keys) -> Count:
+        if event.table:
+            return Count(0, "unknown", problem="its rows are not known")
         keyset = event.warm[cache.name]
         keys = self._measured(cache, f"event:{event.name}:") if keyset.sql or keyset.python else None
         if keys is not None:

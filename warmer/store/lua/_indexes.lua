@@ -118,5 +118,7 @@ local function close_source(index, source)
 end
 
 -- Whether a field of the plain `meta` is about the cache. The others are notes of one index.
-local function is_shared(field) return field == 'voided' or field == 'out_of_turn' or string.sub(field, 1, 8) == 'trigger:' end
+local function is_shared(field)
+  return field == 'voided' or field == 'out_of_turn' or string.sub(field, 1, 8) == 'trigger:' or string.sub(field, 1, 5) == 'rows:'
+end
 

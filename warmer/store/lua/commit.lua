@@ -34,7 +34,7 @@ local function merge(text, raw, new, last)
     elseif slot.stamp == new.stamp then
       keep = slot.as_of > new.as_of or (a.staged and slot.as_of < new.as_of)
     end
-    if keep and #slots < 8 then
+    if keep and #slots < 8 + 2 * #events then
       slots[#slots + 1] = slot
       last = math.max(last, slot.expires_at + c.stale)
     end

@@ -1,9 +1,9 @@
 -- Keeps a page of keys for one reason, and makes due in time those whose values are missing or end early.
--- Uses: _cache.lua _indexes.lua _entry.lua _heat.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _heat.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _restage.lua
 -- Arguments: revision; texts; slots (each key's next); tags; began (the start of this round); half_life; never;
 --   margin (before a value's end; without it, values run out); missing_ttl;
 --   source, round and record (see _indexes.lua), unless this is only an audit;
---   queues ({name, due time, perhaps an expiry}) of an event.
+--   queues ({name, due time, perhaps an expiry}) of an event; marks and outdated_before (see `Edit`) of a row.
 -- Result: the newly kept keys that have dependencies, which may have ended before they were listed.
 local index = own_index()
 if not index then return cmsgpack.pack({}) end
@@ -13,9 +13,10 @@ if a.source then
   -- Two rounds may overlap. The older must not mark keys as older than the other is about to sweep.
   local round = math.max(a.round, tonumber(call('HGET', index.prefix .. 'in:' .. a.source, MARKER)) or 0)
   local members, mark = {MARKER, exact(round)}, round_mark(round)
-  for i, text in ipairs(texts) do members[2 * i + 1], members[2 * i + 2] = text, mark end
+  for i, text in ipairs(texts) do members[2 * i + 1], members[2 * i + 2] = text, a.marks and a.marks[i] or mark end
   call('HSET', index.prefix .. 'in:' .. a.source, unpack(members))
   call('HSET', index.prefix .. 'sources', a.source, cmsgpack.pack(a.record))
+  if a.marks and #cuts > 0 then restage(texts, a.outdated_before) end
 end
 
 -- When a value ends by this revision's timings, and when its reload is to begin. A cutover is no such end.

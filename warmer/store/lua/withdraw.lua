@@ -1,14 +1,16 @@
 -- Takes one step through an occurrence that was moved, changed or called off, and takes back what it did.
--- Uses: _cache.lua _indexes.lua _entry.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _restage.lua
 -- Arguments: revision (whose index has the source); source; terms (as they were judged); cursor;
---   false_start (a cutover that has passed and should not have: every value from then on goes).
+--   false_start (a cutover that has passed and should not have: every value from then on goes);
+--   of_row (all values of its keys are loaded again); texts (only these keys leave, and the source stays).
 -- Result: {next cursor, keys left in the source, texts that are no longer kept}.
 local index, released = index_of(a.revision), {}
 local source = index and sources(index)[a.source]
-if not source or (source[4] or '') ~= a.terms or not (source[5] or a.cursor == '0') then return cmsgpack.pack({'0', 0, released}) end
+local as_judged = source and (a.texts or (source[4] or '') == a.terms and (source[5] or a.cursor == '0'))
+if not as_judged then return cmsgpack.pack({'0', 0, released}) end
 
 even_when_full()
-if not source[5] then
+if not (source[5] or a.texts) then
   -- From here on no value is cut at its instants, and none is staged for them.
   source[2], source[3], source[4], source[5] = {}, source[3] or 0, a.terms, source[2]
   call('HSET', index.prefix .. 'sources', a.source, cmsgpack.pack(source))
@@ -18,7 +20,7 @@ if not source[5] then
 end
 
 local instants = {}
-for _, instant in ipairs(source[5]) do instants[instant] = true end
+for _, instant in ipairs(source[5] or source[2]) do instants[instant] = true end
 
 -- Returns whether the present value is gone, or ends at one of the instants.
 local function unstage(text)
@@ -40,13 +42,15 @@ local function awaited(text)
   end
 end
 
-local page, texts, events = call('HSCAN', index.prefix .. 'in:' .. a.source, a.cursor, 'COUNT', 250), {}, cutovers()
-for text in pairs(pairs_of(page[2])) do
+local page = a.texts and {'0', a.texts} or call('HSCAN', index.prefix .. 'in:' .. a.source, a.cursor, 'COUNT', 250)
+local texts, events = {}, cutovers()
+for i = 1, #page[2], a.texts and 1 or 2 do
+  local text = page[2][i]
   if text ~= MARKER then
     texts[#texts + 1] = text
     if let_go(index, a.source, text) then released[#released + 1] = text end
     if not awaited(text) then call('ZREM', index.prefix .. 'urgent', text) end
-    local outdated = next(instants) and unstage(text)
+    local outdated = next(instants) and (unstage(text) or a.of_row)
     for _, each in ipairs(next(instants) and indexes() or {}) do
       if outdated then call('ZADD', each.prefix .. 'urgent', now, text) end
       -- Another occurrence may have the same instant, and its value went with the others.
@@ -63,6 +67,10 @@ for text in pairs(pairs_of(page[2])) do
 end
 
 if #texts > 0 and next(instants) then
+  if a.of_row then
+    restage(texts, math.huge)
+    outdate_dependents(texts, {at = now, deadline = now + 1e9, soft = true}, true)
+  end
   call('HDEL', CACHE .. 'leases', unpack(texts))
   -- Not `changed`: a reader prefers its own copy to an older value in Redis, and a staged one is never older.
   announce('dropped', texts)
