@@ -14,9 +14,11 @@ from warmer.cli import (
     parts,
     pause,
     plan,
+    report,
     scaffold,
     status,
     tools,
+    top,
     up,
     values,
     warm,
@@ -43,6 +45,8 @@ for keyed in (warm.warm, values.get, values.invalidate, explain.explain):
     app.command(cls=tools.KeyCommand)(keyed)
 for watching in (status.status, status.health, pause.pause, pause.resume):
     app.command()(watching)
+for answering in (top.top, report.report):
+    app.command()(answering)
 
 
 def _show_version(wanted: bool) -> None:

@@ -34,6 +34,7 @@ class Requester(NamedTuple):
     loop: "AbstractEventLoop | None" = None
     bind: Bind | None = None
     flask_app: Any = None
+    waits: bool = False
 
 
 class BackgroundLoad(Load, Job):
@@ -59,6 +60,7 @@ class BackgroundLoad(Load, Job):
         super().__init__(cache, keys, loaded_after, Lease(as_of, in_turn, insist))
         if in_turn:
             self.lease.rest = grace.rest(cache.load_time)
+        self.asked_for = requester.waits if requester else priority <= Priority.READER
         self.priority = priority
         self.deadline = deadline
         self.health = cache.health

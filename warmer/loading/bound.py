@@ -75,6 +75,7 @@ class BoundCache:
         self.app = store.app(schedule)
         self.shards = store.shards(schedule, cache, self.definition, self.tags)
         self.entries = store.entries(self.shards)
+        self.ledger = store.ledger(self.shards)
         self.index = Index(self.shards, schedule)
         self.queue = executor.queue(cache.origin, self.app)
         self.health = self.queue.health(cache.name, self.definition, budget.shares_origin(cache, schedule))

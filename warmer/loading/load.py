@@ -10,6 +10,7 @@ The call itself is made by a `BackgroundLoad` on warmer's threads, or by a cache
 
 import contextlib
 import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from warmer.policy.budget import Priority
 from warmer.policy.dependencies import Inputs
 from warmer.policy.failures import Failure
 from warmer.store.entry import ABSENT, HARD, SHORT, STAGED, Entry
+from warmer.store.ledger import bucket_of
 from warmer.store.outcomes import NONE_WILL_DO, NOT_TRIED, Kind, Lease, Outcome
 
 Outcomes = dict[str, Outcome]
@@ -56,6 +58,8 @@ class Load:
         self.loaded_after = loaded_after
         self.lease = lease
         self.occasion: Occasion | None = None
+        self.asked_for = True  # by a read that waits for it. Otherwise it is a reload
+        self._called_at = math.inf
         self._encoded: dict[str, Entry] = {}
         self._rejected: dict[str, BaseException] = {}
 
@@ -73,7 +77,7 @@ class Load:
         scope = Scope(settings.name, lease.as_of or lease.taken_at, parent, texts, origin, lease.taken_at)
         if occasion := self.occasion or (parent and parent.occasion):
             scope.occasion = occasion._replace(cutover=lease.as_of)
-        lease.inputs = scope.inputs
+        lease.inputs, lease.unchanged, self._called_at = scope.inputs, 0, time.monotonic()
         return scope
 
     def call_succeeded(self, permit: Permit, texts: Sequence[str]) -> bool:
@@ -130,19 +134,20 @@ class Load:
         self._encoded, self._rejected = {}, {}
         cache.load_time += (took - cache.load_time) * (0.2 if cache.load_time else 1.0)
         if private or scope.read_default:
-            cache.count(calls=1, seconds=took, private=len(loaded) * private)
+            cache.count(private=len(loaded) * private)
             why = "it read uncommitted data" if private else "it was built on another cache's default"
             kind, error = Kind.PRIVATE if private else Kind.DEFAULTED, Unavailable(f"not stored, as {why}")
             outcomes = self.give_up({text: Outcome(kind, entry, error) for text, entry in loaded.items()})
         elif lease.as_of and scope.mark:  # it has to be staged again, once its inputs have been reloaded
-            cache.count(calls=1, seconds=took)
             outcomes = self.give_up({text: Outcome(Kind.FENCED, entry) for text, entry in loaded.items()})
         else:
             lease.inputs_of = self._inputs_by_text(scope, loaded) if scope.inputs_by_key else {}
             outcomes = self._settle(cache.entries.commit(lease, loaded))
             absent = sum([entry.flags & ABSENT for entry in loaded.values()])
-            size = sum([len(entry.payload) for entry in loaded.values()])
-            cache.count(calls=1, seconds=took, loaded=len(loaded) - absent, absent=absent, bytes=size)
+            sizes = [len(entry.payload) for entry in loaded.values()]
+            cache.count(loaded=len(loaded) - absent, absent=absent, bytes=sum(sizes))
+            cache.ledger.sized(loaded, sizes)
+        self._count_call(loaded, outcomes, took)
         return outcomes | self.fail(rejected) if rejected else outcomes
 
     def fail(self, errors: Mapping[str, BaseException]) -> Outcomes:
@@ -156,6 +161,7 @@ class Load:
         ]
         if len(answered) < len(errors):
             cache.count(failed=len(errors) - len(answered))
+            cache.ledger.failed(errors.keys() - answered, max(0.0, time.monotonic() - self._called_at))
             if not cache.settings.in_caller or self._may_be_hidden(errors):
                 cache.complain(next(iter(told.values()))[0])
         if unheard := [text for text in answered if text not in attempts and self.loaded_after[text]]:
@@ -171,6 +177,17 @@ class Load:
         """Release keys without a trace in Redis."""
         self.cache.entries.release(self.lease, dict.fromkeys(outcomes, NOT_TRIED))
         return self._settle(outcomes)
+
+    def _count_call(self, loaded: dict[str, Entry], outcomes: Outcomes, took: float) -> None:
+        cache = self.cache
+        cache.count(calls=1, seconds=took, **{bucket_of(took): 1})
+        cache.ledger.called(loaded, took)
+        if self.asked_for:
+            cache.ledger.asked_for(loaded)
+        else:
+            cache.ledger.reloaded(
+                [each[0] for each in outcomes.values()].count(Kind.STORED), self.lease.unchanged
+            )
 
     def _may_be_hidden(self, texts: Iterable[str]) -> bool:
         """Otherwise a function's caller gets its exception, and needs no line in the log."""

@@ -101,3 +101,7 @@ class Runtime:
             self.store.heartbeat()
         finally:
             self.greeted.set()
+        self._after_heartbeat()
+
+    def _after_heartbeat(self) -> None:
+        self.store.send_ledgers(only_if_due=True)

@@ -137,7 +137,7 @@ class BackgroundLoads:
         priority = priority_within(scope, settings.origin.name, priority)
         deadline = now + max(_RELOAD_PATIENCE, settings.wait if priority <= Priority.READER else 0.0)
         loop = None if transactions.leads_to_callers_connections(read.loop) else read.loop
-        requester = Requester(scope, loop, read.caller and read.caller.bind, flask.current_app())
+        requester = Requester(scope, loop, read.caller and read.caller.bind, flask.current_app(), waiting)
         new = []
         for text, miss in misses.items():
             own = BackgroundFlight(text, miss, read.started, requester)

@@ -26,6 +26,7 @@ from warmer.reader.watcher import Watcher
 from warmer.store.changes import Change
 from warmer.store.entry import ABSENT, HARD, OUTDATED, SOFTENED, Entry
 from warmer.store.outcomes import ANY_FRESH, NONE_WILL_DO, Kind, Outcome
+from warmer.store.sample import Use
 from warmer.store.store import Store
 
 _MOST_LOGGED = 200_000
@@ -73,7 +74,7 @@ class CacheReader:
         self.tally: dict[str, int] = dict.fromkeys(
             ("redis", "origin", "local", "default", "stale", "unavailable"), 0
         )
-        self.read_log: deque[str] = deque(maxlen=_MOST_LOGGED)  # reads that were not plain local hits
+        self.read_log: deque[Use] = deque(maxlen=_MOST_LOGGED)  # reads that were not plain local hits
         self._store = store
         self._announce = announce
 
@@ -236,16 +237,16 @@ class CacheReader:
             if entry:
                 self._fill(text, entry, asked_at)
 
-    def collect(self) -> tuple[dict[str, int], Counter[str]]:
-        """Reads since the last call: by tier, and by key."""
-        hits, by_key = self.local.collect()
-        by_key.update([self.read_log.popleft() for _ in range(len(self.read_log))])
+    def collect(self) -> tuple[dict[str, int], Counter[Use]]:
+        """Reads since the last call: by tier, and by value."""
+        hits, uses = self.local.collect()
+        uses.update([self.read_log.popleft() for _ in range(len(self.read_log))])
         tally = self.tally.copy()
         for name, count in tally.items():
             self.tally[name] -= count
         tally["local"] += hits
         tally["unreadable"], self.reads.unreadable = self.reads.unreadable, 0
-        return tally, by_key
+        return tally, uses
 
     def _may_have_missed_news(self, copy: Copy, held: Item) -> bool:
         """Whether Redis was taking invalidations at a time when this process would not have heard of one."""

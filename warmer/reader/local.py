@@ -17,6 +17,7 @@ from warmer.policy.grace import Mark
 from warmer.reader.item import Aliases, Item
 from warmer.reader.news import News
 from warmer.store.changes import PROOF_LASTS
+from warmer.store.sample import ABSENT, Use
 
 CUTOVER_GUARD = 0.001
 """Reads this near a cutover wait until it is surely past, since no two clocks agree exactly."""
@@ -183,9 +184,9 @@ class LocalCache:
             if subscribed and not missed_nothing:
                 self._vouched_from = self._subscription
 
-    def collect(self) -> tuple[int, Counter[str]]:
-        """Hits since the last call: in all, and by key, absent keys left out."""
-        hits, by_key = 0, Counter[str]()
+    def collect(self) -> tuple[int, Counter[Use]]:
+        """Hits since the last call: in all, and by value."""
+        hits, uses = 0, Counter[Use]()
         with self._lock:
             for _ in range(len(self.touched)):
                 item = self.touched.popleft()
@@ -193,9 +194,10 @@ class LocalCache:
                 self._bank(item)
                 reads, item.banked = item.banked, 0
                 hits += reads
-                if reads and item.found:
-                    by_key[item.text] += reads
-        return hits, by_key
+                if reads:
+                    use = item.text, item.entry.as_of, item.entry.flags & ABSENT
+                    uses[use] = uses.get(use, 0) + reads
+        return hits, uses
 
     def popular(self) -> dict[str, int]:
         """Reads of each copy over its life, to tell a Redis that has lost its counts."""

@@ -20,6 +20,7 @@ from warmer.reader.flights import Flight
 from warmer.reader.item import Item
 from warmer.reader.result import Result, Source
 from warmer.reader.steps import Steps
+from warmer.store import sample
 from warmer.store.changes import PROOF_LASTS
 from warmer.store.entries import SHARE_FAILURE
 from warmer.store.entry import HARD, OUTDATED, SHORT, SOFTENED, Entry
@@ -262,7 +263,7 @@ class Read:
                     pass
         if values:
             cache.tally["redis"] += len(values)
-            cache.read_log.extend(values)
+            cache.read_log.extend([(text, entry[3], 0) for text in values if (entry := found[text])])
             self._source = Source.REDIS
         if len(values) == len(keys):
             self._entries = found.values()
@@ -313,13 +314,22 @@ class Read:
         cache.tally["stale"] += stale
         if item.found:
             self.values[item.text] = item.copy()
-            cache.read_log.append(item.text)
+        cache.read_log.append((item.text, item.entry.as_of, self._kind_of_use(item, source)))
         if not isinstance(self._entries, list):
             self._entries = list(self._entries)
         self._entries.append(item.entry)
         self._stale |= stale
         if _SLOWNESS[source] > _SLOWNESS[self._source]:
             self._source = source
+
+    def _kind_of_use(self, item: Item, source: Source) -> int:
+        flags = item.entry.flags
+        kind = flags & sample.ABSENT | (sample.OUTDATED if flags & (OUTDATED | SOFTENED) else 0)
+        if source is Source.ORIGIN:
+            miss = self.misses[item.text]
+            invalidated = miss.insist is Insist.TAKE or (miss.old and miss.old.entry.hard)
+            kind |= sample.WAITED | (sample.INVALIDATED if invalidated else 0)
+        return kind
 
     def _unavailable(self, error: BaseException) -> Unavailable:
         # The key stays out of the message: keys may be session ids or addresses.

@@ -140,6 +140,7 @@ class ReaderRuntime(Runtime):
             stored = bound.entries.set(text, entry)
         finally:
             self.apply(Change("dropped", cache.name, [text]))
+        bound.ledger.sized([text], [len(entry.payload)])
         if not stored:
             cache.keep(item, time.monotonic())
         return stored
@@ -198,8 +199,7 @@ class ReaderRuntime(Runtime):
             for upkeep in self.upkeeps():
                 upkeep.cache.local.subscription_changed(subscribed, missed_nothing)
 
-    def _heartbeat(self) -> None:
-        super()._heartbeat()
+    def _after_heartbeat(self) -> None:
         if self._follows:
             self.store.feeds.refresh()
 
@@ -211,6 +211,7 @@ class ReaderRuntime(Runtime):
                 if before and before != self._epoch:
                     upkeep.redis_emptied()
                 upkeep.tick()
+        self.store.send_ledgers(only_if_due=True)  # here, as a reader's may be long, and leases cannot wait
 
 
 def _alike(one: CacheReader, other: CacheReader) -> bool:

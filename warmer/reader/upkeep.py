@@ -8,6 +8,7 @@ from collections import Counter
 
 from warmer.reader.cache_reader import CacheReader
 from warmer.store.fleet import Fleet, Upcoming
+from warmer.store.sample import ABSENT
 
 _LEAST_TRACKED = 1000
 
@@ -35,6 +36,7 @@ class Upkeep:
         self._lock = threading.Lock()
         self._tracked = tracked(cache)
         self._reads: Counter[str] = Counter()
+        self._collected_at = time.monotonic()
         self._every = min(cache.settings.ttl / 10, 10.0)
         self._report_at = time.monotonic() + self._every * random.random()
         # Readers start at different times, so that Redis sees no spike from the prefetch either.
@@ -49,17 +51,20 @@ class Upkeep:
             self._prefetch()
 
     def collect(self) -> None:
-        cache = self.cache
+        cache, before, self._collected_at = self.cache, self._collected_at, time.monotonic()
         if not (cache.local.touched or any(cache.tally.values())):
             return
         with self._lock:
-            tally, reads = cache.collect()
+            tally, uses = cache.collect()
             self.totals.update(tally)
             if self._tracked:
-                self._reads.update(reads)
+                for (text, _, kind), count in uses.items():
+                    if not kind & ABSENT:
+                        self._reads[text] += count
                 if len(self._reads) > 8 * self._tracked:
                     self._reads = Counter(dict(self._reads.most_common(4 * self._tracked)))
         self._fleet.add(cache.name, tally)
+        cache.bound.ledger.read(tally, uses, time.monotonic() - before)
 
     def report(self, rewarm: bool = False) -> None:
         with self._lock:

@@ -8,12 +8,13 @@ from typing import Any
 from warmer.errors import RedisUnavailable
 from warmer.policy.failures import Failure
 from warmer.store import entry as entry_format
-from warmer.store import large
+from warmer.store import large, sample
 from warmer.store.clock import Clock
 from warmer.store.connection import scripts
 from warmer.store.dependencies import Dependencies
 from warmer.store.entry import APART, STAGED, Entry
 from warmer.store.invalidations import Invalidations
+from warmer.store.layout import PAGE
 from warmer.store.leases import LEASE, Leases
 from warmer.store.outcomes import NOT_TRIED, Insist, Kind, Lease, Outcome, SharedFailure
 from warmer.store.reads import Reads
@@ -106,7 +107,8 @@ class Entries:
             outcomes.update(
                 {text: tuple.__new__(Outcome, (kind, loaded[text], None, 0, outage)) for text in page}
             )
-            fenced, shortened, of_former = ((), (), ()) if failed else reply
+            fenced, shortened, of_former, unchanged = ((), (), (), 0) if failed else reply
+            lease.unchanged += unchanged
             former += [page[index - 1] for index in of_former]
             for index in fenced:
                 outcomes[page[index - 1]] = Outcome(Kind.FENCED, loaded[page[index - 1]])
@@ -268,6 +270,7 @@ class Entries:
             value=entry_format.pack(entry, shards.definition, bytes(8)),
             tags=shards.tags_of([text]),
             token=os.urandom(8),
+            sampled=(sample.rank_of(text), sample.size_of_each(shards) + PAGE),
             life=_GENERATION_LIFE,
             deadline=self._clock.now() + 1.0 + 4 * self._link.timeout,
         )

@@ -72,5 +72,6 @@ class Lease:
     cold: bool = False  # Redis is away or newly empty, so there may be many more misses
     snapshot_at: float | None = None  # the load read through a transaction that began then
     rest: float = 0.0  # an outdated value that was loaded more lately than this will do
+    unchanged: int = 0  # how many of the present call's values were stored over equal ones
     inputs: Inputs | None = None  # what the present call's values are built on
     inputs_of: dict[str, Inputs] = field(default_factory=dict)  # and single values of a batch

@@ -23,6 +23,7 @@ from warmer.store.interface import EntryStore
 from warmer.store.invalidations import Invalidations, Sort
 from warmer.store.layout import Layout
 from warmer.store.leases import Leases
+from warmer.store.ledger import Ledger
 from warmer.store.shards import Shards
 
 
@@ -51,6 +52,7 @@ class Store:
         self.feeds = Feeds(self.link, self.layout, self.me)
         self._apps: dict[str, App] = {}
         self._last_app: tuple[Schedule, App] | None = None  # nearly every process has one schedule
+        self._ledgers: dict[tuple[str, float], Ledger] = {}
         self._subscription: Subscription | None = None
         self._tell: Callable[[Change], None] = lambda change: None
         topology.on_doubt, topology.on_ready = self.invalidations.doubt, self.invalidations.replay
@@ -75,6 +77,14 @@ class Store:
 
     def entries(self, shards: Shards) -> EntryStore:
         return Entries(shards, self.clock, self.leases, self.invalidations)
+
+    def ledger(self, shards: Shards) -> Ledger:
+        return self._ledgers.setdefault((shards.cache.name, shards.cache.ttl), Ledger(shards, self.clock))
+
+    def send_ledgers(self, only_if_due: bool = False) -> None:
+        with contextlib.suppress(RedisUnavailable):
+            for ledger in list(self._ledgers.values()):
+                ledger.send(only_if_due)
 
     def budget(self, origin: OriginSettings, app: App, holder: str = "") -> Budget:
         return Budget(self.link, self.layout, origin, app, self.me + holder)
@@ -111,6 +121,7 @@ class Store:
             self._subscription.close()
         self.invalidations.replay()
         self.leases.end_all()
+        self.send_ledgers()
         if leave_fleet:
             with contextlib.suppress(RedisUnavailable):
                 self.fleet.beat(leaving=True)

@@ -77,6 +77,9 @@ class MemoryStore(Store):
                     self._apply(change, cache, records)
         return not self._memory.outages
 
+    def send_ledgers(self, only_if_due: bool = False) -> None:
+        pass
+
     def queue_invalidation(self, change: Change) -> None:
         self.invalidate(change)
 

@@ -1,15 +1,16 @@
 -- Stores loaded values, each only while the loader's lease and generations still stand.
--- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _sample.lua
 -- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged; in_turn; last;
 --   joined (key -> the token of a lease that this load shares); snapshot_at (when its transaction began);
 --   refresh (it replaces the values of every definition, as a `set` does).
 -- Result: {fenced indexes, {index, flags, expires_at, margin} for values cut short or marked,
---   indexes of values stored under a former generation}.
+--   indexes of values stored under a former generation, how many values are the same as before}.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 local names = prefixed(CACHE .. 'v:', texts)
 local holders = call('HMGET', LEASES, unpack(texts))
 local events = cutovers()
 local fenced, shortened, former, mine, changed, unannounced = {}, {}, {}, {}, {}, {}
+local fresh_starts, unchanged = {}, 0  -- for `warmer report`
 local MOST_UNANNOUNCED = 10000
 
 local function cut_for_lag(slot, text, tags)
@@ -22,11 +23,16 @@ local function cut_for_lag(slot, text, tags)
   return cut(slot, latest + c.lag, LAGGED)
 end
 
+local function same_value(one, other)
+  local function payload(slot) return sub(slot.raw, slot.first + slot.etag, slot.first + slot.etag + slot.size - 1) end
+  return has(one, ABSENT) == has(other, ABSENT) and one.size == other.size and payload(one) == payload(other)
+end
+
 -- Puts `new` among the slots that still matter. Returns whether readers' copies are now outdated.
 local function merge(text, raw, new, last)
   local old = parse(raw)
   local before = pick(old, new.stamp, a.staged and new.as_of or nil)
-  local slots = {new}
+  local slots, same = {new}, false
   for _, slot in ipairs(old) do
     local keep
     if slot.definition ~= c.definition then
@@ -34,12 +40,15 @@ local function merge(text, raw, new, last)
     elseif slot.stamp == new.stamp then
       keep = slot.as_of > new.as_of or (a.staged and slot.as_of < new.as_of)
     end
+    same = same or (slot.definition == c.definition and not hidden(slot) and same_value(slot, new))
     if keep and #slots < 8 + 2 * #events then
       slots[#slots + 1] = slot
       last = math.max(last, slot.expires_at + c.stale)
     end
   end
   store(text, slots, last)
+  if same then unchanged = unchanged + 1 end
+  if a.staged or not before or has(before, OUTDATED + SOFTENED + LAGGED) then fresh_starts[#fresh_starts + 1] = text end
   if not before then return a.staged end
   local differs = has(before, ABSENT) ~= has(new, ABSENT) or body(before) ~= body(new)
   if differs and not has(before, OUTDATED + SOFTENED + LAGGED) and not has(new, OUTDATED) then unannounced[#unannounced + 1] = text end
@@ -121,8 +130,12 @@ for i = 1, #texts do
     end_fenced(text, token)
   elseif simple and not large and not mark and (not raw or (single(raw) and sub(raw, 1, 16) == sub(value, 1, 16))) then
     -- The same definition, stamp and flags: there was nothing to merge.
-    if raw and (#raw ~= #value or sub(raw, 45) ~= sub(value, 45)) then
+    if not raw then
+      fresh_starts[#fresh_starts + 1] = text
+    elseif #raw ~= #value or sub(raw, 45) ~= sub(value, 45) then
       changed[changes + 1], unannounced[#unannounced + 1], changes = text, text, changes + 1
+    else
+      unchanged = unchanged + 1
     end
   else
     local slot = parse(value)[1]
@@ -157,4 +170,5 @@ if #unannounced > 0 and not (a.staged or a.refresh) then
     call('EXPIRE', CACHE .. 'unannounced', 600)
   end
 end
-return cmsgpack.pack({fenced, shortened, former})
+if #fresh_starts > 0 then note_fresh_starts(fresh_starts, parse(values[1])[1].as_of) end
+return cmsgpack.pack({fenced, shortened, former, unchanged})

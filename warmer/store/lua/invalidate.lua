@@ -1,8 +1,8 @@
 -- Drops keys, marks them, or sets one. It fences the loads in progress by deleting their leases, or with
 -- `within` marks those too.
--- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _sample.lua
 -- Arguments: texts; receipt; longest_load (seconds); grace ({soft, within});
---   or value (a one-slot string), with tags, token, life and deadline.
+--   or value (a one-slot string), with tags, token, life, deadline and sampled ({rank, most}).
 -- Result: whether the value was stored. If it was not, the key is dropped.
 local texts, mark = a.texts, mark_of(a.grace)
 local names = prefixed(CACHE .. 'v:', texts)
@@ -35,6 +35,7 @@ if stored then
   local drop_at = slot.expires_at + (has(slot, ABSENT) and 0 or c.stale)
   store(texts[1], {slot}, drop_at)
   prolong_generations(a.tags and a.tags[1], drop_at)
+  note_set(texts[1], unpack(a.sampled))
 elseif mark then
   for i, raw in ipairs(call('MGET', unpack(names))) do
     local slots = {}
