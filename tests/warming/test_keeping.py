@@ -193,6 +193,25 @@ def test_after_a_flush_the_most_read_keys_come_back_first(rig, origin, hot):
     assert len(origin.keys(since)) < len(keys) / 2
 
 
+def test_after_a_clear_the_most_read_keys_are_reloaded_before_the_scan_finds_them(rig, origin, monkeypatch):
+    keys, popular, scanning = list(range(20)), [17, 18], threading.Event()
+    rig.define(item=origin.cache(keep=keys, ttl="1h"))
+    rig.start()
+    rig.wait_warm("item", keys)
+    with rig.reader() as reader:
+        read(reader.cache("item"), popular, 50)
+    members = Index.members
+    monkeypatch.setattr(Index, "members", lambda *arguments: scanning.wait(30) and members(*arguments))
+    since = time.time()
+    try:
+        rig.reader().cache("item").clear(within="1s")
+        origin.wait_for(popular, since)
+        assert set(origin.keys(since)) == set(popular)
+    finally:
+        scanning.set()
+    origin.wait_for(keys, since)
+
+
 def test_a_deployment_that_drops_keep_releases_the_keys(rig, origin):
     rig.define(item=origin.cache(keep=[1, 2]))
     with contextlib.closing(rig.start()):

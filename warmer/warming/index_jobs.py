@@ -29,6 +29,7 @@ log = logging.getLogger("warmer")
 
 _RETRY = 3.0
 _BETWEEN_AUDITS = 0.1
+_HOTTEST = 2000  # as many as readers count by default
 _REST = 10
 """An index job rests this many times as long as it took, so that a large set does not hog its origin."""
 
@@ -116,6 +117,10 @@ class Round:
         """Find the kept keys that `clear`, a tag, a dependency or a cutover left without a value."""
         began, count = self._clock.now(), 0
         dependents = any(state.has_dependents for state in self._states.values())
+        if any(map(self._was_cleared, self._states.values())):
+            # Reloads keep pace with the scan, so a hot key that it finds last would be loaded last.
+            for page in pages(list(self._cache.parse(self._index.hot.hottest(_HOTTEST)))):
+                self._lose(self._index.keep(page, began, self._routine()).unanswered)
         for shard, state in list(self._states.items()):
             for page in self._suspects(shard, state):
                 self._lose(self._index.keep(self._known(page), began, self._routine()).unanswered)
@@ -128,10 +133,14 @@ class Round:
         self.report["audited"] = count
         return _BETWEEN_AUDITS, {}
 
+    def _was_cleared(self, state: ShardState) -> bool:
+        voided_at = state.voided_at if self._cache.settings.tags else state.number("voided")
+        return state.number("audited") < voided_at
+
     def _suspects(self, shard: int, state: ShardState) -> Iterator[list[str]]:
         audited = state.number("audited")
         tagged = bool(self._cache.settings.tags)
-        if audited < (state.voided_at if tagged else state.number("voided")):
+        if self._was_cleared(state):
             yield from self._index.members(shard, None)
             return
         if tagged and audited < state.tags_voided_at:
