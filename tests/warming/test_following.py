@@ -14,6 +14,8 @@ from warmer.follow.subjects import Subjects
 from warmer.origins import Call
 from warmer.origins.feeds import open_feed
 from warmer.policy import following
+from warmer.store.layout import PAGE
+from warmer.store.store import Store
 from warmer.warming.reload import reload
 
 PRODUCT = {
@@ -117,6 +119,18 @@ def test_a_kept_key_is_reloaded_in_place_without_a_read_or_a_beat(rig, db, shop)
     shop.start(beat=False)
     db.run("UPDATE products SET price = 11 WHERE id = 1")
     rig.wait_warm("product", [1], {"id": 1, "price": 11, "name": "Acme"})
+
+
+@on_sqlite
+def test_many_changed_keys_go_to_redis_a_page_at_a_time(rig, db, shop, monkeypatch):
+    shop.define().start()
+    sent, invalidate = [], Store.invalidate
+    monkeypatch.setattr(
+        Store, "invalidate", lambda store, change: sent.append(change) or invalidate(store, change)
+    )
+    db.run(f"INSERT INTO products VALUES {', '.join(f'({id}, 1, 1, 0)' for id in range(10, 11 + PAGE))}")
+    shop.drain()
+    assert [len(change.names) for change in sent] == [PAGE, 1]
 
 
 def test_rows_are_tags_for_a_function(rig, db, shop):

@@ -20,6 +20,7 @@ from warmer.policy.grace import Grace
 from warmer.rows import Gap
 from warmer.store.changes import Change
 from warmer.store.feeds import Report
+from warmer.store.layout import pages
 
 log = logging.getLogger("warmer")
 
@@ -151,16 +152,20 @@ class Turn:
         for name in (keys.keys() | whole) & caches.keys():
             follow = caches[name].settings.follow
             assert follow
-            kind, texts = ("cleared", []) if name in whole else ("dropped", list(keys[name]))
-            changes.append(Change(kind, name, texts, Grace(soft=True, within=follow.within)))
+            grace = Grace(soft=True, within=follow.within)
+            if name in whole:
+                changes.append(Change("cleared", name, [], grace))
+            else:
+                # A page at a time: Redis would run a pipeline of them without serving a read in between.
+                changes += [Change("dropped", name, page, grace) for page in pages(list(keys[name]))]
         assert self._origin.follow
-        if tags := list(tags):
-            changes.append(Change("tagged", "", tags, Grace(soft=True, within=self._origin.follow.within)))
+        grace = Grace(soft=True, within=self._origin.follow.within)
+        changes += [Change("tagged", "", page, grace) for page in pages(list(tags))]
         for change in changes:
             if not self._runtime.store.invalidate(change):
                 raise RedisUnavailable("Redis did not take the feed's changes")
         if changes:
-            self._marked([change.cache for change in changes])
+            self._marked({change.cache for change in changes})
 
     def _permit(self, cache: str) -> AbstractContextManager[None]:
         return permitted(self._subjects.caches[cache], Priority.NESTED, _BUDGET_PATIENCE)
