@@ -31,10 +31,12 @@ lint: $(VENV)/.group-dev
 	@$(RUN) mypy warmer tasks
 	@$(RUN) lint-imports --no-cache
 
-drill: $(VENV)/.group-drill redis
+drill: $(VENV)/.group-drill
+	@scripts/system-packages redis postgresql
 	@$(RUN) python -m drills $(ARGS)
 
-bench: $(VENV)/.group-bench redis
+bench: $(VENV)/.group-bench
+	@scripts/system-packages redis postgresql
 	@$(RUN) python -m benchmarks $(ARGS)
 
 redis:

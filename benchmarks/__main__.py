@@ -25,8 +25,13 @@ SECTIONS = {
     "refresh": ("Refresh", "refresh:refresh"),
     "scale": ("A million keys", "scale:scale"),
     "idle": ("200 idle caches", "idle:idle"),
+    "follow-delay": ("From a commit to a reader", "following.delay:delay"),
+    "follow-trace": ("A shop's trace, with writes", "following.trace:trace"),
+    "follow-bulk": ("100,000 products in one statement", "following.bulk:bulk"),
+    "follow-speed": ("The feed's speed", "following.speed:speed"),
     "writers": ("Cost to writers", "writers:writers"),
 }
+_ON_A_TRACE = ("hit-ratio", "follow-trace")
 _LIBRARIES = ("redis", "hiredis", "msgspec", "celery", "cachebox", "cachekit", "cashews", "dogpile.cache")
 
 
@@ -36,7 +41,10 @@ def main() -> None:
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; default: all")
     parser.add_argument(
-        "--trace", type=Path, metavar="PATH", help="for hit-ratio: xz of big-endian 32-bit keys"
+        "--trace",
+        type=Path,
+        metavar="PATH",
+        help="for hit-ratio and follow-trace: xz of big-endian 32-bit keys",
     )
     parser.add_argument("--update", type=Path, metavar="PAGE", help="also replace the tables in this page")
     options = parser.parse_args()
@@ -63,10 +71,10 @@ def main() -> None:
     for name in names:
         title, function = SECTIONS[name]
         print(f"\n## {title}\n", flush=True)
-        if name == "hit-ratio" and not trace:
+        if name in _ON_A_TRACE and not trace:
             print("Skipped: it needs --trace PATH.")
             continue
-        rows = _run_apart(function, *([trace] if name == "hit-ratio" else []))
+        rows = _run_apart(function, *([trace] if name in _ON_A_TRACE else []))
         publish(name, report.table(rows))
         verdicts += [row.met for row in rows if row.met is not None]
     if verdicts:

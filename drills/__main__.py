@@ -11,6 +11,7 @@ import traceback
 from drills.crashes import kills
 from drills.deploys import deploy, upgrade
 from drills.events import cutover, sale
+from drills.following import feed
 from drills.history import history
 from drills.origin_faults import contained, flood, origin
 from drills.redis_faults import cluster, frozen, moved, restart, sentinel
@@ -34,6 +35,7 @@ DRILLS = {
         cutover,
         deploy,
         upgrade,
+        feed,
     )
 }
 

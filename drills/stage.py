@@ -115,8 +115,8 @@ class Stage(Service):
         self.fleet = self.use(Fleet(self.schedule, workers=workers, env=self._env))
         schedule = load_schedule(self.schedule)
         # Under this role it is no member of the fleet, and takes no share of a budget.
-        runtime = self.use(contextlib.closing(Runtime.connect(schedule, "drill")))
-        self._caches = {name: runtime.bind(settings) for name, settings in schedule.caches.items()}
+        self.runtime = self.use(contextlib.closing(Runtime.connect(schedule, "drill")))
+        self._caches = {name: self.runtime.bind(settings) for name, settings in schedule.caches.items()}
         for name, settings in schedule.caches.items() if warm else ():
             keys = len(settings.keep.keys)
             wait_until(lambda name=name, keys=keys: self.fresh(name, keys) == keys, 60, f"{name} to warm up")

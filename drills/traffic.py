@@ -24,7 +24,7 @@ _LONGEST_RUN = 300.0
 class Stream:
     """Reads of one cache by one process. Without `rate`, one thread reads at full speed.
 
-    They are of the keys `range(keys)`, or without `keys`, of keys that nobody has read before.
+    They are of `keys` keys from 0, `step` apart, or without `keys`, of keys that nobody has read before.
     """
 
     name: str
@@ -35,6 +35,11 @@ class Stream:
     together: int = 1  # new keys in one `get_many`
     opens_at: float = 0.0
     may_be_absent: bool = False
+    step: int = 1
+
+    @property
+    def among(self):
+        return range(0, self.keys * self.step, self.step)
 
 
 class Traffic:
@@ -49,7 +54,7 @@ class Traffic:
 
     def prepare(self, stream):
         cache = self.reader.cache(stream.cache)
-        keys = list(range(stream.keys)) if stream.preload else [next(self._new_keys)]
+        keys = list(stream.among) if stream.preload else [next(self._new_keys)]
         self._random.shuffle(keys)
         for key in keys:
             cache.lookup(key)
@@ -77,7 +82,7 @@ class Traffic:
         while not self.stopping:
             due += 1 / stream.rate
             time.sleep(max(0.0, due - time.time()))
-            key = self._random.randrange(stream.keys) if stream.keys else next(self._new_keys)
+            key = self._random.choice(stream.among) if stream.keys else next(self._new_keys)
             if len(pending) < _MOST_THREADS:
                 pending.add((key, due))
                 pool.submit(serve, key, due)
@@ -90,7 +95,7 @@ class Traffic:
 
     def _flat_out(self, stream, cache):
         """Like reads within one tenth of a second share a record, so none spans a whole second's tick."""
-        keys = self._random.sample(range(stream.keys), stream.keys)
+        keys = self._random.sample(stream.among, stream.keys)
         first, times = {}, {}
         for key in itertools.cycle(keys):
             began, ended, source, stale, _, price = seen = self._read(stream, cache, key)

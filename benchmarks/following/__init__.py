@@ -1,0 +1,1 @@
+"""Following a database, with real beat and worker processes at their default settings."""
