@@ -7,6 +7,7 @@ origins:
     url: ${DATABASE_URL:-sqlite:///shop.db}  # `python -m tasks.seed` fills it
     rate: 500/s                              # queries, by all readers and workers together
     concurrency: 8
+    follow: true                             # changed rows reload their keys; the seed installs the triggers
 
 caches:
   product:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import inspect
@@ -9,7 +10,10 @@ from sqlalchemy.exc import DBAPIError
 
 from tasks import database, schedule_path
 from warmer import WarmerError
-from warmer.config import load_schedule
+from warmer.config import Schedule, load_schedule
+from warmer.follow.plan import make_plan
+from warmer.origins import Origins
+from warmer.origins.feeds import open_feed
 
 PRODUCTS = range(1, 5001)  # the most popular first
 LISTED = PRODUCTS[:4000]
@@ -34,7 +38,8 @@ def _prices(start: datetime, end: datetime) -> Iterator[dict[str, object]]:
 
 
 def seed() -> None:
-    sale = load_schedule(schedule_path()).events["flash-sale"]
+    schedule = load_schedule(schedule_path())
+    sale = schedule.events["flash-sale"]
     assert sale.at is not None
     start = sale.at.astimezone(UTC)  # SQLite keeps no offset
     rows = [
@@ -62,6 +67,14 @@ def seed() -> None:
             database.prices.insert(), list(_prices(start, start + timedelta(seconds=sale.hold)))
         )
         connection.execute(database.flash_sale.insert(), [{"product_id": n} for n in ON_SALE])
+    _install_triggers(schedule)
+
+
+def _install_triggers(schedule: Schedule) -> None:
+    """What `warmer follow install` does, without the start of another process."""
+    origin = schedule.origins["db"]
+    with closing(Origins(schedule)) as origins, closing(open_feed(origin)) as feed:
+        feed.install(make_plan(schedule, origin, origins).needs)
 
 
 if __name__ == "__main__":

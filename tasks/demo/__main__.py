@@ -22,7 +22,7 @@ from rich.live import Live
 
 import warmer
 from tasks import SCHEDULES, seed
-from tasks.demo import meter, view
+from tasks.demo import merchant, meter, updates, view
 from tasks.demo.aside import CacheAside
 from tasks.demo.traffic import Read, Side, Timeline
 from warmer.cli import dashboard
@@ -89,9 +89,11 @@ def stock(reader: warmer.Reader, folder: Path) -> list[Side]:
     redis = Redis(unix_socket_path=reader.schedule.redis.socket)
     aside = {name: CacheAside(reader.schedule.caches[name], redis, folder / DATABASE) for name in CACHES}
     for name in CACHES:
-        reader.cache(name).get_many(seed.LISTED)
         for product in seed.LISTED:
             aside[name].read(product)
+    # Last, because a worker that begins to follow marks the values that are already there.
+    for name in CACHES:
+        reader.cache(name).get_many(seed.LISTED)
     return [
         Side(meter.WARMER, {name: through(reader.cache(name)) for name in CACHES}),
         Side(
@@ -102,21 +104,30 @@ def stock(reader: warmer.Reader, folder: Path) -> list[Side]:
     ]
 
 
-def trade(sides: Sequence[Side], timeline: Timeline, log: meter.Log, supervisor: Supervisor) -> None:
+def trade(
+    sides: Sequence[Side], timeline: Timeline, log: meter.Log, supervisor: Supervisor, database: Path
+) -> list[updates.Price]:
+    """Returns the merchant's updates."""
+    made: list[updates.Price] = []
     stop, by_name, line_at = threading.Event(), {side.name: side for side in sides}, timeline.opens + 4
     with ThreadPoolExecutor() as pool, Live(console=console, transient=True, auto_refresh=False) as live:
         serving = [pool.submit(side.serve, timeline, stop) for side in sides]
+        serving.append(pool.submit(updates.run, database, timeline.closes, stop, made))
         try:
             while not stop.is_set():
                 time.sleep(0.25)
                 if supervisor.stopping or all(each.done() for each in serving):
                     stop.set()
                 for query in log.news():
-                    if query.at >= timeline.opens:
+                    if query.at < timeline.opens:
+                        continue
+                    if query.side == meter.POLL:
+                        by_name[meter.WARMER].polls += 1
+                    else:
                         by_name[query.side].queries[int(query.at - timeline.opens)] += 1
                         by_name[query.side].keys_loaded += query.keys
                 if console.is_interactive:
-                    live.update(view.panel(sides, timeline, time.time()), refresh=True)
+                    live.update(view.panel(sides, made, timeline, time.time()), refresh=True)
                 elif time.time() >= line_at:
                     console.out(view.line(sides, timeline, time.time()))
                     line_at += 4
@@ -124,14 +135,19 @@ def trade(sides: Sequence[Side], timeline: Timeline, log: meter.Log, supervisor:
             stop.set()
     for each in serving:
         each.result()
+    return made
 
 
-def conclude(ours: Side) -> int:
+def conclude(ours: Side, made: Sequence[updates.Price]) -> int:
     wrong, waited = sum(each.wrong for each in ours.sale), sum(each.waited for each in ours.sale)
     if wrong or waited or not all(each.reads for each in ours.sale):
         console.print(f"\nThe cutover fell short: {wrong} wrong prices, {waited} waits.", style="bold red")
         return 1
+    if math.inf in updates.delays(made, ours.updated_prices):
+        console.print("\nFollowing fell short: an UPDATE never reached the visitors.", style="bold red")
+        return 1
     console.print("\nWith warmer, no sale price came early or stayed late, and no read of one waited.")
+    console.print("`follow: true` brought every UPDATE to its visitors, with no call to invalidate.")
     console.print("`Keys loaded` shows what staying warm costs. The set-up is in schedules/.")
     return 0
 
@@ -142,8 +158,10 @@ def run(folder: Path, seconds: int) -> int:
     console.print(
         f"A shop of {len(seed.PRODUCTS):,} products on SQLite, cached in two ways for the same visitors. "
         f"Both caches start full, with a ttl of {TTL} s less jitter. Cache-aside drops the sale's prices "
-        "when they change. SQLite counts the queries."
+        "when they change. SQLite counts the queries. Every few seconds another process, which knows of "
+        "neither cache, runs:"
     )
+    console.print(f"  {merchant.UPDATE.replace('?', str(updates.PRODUCT))}", style="bold")
     # The sale's time is in the schedule, so it is fixed before the time to start up is known.
     for _ in range(4):
         began = time.time()
@@ -159,9 +177,9 @@ def run(folder: Path, seconds: int) -> int:
                 continue
             console.print(f"Flower is at http://{dashboard.ADDRESS}:{port}\n", style="bold")
             timeline = timeline._replace(opens=now)
-            trade(sides, timeline, log, supervisor)
-            console.print(view.summary(sides, timeline, time.time()))
-            return 130 if supervisor.stopping else conclude(sides[0])
+            made = trade(sides, timeline, log, supervisor, folder / DATABASE)
+            console.print(view.summary(sides, made, timeline, time.time()))
+            return 130 if supervisor.stopping else conclude(sides[0], made)
     raise warmer.WarmerError("this machine is too busy to start the shop in time")
 
 

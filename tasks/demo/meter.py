@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 VARIABLE = "ORIGIN_LOG"
 WARMER, ASIDE = "warmer", "cache-aside"
+POLL = "poll"  # stands for a side, where a query reads the feed and none of the shop's data
 
 _KEY_LIST = re.compile(r"\bIN \(([^)]*)\)")
+_OF_THE_FEED = re.compile(r"\b(warmer_changes|sqlite_master|pragma_\w+)\b")
 
 
 class Query(NamedTuple):
@@ -33,7 +35,10 @@ def record(side: str, keys: int) -> None:
 def watch(connection: sqlite3.Connection, side: str) -> None:
     def on_statement(sql: str) -> None:
         if sql.startswith("SELECT"):
-            record(side, sum(keys.count(",") + 1 for keys in _KEY_LIST.findall(sql)))
+            if _OF_THE_FEED.search(sql):
+                record(POLL, 0)
+            else:
+                record(side, sum(keys.count(",") + 1 for keys in _KEY_LIST.findall(sql)))
 
     connection.set_trace_callback(on_statement)
 

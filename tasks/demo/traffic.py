@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tasks import seed
+from tasks.demo import updates
 
 PAGES = 400  # a second; a page reads a product and its price
 RUSH = 400  # more pages a second during the sale, all for its products
@@ -62,8 +63,10 @@ class Side:
     reads: int = 0
     waited: int = 0
     keys_loaded: int = 0
+    polls: int = 0  # of the change table and the schema
     queries: Counter[int] = field(default_factory=Counter)  # by the second since the shop opened
     sale: tuple[SalePrices, ...] = field(default_factory=lambda: tuple(SalePrices() for _ in PHASES))
+    updated_prices: list[updates.Price] = field(default_factory=list)  # each read of that product
     _phase: int = BEFORE
 
     def serve(self, timeline: Timeline, stop: threading.Event) -> None:
@@ -85,6 +88,8 @@ class Side:
             self._phase = began
             self.on_price_change()
         row, waited = self._read("price", product)
+        if product == updates.PRODUCT:
+            self.updated_prices.append(updates.Price(time.time(), row["cents"]))
         # A read that spans the start or the end may rightly give either price.
         right = [seed.cents(product, sale=each == DURING) for each in (began, timeline.phase(time.time()))]
         if product in seed.ON_SALE:

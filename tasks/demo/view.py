@@ -1,6 +1,7 @@
 """What the demo shows: a live panel, a line for logs, and the summary."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 
 from rich import box
@@ -9,7 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tasks import seed
+from tasks.demo import updates
 from tasks.demo.traffic import BEFORE, DURING, PHASES, Side, Timeline
+from tasks.demo.updates import Price
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _COLOURS = ("green", "yellow")
@@ -36,15 +39,16 @@ def _peak(side: Side) -> int:
     return max(side.queries.values(), default=0)
 
 
-def _totals(sides: Sequence[Side]) -> Table:
+def _totals(sides: Sequence[Side], most: int | None = None) -> Table:
     rows: dict[str, Callable[[Side], str]] = {
         "Reads": lambda side: f"{side.reads:,}",
         "Reads that waited": _waited,
         "Peak queries a second": lambda side: f"{_peak(side):,}",
         "Queries": lambda side: f"{side.queries.total():,}",
         "Keys loaded": lambda side: f"{side.keys_loaded:,}",
+        "Polls for changes": lambda side: f"{side.polls:,}",
     }
-    return _table(sides, "The whole shop", rows)
+    return _table(sides, "The whole shop", dict(list(rows.items())[:most]))
 
 
 def _sale(sides: Sequence[Side]) -> Table:
@@ -57,6 +61,21 @@ def _sale(sides: Sequence[Side]) -> Table:
     for column in table.columns[1:]:
         column.header = "reads  wrong  waited"
     return table
+
+
+def _updates(sides: Sequence[Side], made: Sequence[Price]) -> Table:
+    def delay(side: Side, pick: Callable[[list[float]], float]) -> str:
+        if not made:
+            return ""
+        seconds = pick(updates.delays(made, side.updated_prices))
+        return "not yet" if seconds == math.inf else f"{1000 * seconds:,.0f} ms"
+
+    rows: dict[str, Callable[[Side], str]] = {
+        "New price read, median": lambda side: delay(side, statistics.median_low),
+        "New price read, slowest": lambda side: delay(side, max),
+        "Reads of an old price": lambda side: f"{updates.old_reads(made, side.updated_prices):,}",
+    }
+    return _table(sides, f"Raw UPDATEs of a price: {len(made)}", rows)
 
 
 def _chart(sides: Sequence[Side], timeline: Timeline, now: float) -> Text:
@@ -83,12 +102,16 @@ def _headline(timeline: Timeline, now: float) -> str:
     return f"The sale is over; closing in {max(0, math.ceil(timeline.closes - now))} s"
 
 
-def panel(sides: Sequence[Side], timeline: Timeline, now: float) -> Group:
-    return Group(Text(_headline(timeline, now), "bold magenta"), summary(sides, timeline, now))
+def panel(sides: Sequence[Side], made: Sequence[Price], timeline: Timeline, now: float) -> Group:
+    """Fits a terminal of 24 lines."""
+    headline, chart = Text(_headline(timeline, now), "bold magenta"), _chart(sides, timeline, now)
+    return Group(headline, chart, "", _totals(sides, 2), "", _sale(sides), "", _updates(sides, made))
 
 
-def summary(sides: Sequence[Side], timeline: Timeline, now: float) -> Group:
-    return Group("", _chart(sides, timeline, now), "", _totals(sides), "", _sale(sides))
+def summary(sides: Sequence[Side], made: Sequence[Price], timeline: Timeline, now: float) -> Group:
+    return Group(
+        "", _chart(sides, timeline, now), "", _totals(sides), "", _sale(sides), "", _updates(sides, made)
+    )
 
 
 def line(sides: Sequence[Side], timeline: Timeline, now: float) -> str:

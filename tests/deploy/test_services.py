@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import httpx
 import psycopg
 import pytest
+import redis
 from ruamel.yaml import YAML
 
 import warmer
@@ -92,6 +93,8 @@ def test_the_services_warm_the_shop_and_their_health_checks_tell_the_truth(deplo
     filling = deployment.start("seed")
     assert filling.wait(60) == 0, filling.log()
 
+    for name, value in deployment.variables.items():
+        monkeypatch.setenv(name, value)
     assert deployment.check("flower").returncode != 0
     deployment.start("flower", "--port", deployment.flower_port)
     worker = deployment.start("worker")
@@ -102,6 +105,11 @@ def test_the_services_warm_the_shop_and_their_health_checks_tell_the_truth(deplo
         flower.auth = ("me", "open-sesame")
         wait_until(lambda: flower.get("/api/workers", params={"status": 1}).json(), what="Flower to listen")
         beat = deployment.start("beat")
+        # A worker that begins to follow loads its keys with no Celery task. An event's reloads are tasks.
+        with redis.Redis("127.0.0.1", int(deployment.redis_port)) as server:
+            wait_until(lambda: len(server.keys("*:product:v:*")) >= len(seed.LISTED), 60, "the first loads")
+        with warmer.Reader(deployment.folder / "schedules") as reader:
+            assert reader.trigger("after-import")
         wait_until(lambda: sum(each["loaded"] for each in refreshes(flower)) >= len(seed.LISTED), 60)
         for report in refreshes(flower):
             assert report == {"cache": "product", "loaded": report["loaded"], "absent": 0, "failed": 0}
@@ -109,8 +117,6 @@ def test_the_services_warm_the_shop_and_their_health_checks_tell_the_truth(deplo
     assert SERVICES["beat"]["healthcheck"] == SERVICES["worker"]["healthcheck"]
     deployment.wait_healthy("worker")
 
-    for name, value in deployment.variables.items():
-        monkeypatch.setenv(name, value)
     with warmer.Reader(deployment.folder / "schedules") as reader:
         product = reader.cache("product").lookup(7)
         assert (product.source, product.value["name"]) == ("redis", "Product 7")

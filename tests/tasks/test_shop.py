@@ -1,4 +1,5 @@
 import contextlib
+import math
 import re
 import signal
 import sqlite3
@@ -12,6 +13,7 @@ import pytest
 
 import warmer
 from tasks import SCHEDULES, seed
+from tasks.demo import updates
 from tasks.demo.traffic import Side, Timeline
 from tasks.loaders import Bestseller
 from tests.support import Fleet, Process
@@ -50,6 +52,9 @@ def test_the_demo_cuts_prices_over_with_no_wrong_price_and_no_wait(tmp_path):
     ours, theirs = row(output, "Queries")
     assert ours > 0
     assert theirs == row(output, "Reads that waited")[1]
+    assert re.search(r"^Raw UPDATEs of a price: [1-9]", output, re.MULTILINE)
+    assert re.search(r"^New price read, slowest +[\d,]+ ms", output, re.MULTILINE)
+    assert row(output, "Polls for changes")[0] > 0
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["log", "temporary"]
 
 
@@ -84,6 +89,13 @@ def test_the_demo_would_notice_a_price_that_never_changes(monkeypatch, sale, wro
         patch.setattr("tasks.demo.traffic.time", type("Clock", (), {"time": lambda: now[0]}))
         side.serve(Timeline(0, 1, 2, 3), Skipping())
     assert [phase.wrong > 0 for phase in side.sale] == wrong_in
+
+
+def test_the_demo_times_each_update_to_the_first_read_of_its_price_or_a_later_one():
+    made = [updates.Price(*each) for each in ((1, 101), (2, 102), (6, 103))]
+    reads = [updates.Price(*each) for each in ((0.5, 100), (1.5, 100), (3, 102), (7, 102))]
+    assert updates.delays(made, reads) == [2, 1, math.inf]
+    assert updates.old_reads(made, reads) == 2
 
 
 def test_the_seed_leaves_somebody_elses_tables_alone(tmp_path):
