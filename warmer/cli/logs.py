@@ -5,7 +5,7 @@ import json
 import logging
 import warnings
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,7 +35,13 @@ LogLevelOption = Annotated[
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
-class TextFormatter(logging.Formatter):
+class _Formatter(logging.Formatter):
+    def formatException(self, ei: Any) -> str:
+        """One without a traceback is there for error trackers, and would only repeat the message."""
+        return super().formatException(ei) if ei[2] else ""
+
+
+class TextFormatter(_Formatter):
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
 
@@ -44,7 +50,7 @@ class TextFormatter(logging.Formatter):
         return printable(super().format(record)).replace("\n", "\n    ")
 
 
-class JsonFormatter(logging.Formatter):
+class JsonFormatter(_Formatter):
     def __init__(self, part: str) -> None:
         super().__init__()
         self._part = part
@@ -61,8 +67,8 @@ class JsonFormatter(logging.Formatter):
         if record.name.partition(".")[0] == "warmer":  # what libraries attach may hold anything
             extra = {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
             entry |= {name: value for name, value in extra.items() if name not in entry}
-        if record.exc_info:
-            entry["exception"] = self.formatException(record.exc_info)
+        if record.exc_info and (exception := self.formatException(record.exc_info)):
+            entry["exception"] = exception
         return json.dumps(entry, default=str)
 
 

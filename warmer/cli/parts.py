@@ -16,6 +16,7 @@ import typer
 from warmer.cli import dashboard, logs, private_redis
 from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption
 from warmer.cli.logs import LogFormat, LogFormatOption, LogLevel, LogLevelOption
+from warmer.cli.metrics_port import Address, MetricsPortOption, address_of, serve_metrics
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -45,7 +46,14 @@ ConcurrencyOption = Annotated[
 ]
 
 
-def _prepare(part: str, path: Path, reference: str | None, style: LogFormat, level: LogLevel) -> "Celery":
+def _prepare(
+    part: str,
+    path: Path,
+    reference: str | None,
+    style: LogFormat,
+    level: LogLevel,
+    metrics: Address | None = None,
+) -> "Celery":
     """The app, with everything checked that would otherwise end in a traceback from Celery."""
     from celery import signals
 
@@ -64,6 +72,8 @@ def _prepare(part: str, path: Path, reference: str | None, style: LogFormat, lev
     publisher = Publisher(app)
     publisher.check()
     publisher.close()
+    if metrics:
+        serve_metrics(metrics, attachment_of(app).schedule())
     signals.setup_logging.connect(configure_logs, weak=False)  # a receiver keeps Celery off the logs
     return app
 
@@ -83,11 +93,12 @@ def _import_app(reference: str) -> "Celery":
 def beat(
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
     app: AppOption = None,
+    metrics_port: MetricsPortOption = None,
     log_format: LogFormatOption = LogFormat.TEXT,
     log_level: LogLevelOption = LogLevel.INFO,
 ) -> None:
     """Run a scheduler, which tells the workers what is due. Any number may run."""
-    celery = _prepare("beat", schedule, app, log_format, log_level)
+    celery = _prepare("beat", schedule, app, log_format, log_level, address_of(metrics_port))
     celery.Beat(scheduler="warmer.worker:Scheduler", quiet=True, redirect_stdouts=False).run()
 
 
@@ -95,13 +106,14 @@ def worker(
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
     pool: PoolOption = WorkerPool.THREADS,
     concurrency: ConcurrencyOption = None,
+    metrics_port: MetricsPortOption = None,
     log_format: LogFormatOption = LogFormat.TEXT,
     log_level: LogLevelOption = LogLevel.INFO,
 ) -> None:
     """Run a worker, which loads the keys that are due. Any number may run."""
     from celery import signals
 
-    celery = _prepare("worker", schedule, None, log_format, log_level)
+    celery = _prepare("worker", schedule, None, log_format, log_level, address_of(metrics_port))
     if os.geteuid() == 0:  # one line, for Celery's eight about an option that this command lacks
         warnings.filterwarnings("ignore", "You're running the worker with superuser")
         logging.getLogger("warmer").warning("loaders run as root here", extra={"event": "root"})

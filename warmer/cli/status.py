@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warmer.cli import tools
+from warmer.cli import liveness, tools
 from warmer.cli.common import DEFAULT_SCHEDULE, ScheduleOption, console, say
 
 if TYPE_CHECKING:
@@ -90,12 +90,29 @@ def _watch(observer: "Observer", as_json: bool) -> None:
 def health(
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on every problem, as status does.")] = False,
+    itself: Annotated[
+        bool,
+        typer.Option("--self", help="Judge only the beat or worker in this container, for a liveness probe."),
+    ] = False,
+    stuck_after: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION", help="With --self, how long a process may be silent.  [default: 1m]"
+        ),
+    ] = None,
 ) -> None:
     """Print one line, for a container's health check. Exits with 1 if warming has stalled.
 
     That is: work is overdue and nobody is at it, no beat or no worker is alive, or Redis is
     unreachable. A failing origin is named but passes, since a restart would not cure it.
     """
+    if itself and strict:
+        raise tools.usage("--strict judges the fleet, and --self only this container (leave one out)")
+    if itself:
+        return liveness.judge_self("1m" if stuck_after is None else stuck_after)
+    if stuck_after is not None:
+        raise tools.usage("--stuck-after needs --self")
+
     from warmer.monitor import words
     from warmer.monitor.incidents import incidents
     from warmer.monitor.snapshot import STALLS

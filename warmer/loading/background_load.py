@@ -11,6 +11,7 @@ from warmer import transactions
 from warmer.config import PythonLoader
 from warmer.errors import ABSENT, Unavailable
 from warmer.keys import Key
+from warmer.loading import tracing
 from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Job, Permit
 from warmer.loading.load import Load, Outcomes, refused
@@ -35,6 +36,7 @@ class Requester(NamedTuple):
     bind: Bind | None = None
     flask_app: Any = None
     waits: bool = False
+    span: tracing.Span = None
 
 
 class BackgroundLoad(Load, Job):
@@ -68,6 +70,7 @@ class BackgroundLoad(Load, Job):
         self.finishes_at_exit = any(loaded_after.values())
         self.started = False
         self.leased = False  # it is past the point where it may find its keys busy
+        self.spans = [requester.span] if requester else []  # of the reads that it is for
         self._done = done
         self._returned = False  # from a call that had overrun
         self._needs_redis = requester is None
@@ -186,8 +189,14 @@ class BackgroundLoad(Load, Job):
         cache.prepare()
         if isinstance(cache.settings.loader, PythonLoader):
             transactions.install()
+        # A read that does not wait may be over by now, so its span gets a link and no child.
+        parent = self._requester.span if self._requester.waits else None
         try:
-            with scope, transactions.watch() as usage:
+            with (
+                tracing.load(cache.settings, len(keys), self.asked_for, parent, self.spans),
+                scope,
+                transactions.watch() as usage,
+            ):
                 values = cache.origins.load(cache.settings, keys, call)
         finally:
             usage.end_own_transactions()

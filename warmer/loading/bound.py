@@ -2,9 +2,7 @@
 
 import contextlib
 import hashlib
-import logging
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import astuple
 from typing import Any
@@ -13,6 +11,7 @@ from warmer.codec import Codec, make_codec
 from warmer.config import CacheSettings, HttpLoader, NextInBody, PythonLoader, Schedule, SqlLoader
 from warmer.errors import ABSENT, InvalidKey, InvalidValue
 from warmer.keys import Key
+from warmer.loading.failure_log import FailureLog
 from warmer.loading.jobs import Executor
 from warmer.origins import Blame, Origins, blame, describe, resolve
 from warmer.origins.batches import true_batch
@@ -26,8 +25,6 @@ from warmer.store.entry import Entry
 from warmer.store.index import Index
 from warmer.store.layout import pages
 from warmer.store.store import Store
-
-log = logging.getLogger("warmer")
 
 QUALIFIER = "%@"
 """In a key's text, what follows this tells apart calls with the same arguments, such as two tenants'."""
@@ -76,6 +73,7 @@ class BoundCache:
         self.shards = store.shards(schedule, cache, self.definition, self.tags)
         self.entries = store.entries(self.shards)
         self.ledger = store.ledger(self.shards)
+        self.failures = FailureLog(cache, schedule)
         self.index = Index(self.shards, schedule)
         self.queue = executor.queue(cache.origin, self.app)
         self.health = self.queue.health(cache.name, self.definition, budget.shares_origin(cache, schedule))
@@ -92,7 +90,6 @@ class BoundCache:
         self._outage_on: tuple[type, ...] = ()
         self._lock = threading.Lock()
         self._after_preparing: list[Callable[[], None]] = []
-        self._complain_at = 0.0
 
     def tags(self, text: str) -> list[str]:
         if not self.settings.tags:
@@ -137,12 +134,6 @@ class BoundCache:
 
     def count(self, **amounts: float) -> None:
         self._store.fleet.add(self.name, amounts)
-
-    def complain(self, problem: str) -> None:
-        if time.monotonic() >= self._complain_at:
-            self._complain_at = time.monotonic() + 30
-            extra = {"event": "load_failed", "cache": self.name}
-            log.warning("Loading %s fails: %s", self.name, problem, extra=extra)
 
     def invalidate(self, texts: list[str]) -> None:
         self._store.invalidate(Change("dropped", self.name, texts))

@@ -163,7 +163,7 @@ class Load:
             cache.count(failed=len(errors) - len(answered))
             cache.ledger.failed(errors.keys() - answered, max(0.0, time.monotonic() - self._called_at))
             if not cache.settings.in_caller or self._may_be_hidden(errors):
-                cache.complain(next(iter(told.values()))[0])
+                cache.failures.failed(next(iter(distinct.values())), self.keys)
         if unheard := [text for text in answered if text not in attempts and self.loaded_after[text]]:
             cache.invalidate(unheard)  # Redis is away, and still has the old value
         return self._settle(

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import Self
 
@@ -37,6 +38,7 @@ class Runtime:
         self.pool = Pool("load")
         self.executor = executor or LoadDispatcher(store, self.pool)
         self.greeted = threading.Event()  # the first heartbeat has been tried, and with it the clock set
+        self.heartbeat_at = time.monotonic()  # when the latest was tried
         self.closed = False
         self._make_origins = make_origins
         self._origins: dict[tuple[object, ...], Origins] = {}
@@ -100,6 +102,7 @@ class Runtime:
         try:
             self.store.heartbeat()
         finally:
+            self.heartbeat_at = time.monotonic()
             self.greeted.set()
         self._after_heartbeat()
 

@@ -15,6 +15,7 @@ from warmer.policy.listings import Listing
 from warmer.store.budget import OriginState
 from warmer.store.entry import HARD, OUTDATED
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED
+from warmer.store.ledger import BUCKETS
 from warmer.store.survey import SAMPLE, KeyState, Survey
 from warmer.warming.agenda import Agenda, IndexJobs
 from warmer.warming.occurrences import States
@@ -141,6 +142,7 @@ class CacheWatch:
             calls=int(counters.get("calls", 0)),
             failed_calls=int(counters.get("failed_calls", 0)),
             call_seconds=counters.get("seconds", 0.0),
+            call_buckets={bucket: int(counters[bucket]) for bucket in BUCKETS if bucket in counters},
         )
         self.load_time = status.call_seconds / (status.calls or 1)
         if tripped := origin.breakers.get(self.breaker_name):

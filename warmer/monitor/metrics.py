@@ -1,10 +1,11 @@
 """Prometheus metrics. Labels are names from the schedule and fixed words: never a key, a host or an error."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import get_args
 
 from prometheus_client import Metric
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from warmer.monitor.event_rows import without_rows
@@ -19,6 +20,7 @@ from warmer.monitor.snapshot import (
 )
 from warmer.policy.breaker import State
 from warmer.reader import AsyncReader, Reader
+from warmer.store.ledger import BUCKETS, LOAD_TIMES
 
 Row = tuple[tuple[str, ...], float | None]
 
@@ -97,6 +99,16 @@ class SnapshotCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         for name, text, labels, rows in self._families():
             yield _family(name, text, labels, rows, self._snapshot.namespace)
+        yield self._load_times()
+
+    def _load_times(self) -> Metric:
+        text, bounds = "Durations of the origin calls that succeeded.", [*map(str, LOAD_TIMES), "+Inf"]
+        family = HistogramMetricFamily("warmer_cache_load_seconds", text, labels=["fleet", "cache"])
+        for cache in self._snapshot.caches:
+            counts = itertools.accumulate(cache.call_buckets.get(bucket, 0) for bucket in BUCKETS)
+            buckets = list(zip(bounds, counts, strict=True))
+            family.add_metric([self._snapshot.namespace, cache.name], buckets, cache.call_seconds)
+        return family
 
     def _families(self) -> Iterator[tuple[str, str, tuple[str, ...], Iterable[Row]]]:
         snapshot = self._snapshot

@@ -115,6 +115,7 @@ class CacheStatus:
     calls: int = 0  # that succeeded
     failed_calls: int = 0
     call_seconds: float = 0.0
+    call_buckets: dict[str, int] = field(default_factory=dict)  # of those that succeeded, by time
     breaker: State = "closed"
     open_until: float | None = None
     breaker_error: str | None = None

@@ -19,13 +19,14 @@ _ASSIGNMENT = re.compile(rf"""((?:{_SECRET_NAME})(?:=|['"]: ?))(?:'[^']*'|"[^"]*
 _CREDENTIAL = re.compile(r"\b(Bearer|Basic) [\w.~+/=-]{8,}")
 
 
-def describe(error: BaseException, schedule: Schedule) -> str:
+def describe(error: BaseException, schedule: Schedule, hide: Iterable[str] = ()) -> str:
     """The error's type and message, in at most `MAX_LENGTH` printable characters, less any secret."""
     try:
         message = str(error)
     except Exception:
         message = ""
-    line = redact(message, _schedule_secrets(schedule))
+    hidden = [each for each in hide if message.find(each, 0, _MAX_SCANNED + len(each)) >= 0]
+    line = redact(message, [*_schedule_secrets(schedule), *hidden])
     line = f"{type(error).__name__}: {line}" if line else type(error).__name__
     return line if len(line) <= MAX_LENGTH else line[: MAX_LENGTH - 3] + "..."
 

@@ -16,6 +16,7 @@ from warmer import transactions
 from warmer.config import PythonLoader
 from warmer.errors import Unavailable
 from warmer.keys import Key
+from warmer.loading import tracing
 from warmer.loading.background_load import BackgroundLoad, Requester
 from warmer.loading.bound import BoundCache
 from warmer.loading.load import Outcomes, priority_within
@@ -137,7 +138,9 @@ class BackgroundLoads:
         priority = priority_within(scope, settings.origin.name, priority)
         deadline = now + max(_RELOAD_PATIENCE, settings.wait if priority <= Priority.READER else 0.0)
         loop = None if transactions.leads_to_callers_connections(read.loop) else read.loop
-        requester = Requester(scope, loop, read.caller and read.caller.bind, flask.current_app(), waiting)
+        requester = Requester(
+            scope, loop, read.caller and read.caller.bind, flask.current_app(), waiting, tracing.current()
+        )
         new = []
         for text, miss in misses.items():
             own = BackgroundFlight(text, miss, read.started, requester)
@@ -179,6 +182,7 @@ class BackgroundLoads:
                             boarding = self._new_load(flight)
                             loads.append(boarding[0])
                         flight.load, boarding[1][flight.text] = boarding[0], flight
+                        flight.load.spans.append(flight.requester.span)
                         self._cache.queue.hurry(flight.load, flight.priority, flight.deadline)
                     self._boarding = boarding if shared else None
         for load in loads:

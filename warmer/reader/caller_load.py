@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from warmer import transactions
 from warmer.errors import Unavailable
+from warmer.loading import tracing
 from warmer.loading.jobs import CallResult
 from warmer.loading.load import Load, Outcomes, priority_within, refused
 from warmer.loading.permits import PermitRequest
@@ -132,6 +133,7 @@ class CallerLoad(Load):
             self._request.permit.begin(settings.origin.timeout)
         self._called, began = True, time.monotonic()
         with (
+            tracing.load(settings, len(texts), self.asked_for) as span,
             self.scope(texts, self._parent) as scope,
             transactions.watch(*(caller.arguments if caller else ())) as usage,
         ):
@@ -146,7 +148,7 @@ class CallerLoad(Load):
                 # Still watched: a result may read from the database as it is encoded.
                 self.encode(texts, invocation.values(result), time.monotonic() - began)
             except Exception as error:
-                failure = error
+                tracing.failed(span, failure := error)
         self._allow_for(usage)
         if failure is None:
             yield self._step(partial(self._store, texts, scope, time.monotonic() - began))
@@ -158,7 +160,7 @@ class CallerLoad(Load):
             self._read.fail(failure, Failure.ERROR)  # the caller must learn that it has to roll back
 
     def _hand_over(self, awaitable: object) -> None:
-        self.cache.complain("it returns an awaitable, which is not cached; make it an `async def`")
+        self.cache.failures.warn("it returns an awaitable, which is not cached; make it an `async def`")
         for text in self.keys:
             self._read.hand_over(text, awaitable)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from warmer.errors import Unavailable
 from warmer.keys import Key
+from warmer.loading import tracing
 from warmer.loading.background_load import BackgroundLoad, Requester
 from warmer.loading.load import Outcomes, priority_within
 from warmer.loading.signals import Signal
@@ -132,6 +133,8 @@ def _load(
         deadline,
         partial(gather, len(keys)),
         as_of=as_of,
-        requester=Requester(scope, read.loop, read.caller and read.caller.bind, flask.current_app()),
+        requester=Requester(
+            scope, read.loop, read.caller and read.caller.bind, flask.current_app(), span=tracing.current()
+        ),
     ).submit()
     return done

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmer.errors import InvalidValue, RetryAfter, Unavailable
 from warmer.keys import Key
+from warmer.loading import tracing
 from warmer.origins import Bind, current_scope, open_scopes, resolve
 from warmer.policy import freshness
 from warmer.policy.failures import Failure, Recourse, recourse
@@ -117,7 +118,9 @@ class Read:
         if self.scope and self.scope.occasion:
             return nested.settle_for_event(self._cache, self, self._keys, self.scope)
         if self.misses:
-            return self._cache.loads.settle(self)
+            steps = self._cache.loads.settle(self)
+            waits = tracing.api() and sum(not miss.can_do_without for miss in self.misses.values())
+            return self._traced(steps, waits) if waits else steps
         self.conclude()
         return None
 
@@ -231,6 +234,15 @@ class Read:
             self._source = Source.DEFAULT
         if scope:
             scope.read_default |= self._source is Source.DEFAULT
+
+    def _traced(self, steps: Steps, keys: int) -> Steps:
+        with tracing.miss(self._cache.settings, keys) as span:
+            yield from steps
+            source = Source.DEFAULT if self.defaulted else self._source
+            if span and self._error is None:
+                span.set_attributes({"warmer.source": source.value, "warmer.stale": self._stale})
+            elif self._error is not None:
+                tracing.failed(span, self._error)
 
     def _from_local(self, keys: dict[str, Key]) -> dict[str, Key]:
         local, now, unfetched = self._cache.local, self.started, {}

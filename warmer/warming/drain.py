@@ -4,7 +4,7 @@ import math
 import queue
 import random
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any
 from warmer.loading.background_load import BackgroundLoad
 from warmer.loading.bound import BoundCache
 from warmer.loading.runtime import Runtime
-from warmer.origins import Occasion, describe
+from warmer.origins import Occasion
 from warmer.policy import budget, timing, windows
 from warmer.policy.budget import Priority
 from warmer.store.entry import ABSENT, HARD, LAGGED, SHORT, Entry
@@ -46,6 +46,7 @@ class Drain:
         self._in_hand: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
         self._error: BaseException | None = None
+        self._failed: deque[str] = deque(maxlen=1000)  # the keys that its message may name
         self._refused = False
         self._routine = True
         self._polled = False
@@ -63,7 +64,7 @@ class Drain:
         report: dict[str, Any] = {"cache": self._cache.name}
         report |= {name: self._counts[name] for name in ("loaded", "absent", "failed")}
         if self._error:
-            report["error"] = describe(self._error, self._runtime.schedule)
+            report["error"] = self._cache.failures.describe(self._error, self._cache.parse(self._failed))
         if self._claims:
             # Loads of minutes go on without the task, which would otherwise hold a worker's slot.
             report["still_loading"] = self._in_hand.total()
@@ -229,6 +230,7 @@ class Drain:
         if kind in (Kind.FAILED, Kind.DEFAULTED, Kind.PRIVATE):
             self._counts["failed"] += 1
             self._error = outcome.error
+            self._failed.append(text)
             if claim.queue == WANTED or (claim.queue == URGENT and outcome.attempts >= _MOST_URGENT_ATTEMPTS):
                 return None
             return pinned(

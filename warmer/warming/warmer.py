@@ -46,6 +46,10 @@ class Warmer:
             Follower(self._runtime, each, prompter.marked) for each in followed_origins(schedule)
         ]
 
+    def heartbeat_at(self) -> float | None:
+        """When it last tried one, by the monotonic clock. None once it is closing."""
+        return None if self._closing else self._runtime.heartbeat_at
+
     def start(self) -> None:
         with self._lock:
             if not self._started:

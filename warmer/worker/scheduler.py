@@ -1,10 +1,12 @@
 """The beat scheduler."""
 
 import logging
+import time
 from typing import Any
 
 from celery import beat
 
+from warmer.monitor import pulse
 from warmer.warming import Dispatcher
 from warmer.worker.publisher import Publisher
 from warmer.worker.tasks import attachment_of
@@ -31,10 +33,13 @@ class Scheduler(beat.Scheduler):
         self._publisher = Publisher(self.app)
         self._publisher.check()
         self._dispatcher = Dispatcher(attachment.schedule())
+        self._ticked_at = time.monotonic()
+        pulse.watch("beat", "loop", lambda: self._ticked_at if self._dispatcher else None)
         log.info("beat is ready", extra={"event": "ready", "queue": attachment.queue.name})
 
     def tick(self, *_: Any, **__: Any) -> float:
         assert self._dispatcher is not None
+        self._ticked_at = time.monotonic()
         return self._dispatcher.tick(self._publisher.send, self._publisher.queued)
 
     def close(self) -> None:

@@ -14,8 +14,10 @@ from warmer.config import load_schedule
 from warmer.config.settings import Schedule
 from warmer.errors import WarmerError
 from warmer.loading import discover
+from warmer.monitor import pulse
 from warmer.warming import Nudge, Warmer
 from warmer.worker.broker import queue_name
+from warmer.worker.liveness import ConsumerPulse
 
 log = logging.getLogger("warmer")
 
@@ -51,6 +53,7 @@ class Attachment:
             if self._warmer is None:
                 warmer = Warmer(self.schedule())
                 warmer.start()
+                pulse.watch("worker", "heartbeat", warmer.heartbeat_at)
                 self._warmer = warmer
             return self._warmer
 
@@ -146,4 +149,5 @@ def attach(app: Celery, schedule: ScheduleSource = None) -> None:
         throws=(TaskFailed,),
     )
     app.steps["worker"].add(_Lifecycle)
+    app.steps["consumer"].add(ConsumerPulse)
     signals.celeryd_init.connect(_note_queue_options)
