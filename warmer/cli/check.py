@@ -89,7 +89,8 @@ def _warn(schedule: "Schedule", connect: bool) -> None:
     planner = Planner(with_rows(schedule, facts.tables), facts)
     # A day, unless events come so often that the limit on occurrences allows less.
     span = min(86400.0, 60.0 * MOST_OCCURRENCES / (len(schedule.events) + 1))
-    found, coming = planner.forecast(now, now + span), advice.next_runs(planner, now)
+    found = planner.forecast(now, now + span)
+    coming = advice.next_runs(planner, now, found.runs)
     for warning in advice.warnings(planner, found, found.runs + coming):
         complain(f"warning: {warning}")
     if undecided := [run.event.name for run in coming if run.fits is None]:

@@ -53,7 +53,7 @@ def plan(
         found = planner.forecast(begin, end)
     except TooLong as error:
         raise typer.BadParameter(str(error), param_hint="--until") from None
-    coming = advice.next_runs(planner, begin)
+    coming = advice.next_runs(planner, begin, found.runs)
     triggered = [run for run in coming if not advice.is_timed(run.event)]
     later = [run for run in coming if not until and run not in triggered and run.occurrence.starts_at >= end]
     timed = found.runs + sorted(later, key=lambda run: run.occurrence.starts_at)

@@ -47,7 +47,7 @@ class PlanReport:
                 "calls": run.calls,
                 "warm_up": None if run.warm_up == math.inf else round(run.warm_up, 3),
                 "unknown": run.unknown or None,
-                "would_fit": vars(remedies[name]) if run.fits is False else None,
+                "would_fit": vars(remedies[parent_of(name)]) if run.fits is False else None,
             }
 
         return {

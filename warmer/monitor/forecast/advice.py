@@ -9,6 +9,7 @@ from warmer.config import EventSettings, OriginSettings, format_duration
 from warmer.errors import Fault
 from warmer.monitor.forecast.planner import AIM, Forecast, OriginLoad, Planner, Run, period
 from warmer.policy import calendar, timing, windows
+from warmer.policy.event_rows import parent_of
 
 _AMPLE = 1_000_000
 
@@ -37,13 +38,16 @@ def format_rate(rate: float) -> str:
     raise AssertionError
 
 
-def next_runs(planner: Planner, now: float) -> list[Run]:
+def next_runs(planner: Planner, now: float, known: Sequence[Run] = ()) -> list[Run]:
     """Each event's next occurrence. One that waits for a trigger is taken to get it now."""
     starts = {
         name: calendar.next_start(event, now - 0.001) if is_timed(event) else now + event.lead
         for name, event in planner.schedule.events.items()
     }
-    return [planner.around(planner.schedule.events[name], at)[0] for name, at in starts.items() if at]
+    # A table may have a hundred rows, and a forecast around each of them would take minutes.
+    rows = {run.event.name: run for run in known if parent_of(run.event.name) != run.event.name}
+    events = planner.schedule.events
+    return [rows.get(name) or planner.around(events[name], at)[0] for name, at in starts.items() if at]
 
 
 def is_timed(event: EventSettings) -> bool:
@@ -51,9 +55,9 @@ def is_timed(event: EventSettings) -> bool:
 
 
 def worst_runs(runs: Sequence[Run]) -> dict[str, Run]:
-    """For each event that does not fit, its slowest occurrence."""
+    """For each event that does not fit, its slowest occurrence, or of a table its slowest row."""
     late = sorted((run for run in runs if run.fits is False), key=lambda run: run.warm_up)
-    return {run.event.name: run for run in late}
+    return {parent_of(run.event.name): run for run in late}
 
 
 def remedy(planner: Planner, run: Run) -> Remedy:

@@ -168,13 +168,24 @@ local function reload_in_time(text, slot, indexes, in_turn)
   end
 end
 
-local function cut_for_events(slot, text, events)
-  local changed = false
+-- For each key that has any, the instants of its cutovers. One call for each event, since there may be a hundred.
+local function instants_of(texts, events)
+  local found = {}
   for _, event in ipairs(events) do
-    if call('HEXISTS', event[1], text) == 1 then
-      for _, instant in ipairs(event[2]) do changed = cut(slot, instant) or changed end
+    local members = call('HMGET', event[1], unpack(texts))
+    for i = 1, #texts do
+      if members[i] then
+        found[i] = found[i] or {}
+        for _, instant in ipairs(event[2]) do found[i][instant] = true end
+      end
     end
   end
+  return found
+end
+
+local function cut_for_events(slot, instants)
+  local changed = false
+  for instant in pairs(instants or {}) do changed = cut(slot, instant) or changed end
   return changed
 end
 

@@ -84,8 +84,8 @@ local function is_cutover(text, instant, events)
 end
 
 local function move_due(queue, texts, at)
-  local moves = {}
-  for i, text in ipairs(texts) do moves[2 * i - 1], moves[2 * i] = at, text end
+  local moves, score = {}, exact(at)  -- printing a number is most of the cost
+  for i, text in ipairs(texts) do moves[2 * i - 1], moves[2 * i] = score, text end
   call('ZADD', queue, 'XX', unpack(moves))
 end
 

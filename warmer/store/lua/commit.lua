@@ -9,6 +9,7 @@ local texts, LEASES = a.texts, CACHE .. 'leases'
 local names = prefixed(CACHE .. 'v:', texts)
 local holders = call('HMGET', LEASES, unpack(texts))
 local events = cutovers()
+local instants = instants_of(texts, events)
 local fenced, shortened, former, mine, changed, unannounced = {}, {}, {}, {}, {}, {}
 local fresh_starts, unchanged = {}, 0  -- for `warmer report`
 local MOST_UNANNOUNCED = 10000
@@ -114,7 +115,7 @@ for i = 1, #texts do
   if a.refresh and not leased then valid = replaces_older(text, parse(value)[1], tags) end
   if valid and snapshot_at then valid = not outdated(text, tags, sub(value, 8, 15)) end
   -- Its occurrence may have been withdrawn since the key was claimed.
-  if valid and a.staged then valid = is_cutover(text, parse(value)[1].as_of, events) end
+  if valid and a.staged then valid = instants[i] and instants[i][parse(value)[1].as_of] end
   local large = byte(value, 16) % (2 * APART) >= APART
   valid = valid and (not large or uploaded(text, parse(value)[1]))
   local raw = valid and redis.pcall('SET', names[i], value, 'PXAT', drop_at[i], 'GET')
@@ -139,7 +140,7 @@ for i = 1, #texts do
     end
   else
     local slot = parse(value)[1]
-    local short = cut_for_events(slot, text, events)
+    local short = cut_for_events(slot, instants[i])
     if c.lag > 0 then short = cut_for_lag(slot, text, tags) or short end
     if mark then apply_mark(slot, mark) end
     if short or mark then shortened[#shortened + 1] = {i, slot.flags, slot.expires_at, slot.margin} end
