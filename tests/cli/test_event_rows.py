@@ -103,7 +103,7 @@ def test_each_row_has_its_own_state_and_no_series_of_its_own(sales):
         snapshot, shown = observer.snapshot(), sales.run("status")[1]
     assert all(name in shown for name in expected) and "3 rows running or to come" in shown
     assert "Cannot run sales[4]: ends_at is before starts_at" in shown
-    html = page.render(snapshot, schedule)
+    html = page.overview(snapshot, schedule)
     assert "sales[&lt;b&gt;%5Bred%5D]" in html and "sales[<b>" not in html
     metrics = generate_latest(SnapshotCollector(snapshot)).decode()
     assert "sales[" not in metrics and f'event="sales",fleet="{sales.name}",phase="ready"}} 1.0' in metrics

@@ -41,6 +41,7 @@ class Browser(Service):
         self._session = self.call("Target.attachToTarget", **tab, flatten=True)
         self.call("Network.enable")
         self.call("Runtime.enable")
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
 
     def _pipe(self, name):
         os.mkfifo(self.folder / name)
@@ -85,10 +86,29 @@ class Browser(Service):
     def wait_for_text(self, selector, text):
         wait_until(lambda: text in self.text(selector), 30, f"{text!r} in {selector}", ignore=RuntimeError)
 
+    def press(self, *keys):
+        for key in keys:
+            text = {"Enter": "\r", "Tab": ""}.get(key, key)
+            event = {"key": key, "windowsVirtualKeyCode": {"Enter": 13, "Tab": 9}.get(key, 0)}
+            self.call("Input.dispatchKeyEvent", type="keyDown", text=text, **event)
+            self.call("Input.dispatchKeyEvent", type="keyUp", **event)
+
+    def resize(self, width, height=800):
+        self.call(
+            "Emulation.setDeviceMetricsOverride",
+            width=width,
+            height=height,
+            deviceScaleFactor=1,
+            mobile=False,
+        )
+
+    def wait_for_update(self):
+        """Until the Caches page shows a later snapshot."""
+        before = self.text(".w-head p span")
+        wait_until(lambda: self.text(".w-head p span") != before, 30, "an update")
+
     def screenshot(self, width=1280):
         """A PNG of the whole page."""
-        size = {"width": width, "deviceScaleFactor": 1, "mobile": False}
-        self.call("Emulation.setDeviceMetricsOverride", height=400, **size)
-        height = self.evaluate("document.documentElement.scrollHeight")
-        self.call("Emulation.setDeviceMetricsOverride", height=height, **size)
+        self.resize(width, 400)
+        self.resize(width, self.evaluate("document.documentElement.scrollHeight"))
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])

@@ -127,7 +127,7 @@ def test_a_stopped_worker_is_dated_by_its_last_heartbeat_and_accounts_for_what_i
     rig.worker.close()
     rig._pulses.pop().fleet.beat(leaving=True)
     (incident,) = incidents(rig.look(after=120))
-    assert (incident.cause.kind, incident.affected()) == ("no_worker", {"Overdue": ["one", "two"]})
+    assert (incident.cause.kind, incident.affected) == ("no_worker", {"Overdue": ["one", "two"]})
     assert began < incident.since < time.time()
 
 

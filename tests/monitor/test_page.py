@@ -1,5 +1,7 @@
 """A real Flower, beat and worker, seen through Chromium and plain HTTP."""
 
+import json
+import re
 from types import SimpleNamespace
 
 import httpx
@@ -16,7 +18,8 @@ from warmer.worker.flower import MAX_TASKS
 
 PASSWORD, TOKEN = "redis-hunter2", "origin-hunter2"
 MARKUP = "bad</p><img src=x onerror='window.injected=1'><script>window.injected=1</script>{{ 6*7 }}&amp;"
-ITEM = "#caches [data-name=item]"
+ITEM, BROKEN = "#cache-item", "#cache-broken"
+PERSONAL = "ann@example.com"
 
 
 @pytest.fixture(scope="module")
@@ -37,27 +40,39 @@ def site(tmp_path_factory):
         url = f"http://127.0.0.1:{port}/ops"
         with (
             Process([*WARMER, "flower", "-s", path, "--port", port], folder / "log", env=settings) as flower,
-            Fleet(path),
+            Fleet(path) as fleet,
             httpx.Client(base_url=url, auth=("me", "sesame"), trust_env=False, timeout=30) as http,
         ):
             flower.wait_for_log("flower is ready")
-            yield SimpleNamespace(url=url, http=http, path=path, redis=redis, flower=flower)
+            yield SimpleNamespace(url=url, http=http, path=path, redis=redis, flower=flower, fleet=fleet)
 
 
 @pytest.fixture(scope="module")
 def browser(site):
     need(PROGRAM, "Chromium")
     with Browser() as browser:
-        browser.open(site.url.replace("//", "//me:sesame@") + "/tasks")
-        browser.evaluate("[...document.querySelectorAll('nav a')].find(a => a.text == 'Caches').click()")
-        browser.wait_for("document.title.startsWith('Caches') && document.readyState == 'complete'")
+        (printed,) = re.findall(r"flower is ready at (\S+)", site.flower.log())
+        browser.open(printed.replace("//", "//me:sesame@"))
         browser.evaluate("window.neverReloaded = true")
         yield browser
         assert browser.errors == []
 
 
+def expand(browser, row):
+    browser.evaluate(f"document.querySelector({json.dumps(row)}).open = true")
+    browser.wait_for_text(row, "Explain a key")
+
+
+def test_the_printed_address_and_the_bare_one_lead_to_the_caches_page(site, browser):
+    assert browser.evaluate("document.title").startswith("Caches")
+    for address in (site.url, site.url.removesuffix("ops")):
+        assert 'id="caches"' in site.http.get(address, follow_redirects=True).text
+    assert 'href="/ops/caches"' in site.http.get("/tasks").text
+
+
 def test_the_page_needs_the_login_and_metrics_do_not(site):
-    for path in ("/caches", "/caches/content"):
+    assert site.http.post("/caches/explain/item", json={"key": "a"}, auth=None).status_code == 401
+    for path in ("/", "/caches", "/caches/content", "/caches/details/item"):
         assert site.http.get(path, auth=None).status_code == 401
         assert site.http.get(path, auth=("me", "wrong")).status_code == 401
         assert site.http.get(path).status_code == 200
@@ -75,13 +90,86 @@ def test_the_page_shows_caches_origins_and_events_and_updates_itself(site, brows
     assert "of 100/s" in browser.text("#origins [data-name=db]")
     with warmer.Reader(site.path) as reader:
         reader.cache("item").get_many(["a", "b", "c", "new"])
-    browser.wait_for_text(f"{ITEM} [data-field=tiers]", "redis 75.0% · origin 25.0%")
+    browser.wait_for_text(f"{ITEM} [data-field=hits]", "75.0%")
     assert browser.evaluate("window.neverReloaded")
 
 
+def test_a_cache_opens_to_its_hour_its_report_its_top_keys_and_its_tasks(site, browser):
+    expand(browser, ITEM)
+    with warmer.Reader(site.path) as reader:
+        for _ in range(41):
+            reader.cache("item").get(PERSONAL)
+    browser.wait_for_text(f"{ITEM} .w-tops [data-name=reads] li", f"{PERSONAL}\n41")
+    assert int(browser.text(f"{ITEM} .w-hour [data-name=reads] b")) >= 41
+    browser.wait_for_text(f"{ITEM} .w-hour [data-name=times] b", "ms")
+    assert browser.evaluate(f"document.querySelector('{ITEM} .w-hour path').getBBox().height") == 100
+    wait_until(lambda: re.search(r"Reloads\n[1-9]", browser.text(f"{ITEM} [data-name=report]")), 30)
+    browser.evaluate(f"document.querySelector('{ITEM} .w-tops button').click()")
+    browser.wait_for_text(f"{ITEM} output", f"item {PERSONAL}")
+    with warmer.Reader(site.path) as reader:
+        reader.cache("item").invalidate("b")
+    browser.wait_for_text(f"{ITEM} .w-tasks", "success\nloaded 1")
+    link = browser.evaluate(f"document.querySelector('{ITEM} .w-tasks a').pathname")
+    assert site.http.get(link.removeprefix("/ops")).status_code == 200
+
+
+def test_a_typed_key_is_explained_and_reaches_no_address_log_or_metric(site, browser):
+    expand(browser, ITEM)
+    browser.evaluate(f"document.querySelector('{ITEM} input').focus()")
+    browser.press(*"bob@")
+    browser.wait_for(f"document.querySelector('{ITEM} .w-hour').remove() ?? true")
+    browser.wait_for_text(f"{ITEM} .w-hour", "Reads")  # so the details were updated in mid-word
+    browser.press(*"example.com", "Enter")
+    browser.wait_for_text(f"{ITEM} output", "item bob@example.com\nValue\nnone in Redis")
+    for body in ({"key": "bob@example.com\ud800"}, {"key": "bob@example.com%", "listed": True}):
+        assert site.http.post("/caches/explain/item", content=json.dumps(body)).status_code == 200
+    assert site.http.post("/caches/explain/item", content="bob@example.com").status_code == 400
+    assert site.http.post("/caches/explain/nothing", json={"key": "bob@example.com"}).status_code == 404
+    places = [*browser.requests, browser.evaluate("location.href"), site.flower.log(), site.fleet.logs()]
+    assert [each for each in (*places, site.http.get("/metrics").text) if "example.com" in each] == []
+
+
+def test_a_task_whose_loads_all_fail_is_a_failure_with_its_cause(site):
+    def tasks(state):
+        return site.http.get("/api/tasks", params={"state": state, "taskname": "refresh:broken"}).json()
+
+    failed = next(iter(wait_until(lambda: tasks("FAILURE")).values()))
+    assert "ValueError: no such item" in failed["exception"]
+    assert [each for each in tasks("SUCCESS").values() if "error" in each["result"]] == []
+    assert "Traceback" not in site.fleet.logs()
+
+
+def test_a_workers_page_offers_only_the_pool_controls_that_work(site):
+    def controls(name):
+        buttons = re.findall(r'id="worker-(pool-\w+|shutdown)"', site.http.get(f"/worker/{name}").text)
+        return sorted(buttons)
+
+    def pools():
+        workers = site.http.get("/api/workers?refresh=1").json()
+        return {w["stats"]["pool"]["implementation"]: name for name, w in workers.items() if "stats" in w}
+
+    forking = site.fleet.add_worker("--pool", "prefork", "-c", "1")
+    try:
+        names = wait_until(lambda: len(found := pools()) == 2 and found)
+        prefork, threads = (controls(names[pool]) for pool in sorted(names))
+    finally:
+        forking.stop()
+    assert (threads, prefork) == (["shutdown"], ["pool-grow", "pool-shrink", "shutdown"])
+
+
+def test_a_password_in_other_letters_is_asked_for_again(site):
+    for path in ("/caches", "/workers"):
+        reply = site.http.get(path, auth=("me", "芝麻开门"))
+        assert (reply.status_code, "www-authenticate" in reply.headers) == (401, True)
+
+
 def test_markup_in_keys_and_errors_stays_text(site, browser):
-    for place in ("#problems", "#caches [data-name=broken]", "#origins [data-name=flaky]"):
+    expand(browser, BROKEN)
+    for place in ("#problems", f"{BROKEN} .w-error", f"{BROKEN} .w-tasks", "#origins [data-name=flaky]"):
         browser.wait_for_text(place, f"no such item: {MARKUP}")
+    browser.wait_for_text(f"{BROKEN} .w-tops [data-name=failures]", "<img")
+    browser.evaluate(f"document.querySelector('{BROKEN} .w-tops [data-name=failures] button').click()")
+    browser.wait_for_text(f"{BROKEN} output", f"no such item: {MARKUP}")
     assert browser.evaluate("document.querySelectorAll('#snapshot img, #snapshot script').length") == 0
     assert browser.evaluate("window.injected") is None
     assert "<img src=x" not in site.http.get("/caches").text
@@ -97,9 +185,18 @@ def test_the_page_asks_for_nothing_outside_flower(site, browser):
 def test_flower_shows_no_cached_value_and_no_secret(site):
     with warmer.Reader(site.path) as reader:
         assert reader.cache("item").get("a") == loaders.VALUE
+        reader.cache("item").invalidate("c")
     tasks = wait_until(lambda: "'loaded'" in (reply := site.http.get("/api/tasks")).text and reply.json())
     workers = wait_until(lambda: site.http.get("/api/workers?refresh=1").json())
-    paths = ["/caches", "/metrics", "/broker", "/workers", "/api/tasks", "/api/workers"]
+    paths = [
+        "/caches",
+        "/caches/details/item",
+        "/metrics",
+        "/broker",
+        "/workers",
+        "/api/tasks",
+        "/api/workers",
+    ]
     paths += [f"/worker/{name}" for name in workers] + [f"/task/{name}" for name in list(tasks)[:5]]
     for path in paths:
         reply = site.http.get(path)
@@ -123,6 +220,7 @@ def test_the_page_says_when_redis_is_unreachable_and_recovers(site, browser):
 def test_the_page_says_when_flower_is_unreachable(browser):
     browser.call("Network.setBlockedURLs", urls=["*/content"])
     browser.wait_for_text("#outdated", "out of date")
+    assert browser.text("#verdict") == "Out of date"
     browser.call("Network.setBlockedURLs", urls=[])
     browser.wait_for("document.getElementById('outdated').textContent == ''")
 

@@ -93,8 +93,12 @@ class Dashboard:
 
     @property
     def url(self) -> str:
+        """Of the Caches page."""
         host = f"[{self.address}]" if ":" in self.address else self.address
-        return f"http://{host}:{self.port}"
+        variables = _flower_variables()
+        scheme = "https" if {"FLOWER_CERTFILE", "FLOWER_KEYFILE"} <= variables.keys() else "http"
+        prefix = variables.get("FLOWER_URL_PREFIX", "").strip("/")
+        return f"{scheme}://{host}:{self.port}" + (f"/{prefix}/" if prefix else "")
 
     @property
     def logins(self) -> list[str]:

@@ -12,7 +12,11 @@ from warmer.store.survey import KeyState, Slot
 
 def explain(runtime: Runtime, cache: CacheSettings, key: Key) -> dict[str, str]:
     """Sentences by heading. Raises RedisUnavailable."""
-    watch, text = CacheWatch(runtime, cache), cache.key.text(key)
+    return explain_text(runtime, cache, cache.key.text(key))
+
+
+def explain_text(runtime: Runtime, cache: CacheSettings, text: str) -> dict[str, str]:
+    watch = CacheWatch(runtime, cache)
     (state,) = watch.survey.inspect([text], reasons=True)
     now, zone = runtime.clock.now(), runtime.schedule.timezone
     slot = state.slot_at(now)

@@ -19,24 +19,18 @@ _ALSO = {
 class Incident(NamedTuple):
     cause: Problem
     effects: list[Problem]
+    affected: dict[str, list[str]]  # caches and feeds, by what is wrong with them
 
     @property
     def since(self) -> float | None:
         return self.cause.since or min(filter(None, (each.since for each in self.effects)), default=None)
 
-    def affected(self) -> dict[str, list[str]]:
-        """The subjects of its effects, by what is wrong with them."""
-        subjects: dict[str, dict[str, None]] = {}
-        for effect in self.effects:
-            subjects.setdefault(_ALSO.get(effect.kind, "Failing"), {})[effect.subject] = None
-        return {heading: list(names) for heading, names in subjects.items()}
-
     def line(self, now: float) -> str:
         parts = [self.cause.message]
         if len(self.effects) == 1:
             parts.append(self.effects[0].message)
-        elif self.effects:
-            parts += [f"{heading}: {some(names)}" for heading, names in self.affected().items()]
+        else:
+            parts += [f"{heading}: {some(names)}" for heading, names in self.affected.items()]
         if self.since:
             parts.append(f"Began {span(now - self.since)} ago")
         return " ".join(part if part.endswith((".", "?")) else f"{part}." for part in parts)
@@ -47,4 +41,14 @@ def incidents(snapshot: Snapshot) -> list[Incident]:
     groups: dict[str, list[Problem]] = {}
     for problem in snapshot.problems:
         groups.setdefault(problem.cause, []).append(problem)
-    return [Incident(first, rest) for first, *rest in groups.values()]
+    return [Incident(first, rest, _affected(first, rest, snapshot)) for first, *rest in groups.values()]
+
+
+def _affected(cause: Problem, effects: list[Problem], snapshot: Snapshot) -> dict[str, list[str]]:
+    subjects: dict[str, set[str]] = {}
+    if cause.kind is ProblemKind.ORIGIN_FAILING:
+        # Keys that are backing off are not overdue, and so have no problem of their own.
+        subjects["Not fresh"] = {c.name for c in snapshot.caches if c.origin == cause.subject and c.warming}
+    for effect in effects:
+        subjects.setdefault(_ALSO.get(effect.kind, "Failing"), set()).add(effect.subject)
+    return {heading: sorted(names) for heading, names in subjects.items() if names}

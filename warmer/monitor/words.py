@@ -36,6 +36,17 @@ def span(seconds: float) -> str:
     return format_duration(max(1, round(seconds)))
 
 
+def latency(seconds: float) -> str:
+    return f"{seconds:,.1f} s" if seconds >= 1 else f"{seconds * 1000:.{1 if seconds < 0.1 else 0}f} ms"
+
+
+def size(count: float) -> str:
+    for scale, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "KB")):
+        if count >= scale:
+            return f"{count / scale:,.1f} {unit}"
+    return f"{count:.0f} B"
+
+
 def relative(instant: float, now: float) -> str:
     return f"in {span(instant - now)}" if instant > now else f"{span(now - instant)} ago"
 

@@ -3,24 +3,30 @@
 Flower has no interface for either, so every use of its internals stays in this module.
 """
 
+import json
 import logging
 import os
+import re
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 from celery import Celery
 from flower import command, urls
 from flower.app import Flower
+from flower.utils.tasks import iter_tasks
 from flower.views import BaseHandler, monitor
 from prometheus_client import generate_latest
 from tornado import template, web
 from tornado.options import options
 
+from warmer.config import CacheSettings, Schedule
 from warmer.errors import WarmerError
 from warmer.monitor import page
 from warmer.monitor.metrics import SnapshotCollector
 from warmer.monitor.observer import SharedObserver
+from warmer.monitor.page.details import Details, Task
 from warmer.worker.events import EventListener
 from warmer.worker.tasks import attachment_of
 
@@ -28,6 +34,7 @@ log = logging.getLogger("warmer")
 
 MAX_TASKS = 10_000  # Flower would keep ten times as many
 MAX_WORKERS = 500
+_TASKS_SHOWN = 6
 
 _TAB = """<li class="nav-item">
   <a class="nav-link{% if active_tab == 'caches' %} active{% end %}" href="{{ reverse_url('caches') }}"
@@ -41,30 +48,55 @@ _PAGE = """{% extends "base.html" %}
 <style>{% raw style %}</style>
 <div class="w-page">
   <p class="w-notice" id="outdated" role="status"></p>
-  <div id="snapshot" data-source="{{ reverse_url('caches-content') }}">{% raw content %}</div>
+  <div id="snapshot" data-source="{{ reverse_url('caches') }}"
+    data-token="{{ handler.xsrf_token }}">{% raw content %}</div>
 </div>
 {% end %}
-{% block extra_scripts %}<script>{% raw script %}</script>{% end %}"""
+{% block extra_scripts %}<script>(() => { {% raw script %} })();</script>{% end %}"""
+
+# Flower offers these for every worker, and they fail on one that cannot do them, such as warmer's own.
+_CAN_GROW = "'prefork' in worker['stats'].get('pool', {}).get('implementation', '')"
+_CONTROLS = {
+    r'<li>\s*<button id="worker-pool-restart".*?</li>': (
+        f"{_CAN_GROW} and worker.get('conf', {{}}).get('worker_pool_restarts')"
+    ),
+    r'<div class="worker-control-group">\s*<label for="min-autoscale".*?</div>\s*</div>': (
+        "worker['stats'].get('autoscaler')"
+    ),
+    r'<section class="worker-panel worker-controls-panel" aria-labelledby="pool-.*?</section>': _CAN_GROW,
+}
 
 
 class _Templates(template.Loader):
-    """Flower's, with one more page and a tab for it."""
+    """Flower's, with one more page and a tab for it, and without the controls that would fail."""
 
     def _create_template(self, name: str) -> template.Template:
         source = _PAGE if name == "caches.html" else Path(self.root, name).read_text("utf-8")
         if name == "navbar.html":
-            source = source.replace("</ul>", _TAB + "</ul>", 1)
+            source = source.replace('<li class="nav-item">', _TAB + '<li class="nav-item">', 1)
+        for control, condition in _CONTROLS.items() if name == "worker.html" else ():
+            source = re.sub(control, rf"{{% if {condition} %}}\g<0>{{% end %}}", source, flags=re.DOTALL)
         return template.Template(source, name=name, loader=self)
 
 
-class _Content(BaseHandler):
+class _Private(BaseHandler):
+    def prepare(self) -> None:
+        self.set_header("Cache-Control", "no-store")
+
+    def cache(self, name: str) -> CacheSettings:
+        schedule: Schedule = self.settings["observer"].schedule
+        if name not in schedule.caches:
+            raise web.HTTPError(404)
+        return schedule.caches[name]
+
+
+class _Content(_Private):
     """What the page fetches to update itself."""
 
     @web.authenticated
     async def get(self) -> None:
         observer = self.settings["observer"]
-        self.set_header("Cache-Control", "no-store")
-        self.show(page.render(await observer.snapshot(), observer.schedule))
+        self.show(page.overview(await observer.snapshot(), observer.schedule))
 
     def show(self, content: str) -> None:
         self.write(content)
@@ -72,8 +104,39 @@ class _Content(BaseHandler):
 
 class _Page(_Content):
     def show(self, content: str) -> None:
-        style, script = ((page.TEMPLATES / name).read_text("utf-8") for name in ("page.css", "page.js"))
-        self.render("caches.html", content=content, style=style, script=script)
+        self.render("caches.html", content=content, style=page.STYLE, script=page.SCRIPT)
+
+
+class _Details(_Private):
+    @web.authenticated
+    async def get(self, name: str) -> None:
+        cache, snapshot = self.cache(name), await self.settings["observer"].snapshot()
+        status = next((each for each in snapshot.caches if each.name == name), None)
+        self.write(await self.settings["details"].of_cache(cache, status, self._tasks(name)))
+
+    def _tasks(self, cache: str) -> list[Task]:
+        events, found = self.application.events, []
+        for job in ("refresh", "resolve"):
+            for identity, task in iter_tasks(
+                events, _TASKS_SHOWN, type=f"{job}:{cache}", sort_by="-received"
+            ):
+                link, outcome = self.reverse_url("task", identity), task.exception or task.result or ""
+                found.append(Task(link, job, task.state, task.received or 0.0, outcome))
+        return sorted(found, key=lambda task: task.at, reverse=True)[:_TASKS_SHOWN]
+
+
+class _Explanation(_Private):
+    """Takes its key from the body, because addresses are logged."""
+
+    @web.authenticated
+    async def post(self, name: str) -> None:
+        try:
+            question = json.loads(self.request.body)
+        except (ValueError, RecursionError):
+            question = None
+        if not isinstance(question, dict) or not isinstance(key := question.get("key"), str):
+            raise web.HTTPError(400, 'the body must be {"key": "..."}')
+        self.write(await self.settings["details"].of_key(self.cache(name), key, bool(question.get("listed"))))
 
 
 class _Metrics(monitor.Metrics):
@@ -85,12 +148,26 @@ class _Metrics(monitor.Metrics):
         self.write(generate_latest(SnapshotCollector(snapshot)))
 
 
+def _ask_again_for_other_letters() -> None:
+    """Flower's comparison of logins raises TypeError for text that is not ASCII."""
+    check = BaseHandler.get_current_user
+
+    def get_current_user(handler: BaseHandler) -> Any:
+        try:
+            return check(handler)
+        except TypeError:
+            raise web.HTTPError(401) from None
+
+    BaseHandler.get_current_user = get_current_user
+
+
 def serve(app: Celery, *, address: str, port: int, logins: list[str], url: str) -> None:
     """Serves until SIGINT or SIGTERM. Each of `logins` is `user:password`.
 
     Flower's own `FLOWER_*` variables apply, except those for where it listens.
     """
-    observer = SharedObserver(attachment_of(app).schedule())
+    schedule = attachment_of(app).schedule()
+    observer, details = SharedObserver(schedule), Details(schedule)
     # A pooled connection would go on sending commands to a former primary, which takes them in silence.
     app.conf.broker_pool_limit = 0
     options.max_tasks, options.max_workers = MAX_TASKS, MAX_WORKERS
@@ -101,13 +178,23 @@ def serve(app: Celery, *, address: str, port: int, logins: list[str], url: str) 
     options.basic_auth = logins
     command.extract_settings()
     command.setup_logging()
+    _ask_again_for_other_letters()
     urls.handlers[:0] = [
+        web.url("/", _Page),
         web.url("/caches", _Page, name="caches"),
-        web.url("/caches/content", _Content, name="caches-content"),
+        web.url("/caches/content", _Content),
+        web.url("/caches/details/(.+)", _Details),
+        web.url("/caches/explain/(.+)", _Explanation),
         web.url("/metrics", _Metrics),
     ]
     templates = _Templates(urls.settings["template_path"])
-    flower = Flower(capp=app, options=options, observer=observer, template_loader=templates, **urls.settings)
+    ours = {"observer": observer, "details": details, "template_loader": templates, "compress_response": True}
+    flower = Flower(capp=app, options=options, **ours, **urls.settings)
+    if prefix := (options.url_prefix or "").strip("/"):
+        flower.add_handlers(
+            ".*",
+            [(f"/(?:{re.escape(prefix)})?", web.RedirectHandler, {"url": f"/{prefix}/", "permanent": False})],
+        )
     flower.events.run = EventListener(app, flower.events.on_event).run
     try:
         flower.start_http_server()
@@ -122,3 +209,4 @@ def serve(app: Celery, *, address: str, port: int, logins: list[str], url: str) 
     finally:
         flower.stop()
         observer.close()
+        details.close()
