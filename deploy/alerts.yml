@@ -1,5 +1,5 @@
-# Prometheus rules over Flower's /metrics. Add this file to `rule_files`.
-# `max by` folds several Flowers of one fleet into one alert.
+# Prometheus rules over warmer's metrics, from Flower or `--metrics-port`. Add this file to `rule_files`.
+# `max by` folds several processes of one fleet into one alert.
 groups:
   - name: warmer
     rules:
@@ -8,7 +8,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No Flower reports on warmer, so no other alert can fire.
+          summary: Nothing reports on warmer, so no other alert can fire.
 
       - alert: WarmerRedisUnreachable
         expr: max by (fleet) (warmer_redis_up) == 0
@@ -23,6 +23,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.fleet }}: no {{ $labels.role }} is alive."
+
+      - alert: WarmerNamespaceShared
+        expr: max by (fleet) (warmer_problem{kind="namespace_shared"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.fleet }}: two apps share this Redis, and neither names a namespace."
 
       - alert: WarmerOverdue
         expr: max by (fleet, name) (warmer_problem{kind=~"overdue|backlog|cold"})

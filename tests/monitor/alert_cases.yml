@@ -6,6 +6,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'warmer_redis_up{fleet="down"}', values: 0x5}
+      - {series: 'warmer_problem{fleet="warmer",kind="namespace_shared"}', values: 1x20}
       - {series: 'warmer_redis_up{fleet="shop",instance="a"}', values: 0x5}
       - {series: 'warmer_redis_up{fleet="shop",instance="b"}', values: 1x5}
       - {series: 'warmer_processes{fleet="shop",role="worker"}', values: 1 0x4}
@@ -24,11 +25,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, fleet: shop, role: worker}
             exp_annotations: {summary: "shop: no worker is alive."}
+      - eval_time: 15m
+        alertname: WarmerNamespaceShared
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: warmer}
+            exp_annotations: {summary: "warmer: two apps share this Redis, and neither names a namespace."}
       - eval_time: 20m
         alertname: WarmerNotScraped
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "No Flower reports on warmer, so no other alert can fire."}
+            exp_annotations: {summary: "Nothing reports on warmer, so no other alert can fire."}
 
   - name: problems
     interval: 1m

@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 
 from warmer.follow.plan import make_plan
+from warmer.origins import Origins
 from warmer.origins.feeds import open_feed
 
 
@@ -22,7 +23,7 @@ class Shop:
         with contextlib.closing(sqlite3.connect(self.path, timeout=30)) as connection, connection:
             return connection.execute(statement).fetchall()
 
-    def install(self, rig):
-        origin = rig.schedule.origins["shop"]
-        with contextlib.closing(open_feed(origin)) as feed:
-            feed.install(make_plan(rig.schedule, origin, rig.tool.origins(rig.schedule)).needs)
+    def install(self, schedule):
+        origin = schedule.origins["shop"]
+        with contextlib.closing(open_feed(origin)) as feed, contextlib.closing(Origins(schedule)) as origins:
+            feed.install(make_plan(schedule, origin, origins).needs)

@@ -7,7 +7,7 @@ import warmer
 from tests.monitor.rig import cache, kinds, shown
 from tests.monitor.shop import Shop
 from tests.support import wait_until
-from warmer.monitor import words
+from warmer.monitor import page, words
 from warmer.monitor.metrics import SnapshotCollector
 
 
@@ -23,7 +23,7 @@ def rig(make_rig, shop):
 
 @pytest.fixture
 def following(rig, shop):
-    shop.install(rig)
+    shop.install(rig.schedule)
     rig.run("resolve")
     rig.refresh_until(lambda seen: seen.feeds[0].lag is not None and seen.caches[0].fresh == 3)
     return rig
@@ -35,6 +35,8 @@ def test_a_healthy_feed_shows_its_lag_and_rows_and_a_past_gap_is_no_problem(foll
     (feed,) = snapshot.feeds
     assert (words.feed_label(feed, snapshot).text, feed.gaps_total) == ("following", 1)
     assert f"ago: {feed.gaps[0].reason}" in shown(snapshot)
+    panel = page.overview(snapshot, following.schedule).partition('id="feeds"')[2]
+    assert ">following<" in panel and "1 gap" in panel and feed.gaps[0].reason in panel
     metrics = generate_latest(SnapshotCollector(snapshot)).decode()
     assert 'warmer_feed_gaps_total{fleet="warmer",origin="shop"} 1.0' in metrics
     assert "price" in feed.gaps[0].reason and feed.gaps[0].reason not in metrics
@@ -66,7 +68,7 @@ def test_a_table_that_lost_its_triggers_is_named_until_they_are_back(following, 
         shop.run(f'DROP TRIGGER "{name}"')
     wait_until(lambda: "feed_broken" in kinds(following.look()))
     assert "The feed of shop cannot follow products" in shown(following.look())
-    shop.install(following)
+    shop.install(following.schedule)
     following.refresh_until(lambda seen: not seen.problems and seen.feeds[0].gaps_total > 1)
 
 

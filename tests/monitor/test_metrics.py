@@ -30,7 +30,7 @@ def exposed(make_rig, tmp_path):
     shop = Shop(tmp_path)
     origins, caches = {"db": {}, **shop.origins}, {"item": cache(["a", "bad-key"]), **shop.caches}
     rig = make_rig(namespace="shop", origins=origins, caches=caches, events={"sale": event})
-    shop.install(rig)
+    shop.install(rig.schedule)
     rig.warm()
     wait_until(lambda: rig.look().feeds[0].lag is not None)
     return generate_latest(SnapshotCollector(rig.look(after=2 * 3600))).decode()
@@ -48,7 +48,8 @@ def test_alerts_and_docs_name_only_metrics_that_exist(exposed):
     names = set(re.findall(r"^warmer_\w+", exposed, re.MULTILINE))
     assert set(re.findall(r"warmer_\w+", RULES.read_text())) <= names
     kinds = "|".join(re.findall(r'kind=~?"(.+?)"', RULES.read_text())).split("|")
-    assert set(kinds) <= set(ProblemKind)
+    by_other_metrics = {"redis_unreachable", "no_worker", "no_beat", "reads_failing"}
+    assert set(kinds) == set(ProblemKind) - by_other_metrics
     documented = set(re.findall(r"warmer_(?!reader)\w+", (ROOT / "docs" / "monitoring.md").read_text()))
     assert documented == names
 
