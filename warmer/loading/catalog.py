@@ -23,8 +23,8 @@ def declare(namespace: str, name: str, function: Declared) -> None:
     _declared[namespace, name] = function
 
 
-def declared_names() -> list[str]:
-    return [name for _, name in list(_declared)]
+def declared_names(namespace: str | None = None) -> list[str]:
+    return [name for own, name in list(_declared) if namespace in (None, own)]
 
 
 def discover(schedule: Schedule) -> Schedule:

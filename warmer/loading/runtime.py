@@ -10,6 +10,7 @@ from warmer import threads
 from warmer.config import CacheSettings, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.loading.bound import BoundCache
+from warmer.loading.catalog import declared_names
 from warmer.loading.dispatcher import LoadDispatcher
 from warmer.loading.jobs import Executor
 from warmer.loading.pool import Pool
@@ -100,6 +101,9 @@ class Runtime:
 
     def _heartbeat(self) -> None:
         try:
+            self.store.census.add(
+                declared_names(self.schedule.namespace)
+            )  # also those that are seldom called
             self.store.heartbeat()
         finally:
             self.heartbeat_at = time.monotonic()

@@ -12,6 +12,7 @@ from warmer.policy import apps
 from warmer.store import triggers
 from warmer.store.apps import App
 from warmer.store.budget import Budget
+from warmer.store.census import Census
 from warmer.store.changes import Change, Listener, Subscription
 from warmer.store.clock import Clock
 from warmer.store.connection.link import Link
@@ -50,6 +51,8 @@ class Store:
         self.invalidations.allow_for(schedule)
         self.leases = Leases(self.link, self.clock)
         self.feeds = Feeds(self.link, self.layout, self.me)
+        self.census = Census(self.link, self.layout)
+        self.census.add(schedule.caches)
         self._apps: dict[str, App] = {}
         self._last_app: tuple[Schedule, App] | None = None  # nearly every process has one schedule
         self._ledgers: dict[tuple[str, float], Ledger] = {}
@@ -64,6 +67,7 @@ class Store:
         link = self.link.with_timeout(self._timeout(schedule))
         shards = Shards(link, self.layout, cache, definition, self.me, tags)
         self.app(schedule).serve(shards)
+        self.census.add([cache.name])
         return shards
 
     def app(self, schedule: Schedule) -> App:
@@ -115,6 +119,7 @@ class Store:
         for app in list(self._apps.values()):
             app.renew(self.fleet.epoch)
         self.invalidations.check()
+        self.census.renew()
 
     def close(self, leave_fleet: bool) -> None:
         if self._subscription:
@@ -125,6 +130,7 @@ class Store:
         if leave_fleet:
             with contextlib.suppress(RedisUnavailable):
                 self.fleet.beat(leaving=True)
+                self.census.renew()
         self.link.close()
 
     def _clear(self, cache: str) -> None:

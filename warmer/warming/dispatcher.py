@@ -10,6 +10,7 @@ from warmer.config import Schedule
 from warmer.errors import RedisUnavailable
 from warmer.loading.runtime import Runtime
 from warmer.store.fleet import TASK_SLOT_LIFE
+from warmer.store.sweeper import Sweeper
 from warmer.warming.lookout import HANDOVER, Lookout, Nudge
 
 log = logging.getLogger("warmer")
@@ -19,6 +20,7 @@ class Dispatcher:
     def __init__(self, schedule: Schedule) -> None:
         self._runtime = runtime = Runtime.connect(schedule, "beat")
         self._lookout = Lookout(runtime, is_beat=True)
+        self._sweeper = Sweeper(runtime.store)
         self._mixed_since = math.inf
         self._sent_blind: dict[Nudge, float] = {}
         self._epoch: bytes | None = None
@@ -54,6 +56,7 @@ class Dispatcher:
                     self._epoch = fleet.epoch
                 # Or beat could keep another fingerprint than its workers.
                 self._runtime.store.app(self._runtime.schedule).renew(fleet.epoch)
+                self._sweeper.step()
 
     def _send(self, nudges: list[Nudge], send: Callable[[Nudge], object], queued: Callable[[], int]) -> None:
         fleet, room = self._runtime.fleet, None
