@@ -21,6 +21,7 @@ from warmer.cli import (
     top,
     up,
     values,
+    wait,
     warm,
 )
 from warmer.cli.common import complain
@@ -43,7 +44,7 @@ app.command()(audit.audit)
 app.add_typer(follow.app)
 for keyed in (warm.warm, values.get, values.invalidate, explain.explain):
     app.command(cls=tools.KeyCommand)(keyed)
-for watching in (status.status, status.health, pause.pause, pause.resume):
+for watching in (status.status, status.health, wait.wait, pause.pause, pause.resume):
     app.command()(watching)
 for answering in (top.top, report.report):
     app.command()(answering)

@@ -31,8 +31,14 @@ _BUDGET_PATIENCE = 1.0  # then the whole cache is marked, so that a change is st
 
 class Turn:
     def __init__(
-        self, runtime: Runtime, subjects: Subjects, identity: str, marked: Callable[[Collection[str]], None]
+        self,
+        runtime: Runtime,
+        subjects: Subjects,
+        identity: str,
+        marked: Callable[[Collection[str]], None],
+        empty: Collection[str] = (),
     ) -> None:
+        """`empty` are caches with no value of their definition, for which following begins with no gap."""
         from warmer.origins.feeds import open_feed  # imports SQLAlchemy, which beat never needs
 
         self._runtime = runtime
@@ -40,6 +46,7 @@ class Turn:
         self._origin = subjects.origin
         self._identity = identity
         self._marked = marked
+        self._empty = empty
         self._feeds = runtime.store.feeds
         self._feed = open_feed(self._origin)
         # An emptied Redis is a new consumer, and so begins with a gap.
@@ -117,7 +124,10 @@ class Turn:
         joined = self._feed.join(self._consumer, covers, self._plan.needs)
         self._position = joined.position
         self._advance(joined.position)
-        if new := [name for cover, name in covers.items() if cover not in joined.continuous]:
+        spared = self._empty if first else ()
+        if new := [
+            name for cover, name in covers.items() if cover not in joined.continuous and name not in spared
+        ]:
             why = "following began anew: a first start, a new definition, or a Redis that lost its data"
             named = ", ".join("the tags" if name == TAGS else name for name in new[:5]) + ", ..." * (
                 len(new) > 5

@@ -8,21 +8,8 @@ from collections import Counter
 
 from warmer.reader.cache_reader import CacheReader
 from warmer.store.fleet import Fleet, Upcoming
+from warmer.store.hot_keys import tracked
 from warmer.store.sample import ABSENT
-
-_LEAST_TRACKED = 1000
-
-
-def tracked(cache: CacheReader) -> int:
-    """How many keys' reads are worth counting: those that `hot` may keep, or rewarm first."""
-    settings, schedule = cache.settings, cache.bound.schedule
-    sets = [
-        settings.keep,
-        *(e.warm[settings.name] for e in schedule.events.values() if settings.name in e.warm),
-    ]
-    if not any(keyset.hot or keyset.declared for keyset in sets):
-        return 0
-    return max(_LEAST_TRACKED, *(keyset.hot for keyset in sets))
 
 
 class Upkeep:
@@ -34,7 +21,7 @@ class Upkeep:
         self._fleet = fleet
         self.users: set[object] = set()  # the readers that have it open
         self._lock = threading.Lock()
-        self._tracked = tracked(cache)
+        self._tracked = tracked(cache.bound.schedule, cache.settings)
         self._reads: Counter[str] = Counter()
         self._collected_at = time.monotonic()
         self._every = min(cache.settings.ttl / 10, 10.0)

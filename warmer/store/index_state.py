@@ -43,6 +43,7 @@ class ShardState:
     reads: int  # keys that were read more than once
     leader: Leader | None  # if it is another revision
     has_dependents: bool = False  # some kept keys have dependencies
+    revision: str = ""  # whose index this is: another's, or none, while the one asked for has no index
 
     def number(self, note: str) -> float:
         return float(self.notes.get(note, 0))
@@ -70,6 +71,7 @@ def read_state(reply: list[Any]) -> ShardState:
         reads,
         Leader(leader[0], leader[1].decode()) if leader else None,
         dependents,
+        shown.decode(),
     )
 
 

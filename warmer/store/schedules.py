@@ -1,11 +1,19 @@
 """The versions of a schedule that beats and workers are running."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from warmer.policy.revisions import digest
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
 from warmer.store.layout import Layout
+
+_LAPSE = 3.0
+
+
+def version_of(revisions: Mapping[str, str]) -> str:
+    """From each cache's revision."""
+    return digest(sorted(revisions.items()))
 
 
 class Standing(NamedTuple):
@@ -42,6 +50,11 @@ class Schedules:
         """Those that a running version has, or had a moment ago. Raises RedisUnavailable."""
         versions = map(scripts.decode, self._link.one(scripts.command(self._shard, "HVALS", self._key)))
         return {name.decode() for version in versions for name in version[b"caches"]}
+
+    def has_worker(self, version: str, now: float) -> bool:
+        """Raises RedisUnavailable."""
+        packed = self._link.one(scripts.command(self._shard, "HGET", self._key, version))
+        return bool(packed and now < scripts.decode(packed).get(b"worker", 0) + _LAPSE)
 
     def _retire(self, cache: str) -> bool:
         calls = [

@@ -10,10 +10,9 @@ from warmer.config import CacheSettings
 from warmer.errors import RedisUnavailable, WarmerError
 from warmer.loading.bound import BoundCache
 from warmer.loading.runtime import Runtime
-from warmer.policy import revisions
 from warmer.store.budget import OriginState
 from warmer.store.index import WANTED
-from warmer.store.schedules import Schedules, Standing
+from warmer.store.schedules import Schedules, Standing, version_of
 from warmer.warming.agenda import RESOLVE_SLOTS, Agenda
 from warmer.warming.occurrences import States
 
@@ -64,7 +63,7 @@ class Lookout:
     def attend(self) -> Standing:
         """Say that this version of the schedule is running. Raises RedisUnavailable."""
         indexes = {watch.cache.name: watch.cache.index for watch in self._watches}
-        version = revisions.digest(sorted((name, index.revision) for name, index in indexes.items()))
+        version = version_of({name: index.revision for name, index in indexes.items()})
         standing = self._schedules.attend(version, indexes)
         for index in indexes.values():
             index.deployed_at = standing.deployed_at

@@ -21,6 +21,7 @@ def reload(
     since: float,
     priority: Priority = Priority.EVENT,
     make: Callable[..., BackgroundLoad] = BackgroundLoad,
+    most_calls: Callable[[], int] | None = None,
 ) -> Iterator[dict[str, Outcome]]:
     """See that each key has a value loaded after `since`, within budget. Yields outcomes as they are final.
 
@@ -32,8 +33,9 @@ def reload(
     finished: queue.SimpleQueue[dict[str, Outcome]] = queue.SimpleQueue()
     waiting, in_hand, moved_at = deque(keys), 0, time.monotonic()
     patience = _PATIENCE + origin.timeout + 2 / origin.rate
+    most_calls = most_calls or (lambda: window(settings, cache.load_time))
     while waiting or in_hand:
-        while waiting and in_hand < batch * window(settings, cache.load_time):
+        while waiting and in_hand < batch * most_calls():
             page = [waiting.popleft() for _ in range(min(batch, len(waiting)))]
             in_hand += len(page)
             deadline = time.monotonic() + patience

@@ -1,5 +1,5 @@
 -- Says that a beat or worker runs one version of the schedule, and tells it of the other versions.
--- KEYS[1] is `@fleet:schedules`: version -> {since, seen, back (since when it is seen without a gap), beat, caches}.
+-- KEYS[1] is `@fleet:schedules`: version -> {since, seen, back (since when it is seen without a gap), beat, worker, caches}.
 -- Arguments: version; caches; beat (whether this is one); since (as I remember it); forget (versions).
 -- Result: {since, whether another version is running, whether a beat runs mine, versions that are long gone,
 --   the caches that only those had}.
@@ -13,7 +13,7 @@ local mine = versions[a.version] or {seen = 0, beat = 0}
 -- A version that is started again, as in a rollback, is the newest. One that was only cut off remembers its age.
 if now > mine.seen + GAP then mine.back, mine.since = now, now end
 mine.since, mine.seen, mine.caches = math.min(mine.since, a.since or now), now, a.caches
-if a.beat then mine.beat = now end
+if a.beat then mine.beat = now else mine.worker = now end
 versions[a.version] = mine
 call('HSET', KEYS[1], a.version, cmsgpack.pack(mine))
 
