@@ -67,6 +67,15 @@ def test_it_waits_for_the_keys_of_an_event_whose_lead_has_opened(shop):
         assert "product: 4 of 4" in passes(shop)
 
 
+def test_it_waits_for_an_events_table_and_for_the_keys_of_its_open_rows(shop):
+    table = "{origin: db, sql: 'SELECT id, starts_at FROM sales', every: 100ms}"
+    shop.add(f"events: {{sales: {{from: {table}, lead: 1h, warm: {{product: [4]}}}}}}")
+    with running():
+        falls_short(shop, "product: the table of event sales has not been read")
+        shop.sql(f"CREATE TABLE sales AS SELECT 7 AS id, {moment(60)[1]} AS starts_at")
+        assert "product: 4 of 4" in passes(shop)
+
+
 def test_it_waits_for_the_hot_keys_and_says_when_a_pause_is_in_the_way(shop):
     shop.redis.admin.zadd(f"{shop.name}:{{0}}:weather:hot", {"oslo:2027-01-01": 1})
     shop.run("pause", "weather")

@@ -46,9 +46,10 @@ caches:
 
 DATABASE = """
 CREATE TABLE products AS SELECT generate_series(1, 50) AS id, 0 AS edition, 'empty'::tstzrange AS sale;
-CREATE TABLE campaign AS SELECT generate_series(1, 20) AS id;
+CREATE TABLE campaign AS SELECT generate_series(1, 20) AS id, 7 AS sale_id;
+CREATE TABLE sales (id int, starts_at timestamptz, ends_at timestamptz);
 CREATE ROLE apps;
-GRANT SELECT ON products, campaign TO apps;
+GRANT SELECT ON products, campaign, sales TO apps;
 """
 
 
@@ -72,7 +73,8 @@ class Site(Service):
         self.address = self.own(Proxy(self.redis))
         self.path = self.folder / "shop.yaml"
         address = f"{self.redis.host}:{self.address.port}"
-        self.path.write_text(SCHEDULE.format(address=address, folder=self.folder, rate=RATE))
+        caches = SCHEDULE.format(address=address, folder=self.folder, rate=RATE)
+        self.path.write_text(caches + runbook("Run a sale")["yaml"])
         self.writes = threading.Lock()  # held to leave only the reads of kept keys
         self.reads, self.faults, self.editions = [], [], dict.fromkeys([*KEPT, *HOT], 0)
         self.fleet = self.start_fleet()
@@ -124,7 +126,7 @@ class Site(Service):
         with self.writes:
             wait_until(lambda: all(self.is_current(app) for app in self.apps), 5, "current values")
         stamps = re.findall(
-            r"^(\S+ \S+) \S+ .* (?:execute|statement).* FROM (?:products|campaign)", self.log(), re.M
+            r"^(\S+ \S+) \S+ .* (?:execute|statement).* FROM (?:products|campaign|sales)", self.log(), re.M
         )
         calls = [at for stamp in stamps if (at := self._instant(stamp)) >= began]
         most = busiest(calls, 1.0)

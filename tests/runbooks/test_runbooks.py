@@ -100,22 +100,25 @@ def test_passwords_are_rotated_with_no_restart(site):
 
 
 def test_a_sale_switches_its_prices_on_time(site):
-    before, event, times = site.path.read_text(), runbook("Run a sale")["yaml"], {}
-    site.path.write_text(before + event)
+    def insert():
+        at, start = moment(12)
+        site.sql(
+            f"UPDATE products SET sale = tstzrange('{at}', NULL) WHERE id IN (SELECT id FROM campaign);"
+            f"INSERT INTO sales VALUES (7, '{at}', '{at}'::timestamptz + '1h')"
+        )
+        starts.append(start)
 
-    def restart():
-        at, times["start"] = moment(12)
-        site.sql(f"UPDATE products SET sale = tstzrange('{at}', NULL) WHERE id IN (SELECT id FROM campaign)")
-        site.path.write_text(before + re.sub("at: .*", f"at: '{at}'", event))
-        old, site.fleet = site.fleet, site.start_fleet()
-        site.stop(old)
+    def wait_for_lead():
+        wait_until(lambda: any("sales[7]" in name for name in site.redis.admin.keys("*:product:*in:*")))
 
-    site.follow("Run a sale", restart)
-    start = max(times["start"], time.time())  # a slow machine may get here late
-    wait_until(lambda: site.reads[-1][0] > start + 1.5)
+    starts = []
+    outputs = site.follow("Run a sale", insert, wait_for_lead)
+    assert "sales[7]" in outputs[0] and "sales[7]" in outputs[-1]
+    opened = max(starts[0], time.time())  # a slow machine may get here late
+    wait_until(lambda: site.reads[-1][0] > opened + 1.5)
     prices = [(began, ended, found.value["price"]) for began, ended, key, found in site.reads if key <= 20]
-    assert {price for _, ended, price in prices if ended < times["start"] - 0.01} == {9}
-    assert {price for began, _, price in prices if began > start + 0.01} == {1}
+    assert {price for _, ended, price in prices if ended < starts[0] - 0.01} == {9}
+    assert {price for began, _, price in prices if began > opened + 0.01} == {1}
 
 
 def test_a_failing_origin_is_left_alone_and_taken_up_at_once_when_repaired(site):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from warmer.config import CacheSettings, EventSettings
@@ -150,16 +149,8 @@ class CacheWatch:
             status.open_until = tripped.open_until if tripped.open_until > now else None
         self._add_freshness(status, now)
         self._add_backlog(status, now)
-        self._add_index_jobs(status, self._index_jobs(now), now)
+        self._add_index_jobs(status, self._agenda.due_or_resting(self.states, now), now)
         return status
-
-    def _index_jobs(self, now: float) -> IndexJobs:
-        """With the events that failed to open, and only wait for their next attempt."""
-        states = {
-            shard: replace(s, notes={k: v for k, v in s.notes.items() if not k.startswith("next:event:")})
-            for shard, s in self.states.items()
-        }
-        return self._agenda.due(states, now)
 
     def _add_freshness(self, status: CacheStatus, now: float) -> None:
         keys = self.sample(None, {shard: state.kept for shard, state in self.states.items()})

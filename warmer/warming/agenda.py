@@ -131,6 +131,14 @@ class Agenda:
         jobs.expired -= {source_name(each) for each in jobs.events}
         return jobs
 
+    def due_or_resting(self, states: States, now: float) -> IndexJobs:
+        """With the events that failed to open, and only wait for their next attempt."""
+        unrested = {
+            shard: replace(s, notes={k: v for k, v in s.notes.items() if not k.startswith("next:event:")})
+            for shard, s in states.items()
+        }
+        return self.due(unrested, now)
+
     def voided_at(self, state: ShardState, dependents: bool) -> float:
         """When kept keys may last have lost their values without falling due."""
         if self._cache.settings.tags or dependents:

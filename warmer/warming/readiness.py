@@ -1,7 +1,6 @@
 """Whether this version of a schedule is running and warm, as `warmer wait` asks. It only looks."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from warmer.config import CacheSettings
@@ -11,6 +10,7 @@ from warmer.store.schedules import Schedules, version_of
 from warmer.store.survey import SAMPLE, KeyState, Survey
 from warmer.warming.agenda import Agenda
 from warmer.warming.occurrences import States
+from warmer.warming.row_occurrences import RowOccurrence
 
 
 class Finding(NamedTuple):
@@ -85,20 +85,23 @@ class _Cache:
         for job, note in jobs.items():
             if (error := _error(states, job)) or not all(state.number(note) for state in states.values()):
                 return f"its {'hot' if job == 'hot' else 'kept'} keys are not resolved{error}"
-        # An event that has failed to open is resting, and would not count as due.
-        unrested = {
-            at: replace(
-                state, notes={k: v for k, v in state.notes.items() if not k.startswith("next:event:")}
-            )
-            for at, state in states.items()
-        }
-        for occurrence in self._agenda.due(unrested, now).events:
-            error = _error(states, f"event:{occurrence.event}")
-            return f"the keys of event {occurrence.event} are not resolved{error}"
+        if unopened := self._unopened_event(states, now):
+            return unopened
         if self._settings.follow:
             subject = following.subject_of(self._settings, cache.shards.definition)
             if self._runtime.store.feeds.current_at([subject]) < now - following.BEHIND:
                 return f"the changes of {self._settings.origin.name} are not being followed"
+        return None
+
+    def _unopened_event(self, states: States, now: float) -> str | None:
+        for event, listing in self._agenda.rows(states).listings.items():
+            if listing is None:
+                return f"the table of event {event} has not been read (see `warmer status`)"
+        for occurrence in self._agenda.due_or_resting(states, now).events:
+            # A row's keys are resolved again and again while it is open.
+            if not isinstance(occurrence, RowOccurrence) or occurrence.is_new:
+                error = _error(states, f"event:{occurrence.event}")
+                return f"the keys of event {occurrence.event} are not resolved{error}"
         return None
 
     def _judge(self, pages: Iterable[list[str]]) -> Finding:
