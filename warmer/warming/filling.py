@@ -1,5 +1,6 @@
 """Loading a schedule's keys beside the version that is running. Nothing here touches an index."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,4 +35,7 @@ def fill(
         load.lease.in_turn = False  # no index has asked for it, so they all have to hear of it
         return load
 
+    if leftover and keys:
+        with contextlib.suppress(Exception):  # each load meets the error again
+            cache.prepare()  # or the first loads would wait for its imports, and then start together
     return reload(cache, keys, since, Priority.ROUTINE, make, (lambda: leftover.slots) if leftover else None)

@@ -57,7 +57,9 @@ class Leftover:
             usage.calls.get(period - _PERIOD, 0) / _PERIOD,
             usage.calls.get(period, 0) / max(1.0, now - period),
         ]
-        for at, calls, _ in list(self._samples)[-2:-1]:
+        if not self._samples:
+            rates.append(origin.rate)  # the counts alone may be seconds behind a rise
+        for at, calls, _ in list(self._samples)[-3:]:
             since = sum(count - calls.get(start, 0) for start, count in usage.calls.items())
             rates.append(since / max(now - at, _LOOK_EVERY))
         self._samples.append((now, usage.calls, usage.in_flight))
