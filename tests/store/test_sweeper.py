@@ -78,12 +78,12 @@ def test_on_a_cluster_it_goes_from_every_server_in_bounded_steps(monkeypatch):
         age(store, "item", WEEK + 60)
         others, sizes, broom = (
             lasting(client, "*:other:*"),
-            [len(lasting(client, "*:item:*"))],
+            [len(lasting(client, "*}:item:*"))],
             Sweeper(store),
         )
         while "item" in store.fleet.counters():
             broom.step()
-            sizes.append(len(list(client.scan_iter("*:item:*", 1000))))
+            sizes.append(len(list(client.scan_iter("*}:item:*", 1000))))
             assert len(sizes) < 500
         assert sizes[-1] == 0 and len(set(sizes)) > 5 and lasting(client, "*:other:*") == others
 
