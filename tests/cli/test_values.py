@@ -115,7 +115,7 @@ def test_a_wrong_command_line_names_its_fault_and_drops_nothing(shop):
         (["invalidate", "product", 1, "x"], "key field 'id'"),
         (["invalidate", "product", 1, "--all"], "give CACHE KEY"),
         (["invalidate", "product", "--tag", "product:1"], "give CACHE KEY"),
-        (["invalidate", "product", "--all", "--soft"], "named keys only"),
+        (["invalidate", "product", "--all", "--within", "soon"], "soon"),
         (["get", "prodcut", 1], "product"),
         (["warm"], "--event"),
         (["warm", "word"], "keeps no keys"),
