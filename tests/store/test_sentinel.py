@@ -181,3 +181,17 @@ def test_a_replica_that_has_lost_its_primary_is_not_used(group, rig):
     rig.origin.rows[1] = "v3"
     assert [each.get(1) for each in (cache, rig.cache(local=False)) * 3] == ["v3"] * 6
     primary.thaw()
+
+
+def test_a_page_that_is_built_on_what_a_lagging_replica_said_is_not_stored(group, rig):
+    writer, reader = rig.reader(), rig.reader(redis=group.setting | {"read_from": "replica"})
+    pages = (
+        reader.cached(ttl="1h", name="page")(lambda: reader.cache("item").get(1)),
+        writer.cached(ttl="1h", name="page")(lambda: writer.cache("item").get(1)),
+    )
+    writer.cache("item").get(1)
+    replicated(rig, 1)
+    stop_replication(group.primary())
+    writer.cache("item").set(1, "v2")
+    pages[0]()
+    assert pages[1]() == "v2"

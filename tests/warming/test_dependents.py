@@ -110,3 +110,58 @@ def test_a_page_changes_at_its_input_s_cutover(rig, origin, shop, staged):
     found = page.lookup(1)
     assert found.value == "page of sale"
     assert found.source != "origin" or not staged
+
+
+def test_a_page_whose_input_stays_outdated_is_reloaded_ever_more_rarely(rig, origin, shop):
+    built = shop(page={"keep": [1]})
+    rig.start()
+    rig.wait_warm("page", [1])
+    origin.gate.clear()
+    began = time.time()
+    rig.reader().cache("item").invalidate(1, within="10m")
+    sleep_until(began + 2)
+    early = len(built)
+    sleep_until(began + 4)
+    origin.gate.set()
+    assert len(built) - early <= 4
+    wait_until(lambda: rig.stored("page", [1]))
+
+
+@pytest.mark.parametrize("begun", [True, False])
+def test_a_page_follows_the_withdrawal_of_its_input_s_cutover(rig, origin, begun):
+    at, start = moment(2.5 if begun else 100)
+    on = [True]
+    origin.answer = lambda id: (
+        "sale" if on and warmer.context().as_of.timestamp() >= start - 0.001 else "usual"
+    )
+    cutover = {"keys": [1], "cutover": True}
+
+    def version(**warm):
+        events = {name: {"at": at, "lead": 1000, "hold": 600, "warm": keys} for name, keys in warm.items()}
+        return rig.version(item=origin.cache(), page=origin.cache(python=page), events=events)
+
+    def page(id):
+        return f"page of {reader.cache('item').get(id)}"
+
+    others = {} if begun else {"banner": {"page": cutover}}
+    old = version(sale={"item": cutover}, **others)
+    reader, staff = old.reader(), old.start()
+    old.wait_warm("item", [1], "sale", at=start + 1)
+    if begun:
+        sleep_until(start + 0.01)
+        assert reader.cache("page").get(1) == "page of sale"
+    else:
+        old.wait_warm("page", [1], "page of sale", at=start + 1)
+    staff.close()
+    on.clear()
+    (new := version(**others)).start()
+    wait_until(lambda: "sale" not in str(new.stored("page", [1], None if begun else start + 1)))
+
+
+def test_between_events_a_page_whose_dependency_was_evicted_is_reloaded_once_it_is_due(rig, origin, shop):
+    built = shop(page={"keep": [1], "refresh": "events"}, events={"import": {"warm": {"page": "kept"}}})
+    rig.start()
+    rig.wait_warm("page", [1])
+    rig.redis.admin.delete("warmer:{0}:@tag:brand:1")
+    rig.redis.admin.zadd("warmer:{0}:page:due", {"1": time.time()})
+    wait_until(lambda: len(built) == 2)

@@ -9,6 +9,8 @@ import warmer
 from tests.follow.shop import Shop, keys_of, postgres_db, sqlite_db
 from tests.reader.rig import hold_locally
 from tests.support import wait_until
+from warmer.errors import RedisUnavailable
+from warmer.follow.follower_turn import Turn
 from warmer.follow.plan import make_plan
 from warmer.follow.subjects import Subjects
 from warmer.origins import Call
@@ -307,3 +309,32 @@ def test_after_random_transactions_no_reader_differs_from_the_database(db, rig):
         drained_at = time.time()
         wait_until(lambda at=drained_at: time.time() > at + 0.5, what="`within` to pass")
         assert list(differences()) == []
+
+
+@on_sqlite
+@pytest.mark.parametrize("failing", ["lead", "invalidate"])
+def test_a_gap_is_bridged_although_redis_fails_as_it_is_found(rig, db, shop, monkeypatch, failing):
+    staff = shop.define(one=PRODUCT, two=PRODUCT).start()
+    db.run("UPDATE products SET price = 21 WHERE id = 2")
+    shop.drain()
+    staff.close()
+    for name in ("one", "two"):
+        rig.reader().cache(name).get(1)
+    rig.redis.admin.delete(*rig.redis.admin.keys("*@position:*"))
+    store = rig.observer.store
+    identity = wait_until(lambda: store.feeds.lead(shop.subjects.feed, "db"))
+
+    def away(*_):
+        raise RedisUnavailable("it is away")
+
+    with closing(Turn(rig.observer, shop.subjects, identity, lambda caches: None)) as turn:
+        if failing == "lead":
+            monkeypatch.setattr(store.feeds, "lead", away)
+        else:
+            monkeypatch.setattr(store, "invalidate", lambda change: False)
+        with pytest.raises(RedisUnavailable):
+            turn.begin()
+    monkeypatch.undo()
+    store.feeds.lead(shop.subjects.feed, "db", leaving=True)
+    shop.start()
+    assert [rig.stored(name, [1]) for name in ("one", "two")] == [{}, {}]

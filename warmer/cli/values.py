@@ -83,6 +83,7 @@ def invalidate(
 ) -> None:
     """Drop values from Redis and from every reader's local cache."""
     from warmer.config import load_schedule
+    from warmer.policy.dependencies import of_user
     from warmer.policy.grace import grace_of
     from warmer.store.changes import Change
 
@@ -94,7 +95,7 @@ def invalidate(
         raise tools.usage(f"--within: {error}") from None
     if cache is None:
         with tools.connected(load_schedule(schedule)) as runtime:
-            taken = runtime.store.invalidate(Change("tagged", "", tag or [], grace))
+            taken = runtime.store.invalidate(Change("tagged", "", [*map(of_user, tag or [])], grace))
         what = f"everything tagged {', '.join(tag or [])}"
     else:
         settings, found = tools.schedule_with(schedule, cache)

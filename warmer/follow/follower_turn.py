@@ -14,7 +14,7 @@ from warmer.loading.permits import permitted
 from warmer.loading.runtime import Runtime
 from warmer.policy import revisions
 from warmer.policy.budget import Priority
-from warmer.policy.dependencies import ANY_TAG
+from warmer.policy.dependencies import ANY_TAG, of_user
 from warmer.policy.following import TAGS
 from warmer.policy.grace import Grace
 from warmer.rows import Gap
@@ -70,7 +70,7 @@ class Turn:
             self._bridge(gap, self._readers_of(gap.table))
         if batch.changes:
             marks = self._plan.marks(batch.changes, self._permit)
-            self._mark(marks.keys, marks.whole, [ANY_TAG] if marks.all_tags else marks.tags)
+            self._mark(marks.keys, marks.whole, [ANY_TAG] if marks.all_tags else map(of_user, marks.tags))
             self._report.rows += sum(len(change.rows or ()) for change in batch.changes)
         if batch.position != self._position:
             self._advance(batch.position)
@@ -122,9 +122,8 @@ class Turn:
             for name, subject in self._subjects.by_name.items()
         }
         joined = self._feed.join(self._consumer, covers, self._plan.needs)
-        self._position = joined.position
-        self._advance(joined.position)
         spared = self._empty if first else ()
+        # Before all else that may fail: the database has them on record now, and will not say so again.
         if new := [
             name for cover, name in covers.items() if cover not in joined.continuous and name not in spared
         ]:
@@ -133,12 +132,15 @@ class Turn:
                 len(new) > 5
             )
             self._bridge(Gap(f"{why if first else 'a table, view or policy has changed'} ({named})"), new)
+        self._position = joined.position
+        self._advance(joined.position)
 
     def _advance(self, position: int) -> None:
-        if self._feeds.advance(self._consumer, position) < self._position:
+        if not self._feeds.advance(self._consumer, position, after=self._position):
             if self._feeds.lead(self._subjects.feed, self._origin.name) != self._identity:
                 raise RedisUnavailable("Redis has lost its data")  # the next turn begins with that gap
             self._bridge(Gap("Redis has lost writes"), self._subjects.by_name)
+            self._feeds.advance(self._consumer, position)
         self._position = position
 
     def _readers_of(self, table: str | None) -> list[str]:
@@ -171,9 +173,9 @@ class Turn:
         assert self._origin.follow
         grace = Grace(soft=True, within=self._origin.follow.within)
         changes += [Change("tagged", "", page, grace) for page in pages(list(tags))]
-        for change in changes:
-            if not self._runtime.store.invalidate(change):
-                raise RedisUnavailable("Redis did not take the feed's changes")
+        taken = [self._runtime.store.invalidate(change) for change in changes]  # or else queued
+        if not all(taken):
+            raise RedisUnavailable("Redis did not take the feed's changes")
         if changes:
             self._marked({change.cache for change in changes})
 

@@ -170,6 +170,7 @@ class BackgroundLoad(Load, Job):
             values, private = self._ask_origin(keys, scope, call)
         except BaseException as error:
             self._encoded, self._rejected = {}, {}
+            scope.report_to_parent()
             if self.call_failed(permit, error, scope):
                 self._failed(texts, error)
             return

@@ -18,7 +18,7 @@ from warmer.origins.batches import true_batch
 from warmer.origins.failures import Rejected
 from warmer.origins.usercode import exception_class
 from warmer.policy import budget, timing
-from warmer.policy.dependencies import ANY_TAG
+from warmer.policy.dependencies import ANY_TAG, of_user
 from warmer.store import entry as flags
 from warmer.store.changes import Change
 from warmer.store.entry import Entry
@@ -96,7 +96,7 @@ class BoundCache:
             return []
         schema = self.settings.key
         key = schema.parse(text.partition(QUALIFIER)[0])
-        return [ANY_TAG, *(schema.render(template, key) for template in self.settings.tags)]
+        return [ANY_TAG, *(of_user(schema.render(template, key)) for template in self.settings.tags)]
 
     def parse(self, texts: Collection[str]) -> dict[str, Key]:
         """Keys from Redis, less those of a deployment with other key fields, and those that need a caller."""

@@ -133,6 +133,8 @@ class Load:
         loaded, rejected = self._dated(self._encoded, scope), self._rejected
         self._encoded, self._rejected = {}, {}
         cache.load_time += (took - cache.load_time) * (0.2 if cache.load_time else 1.0)
+        if private or rejected or scope.read_default or (lease.as_of and scope.mark):
+            scope.report_to_parent()
         if private or scope.read_default:
             cache.count(private=len(loaded) * private)
             why = "it read uncommitted data" if private else "it was built on another cache's default"
@@ -234,8 +236,7 @@ class Load:
             with contextlib.suppress(KeyError, TypeError):
                 found[text] = unmatched.pop(key)
         for inputs in unmatched.values():
-            for (shard, tag), since in inputs.snapshot().items():
-                scope.inputs.add(shard, tag, since)
+            scope.inputs.include(inputs)
         return found
 
     def _settle(self, outcomes: Outcomes) -> Outcomes:

@@ -11,8 +11,8 @@ from warmer.config import parse_duration
 from warmer.config.settings import EventId
 from warmer.errors import Unavailable
 from warmer.origins.failures import causes
-from warmer.policy.dependencies import OWN_SHARD, Inputs
-from warmer.policy.grace import Mark
+from warmer.policy.dependencies import OWN_SHARD, Inputs, of_user
+from warmer.policy.grace import Mark, strictest
 
 _current: ContextVar["Scope | None"] = ContextVar("warmer_scope", default=None)
 _MOST_ERRORS = 100
@@ -77,7 +77,20 @@ class Scope:
 
     def depend_on(self, tag: str, key: Any) -> None:
         inputs = self.inputs if key is _EVERY_KEY else self.inputs_by_key.setdefault(key, Inputs(1))
-        inputs.add(OWN_SHARD, tag, self._began)
+        inputs.add(OWN_SHARD, of_user(tag), self._began)
+
+    def report_to_parent(self) -> None:
+        """For a load that stores nothing, so that no entry tells the waiting load what it was built on."""
+        if parent := self._parent:
+            for inputs in (self.inputs, *self.inputs_by_key.values()):
+                parent.inputs.include(inputs)
+            parent.ends_at = min(parent.ends_at, self.ends_at)
+            parent.mark = strictest([parent.mark, self.mark])
+            parent.read_stale |= self.read_stale
+            parent.read_default |= self.read_default
+
+    def is_only_for(self, cache: str, text: str) -> bool:
+        return self.cache == cache and len(self._texts) == 1 and text in self._texts
 
     def holds_slot_of(self, origin: str) -> bool:
         return any(scope._origin == origin for scope in self._chain())

@@ -13,6 +13,8 @@ EVERY_TAG = "\2"
 CACHED = "\1"
 """Begins the tag of a cache (`menu`), of one of its keys (`menu:main`), or of every key (`menu:`)."""
 
+_ESCAPE = "\3"
+
 OWN_SHARD = -1
 
 MOST_KEYS = 256
@@ -26,6 +28,11 @@ class Dependency(NamedTuple):
     shard: int  # where its generation is
     tag: str
     generation: bytes = b""  # empty if Redis could not be asked
+
+
+def of_user(tag: str) -> str:
+    """A user's tag, set apart if it begins as one of warmer's own does."""
+    return _ESCAPE + tag if tag and tag[0] <= _ESCAPE else tag
 
 
 def of_cache(cache: str) -> str:
@@ -58,7 +65,7 @@ class Inputs:
 
     def add(self, shard: int, tag: str, since: float) -> None:
         with self._lock:
-            wider = _wider(tag)
+            wider = widened(tag)
             if wider == EVERY_TAG:
                 self._note(shard, ANY_TAG, since)
             if wider and (shard, tag) not in self._since:
@@ -67,10 +74,14 @@ class Inputs:
             full = len(self._since) >= _MOST_CHECKED and (shard, tag) not in self._since
             self._note(shard, wider if wider and full and self._is_widened(wider) else tag, since)
 
+    def include(self, other: "Inputs") -> None:
+        for (shard, tag), since in other.snapshot().items():
+            self.add(shard, tag, since)
+
     def carried(self) -> set[tuple[int, str]]:
         """What the values are to carry. The rest of `snapshot` only has to have stood until now."""
         return {
-            (shard, wider if (wider := _wider(tag)) and self._is_widened(wider) else tag)
+            (shard, wider if (wider := widened(tag)) and self._is_widened(wider) else tag)
             for shard, tag in self.snapshot()
         }
 
@@ -92,7 +103,8 @@ class Inputs:
         self._since[shard, tag] = min(since, self._since.get((shard, tag), since))
 
 
-def _wider(tag: str) -> str | None:
+def widened(tag: str) -> str | None:
+    """The tag that stands in for this one and its like, when a value has too many."""
     if not tag.startswith(CACHED):
         return None if tag in (ANY_TAG, EVERY_TAG) else EVERY_TAG
     cache, _, text = tag.partition(":")

@@ -10,6 +10,7 @@ Duration = str | float | timedelta
 
 _SLOW_LOAD = 0.25
 _REST = 4
+_SOONEST, _LATEST = 0.05, 30.0
 
 
 class Mark(NamedTuple):
@@ -46,6 +47,16 @@ def strictest(marks: Iterable[Mark | None]) -> Mark | None:
     if all(mark.deadline is None for mark in given):
         return Mark(at, None, soft)
     return Mark(at, min(mark.at if mark.deadline is None else mark.deadline for mark in given), soft)
+
+
+def again(mark: Mark | None, now: float) -> float:
+    """The pause before a worker reloads a value that it has just stored outdated.
+
+    It grows with the mark's age, since an input may stay outdated for as long as its own reloads fail.
+    """
+    if not mark or mark.deadline is None:
+        return _SOONEST
+    return max(_SOONEST, min((now - mark.at) / 4, (mark.deadline - now) / 2, _LATEST))
 
 
 def rest(load_time: float) -> float:

@@ -23,7 +23,7 @@ from warmer.reader.flights import Flight, Flights
 from warmer.reader.item import Item
 from warmer.reader.local import CUTOVER_GUARD, LocalCache
 from warmer.reader.watcher import Watcher
-from warmer.store.changes import Change
+from warmer.store.changes import PROOF_LASTS, Change
 from warmer.store.entry import ABSENT, HARD, OUTDATED, SOFTENED, Entry
 from warmer.store.outcomes import ANY_FRESH, NONE_WILL_DO, Kind, Outcome
 from warmer.store.sample import Use
@@ -111,6 +111,10 @@ class CacheReader:
         except InvalidValue:
             self.reads.unreadable += 1
             item = None
+        if item and held and entry is not theirs:
+            item.stood_at = self.local.stood_until(held, asked_at)
+        elif item:
+            item.stood_at = asked_at - PROOF_LASTS * (copy is Copy.REPLICA)
         if item and copy is Copy.LOST and held and time.monotonic() < held.until:
             return Copy.UNCONFIRMED, item, loaded_after  # a load landed during the fetch: nothing is lost
         if item:
@@ -136,6 +140,7 @@ class CacheReader:
             item = self.item(old.text, entry)
         except InvalidValue:
             return None
+        item.stood_at = self.local.stood_until(old, asked_at)
         self.keep(
             item, asked_at, old.checked_until - asked_at, confirmed=False, trusted=old.subscription >= 0
         )
@@ -277,7 +282,7 @@ class CacheReader:
             for upcoming in self._store.fleet.upcoming:
                 if upcoming.cutover and upcoming.cache == self.name and upcoming.at > entry.as_of:
                     entry = entry.ending_at(upcoming.at)
-        self._fill(flight.text, entry, asked_at)
+        self._fill(flight.text, entry, asked_at, in_redis=outcome.kind is not Kind.UNSTORED)
 
     def _refreshed(self, text: str, kind: Kind) -> None:
         """As after a `set`: if Redis did not take the value, the key is invalidated."""
@@ -297,12 +302,14 @@ class CacheReader:
             self.wants_trial = True
             self.local.recheck_all()
 
-    def _fill(self, text: str, entry: Entry, asked_at: float) -> None:
+    def _fill(self, text: str, entry: Entry, asked_at: float, in_redis: bool = True) -> None:
         if self.local.settings and (current := entry.at(self.clock.now())):
             try:
-                self.keep(self.item(text, current), asked_at)
+                item = self.item(text, current)
             except InvalidValue:
                 return  # the read that meets it deals with it
+            item.stood_at = asked_at * in_redis
+            self.keep(item, asked_at)
 
     def _default(self) -> Callable[[], Any] | None:
         if self.settings.default is None:

@@ -153,6 +153,7 @@ class CallerLoad(Load):
         if failure is None:
             yield self._step(partial(self._store, texts, scope, time.monotonic() - began))
             return
+        scope.report_to_parent()
         in_transaction = usage.broke_transaction(failure)
         self._private |= in_transaction
         yield self._step(partial(self._fail, failure, scope))

@@ -34,7 +34,7 @@ class Dependents:
             cache.apply_to_tags(change, tags)
 
     def fenced_since(self, instant: float, entry: Entry) -> bool:
-        return self._fences.since(instant, tags_needed(entry))
+        return bool(tags := tags_needed(entry)) and self._fences.since(instant, tags)
 
     def changed_since(self, instant: float, entry: Entry) -> bool:
         return self.fenced_since(instant, entry) or self._others.since(instant, tags_needed(entry))

@@ -27,7 +27,7 @@ class Item:
             "known_at",
             "reads",
         ),
-        *("size", "subscription", "tags", "text", "total", "touched", "until", "valid_until"),
+        *("size", "stood_at", "subscription", "tags", "text", "total", "touched", "until", "valid_until"),
     )
 
     def __init__(self, text: str, entry: Entry, copy: Callable[[], Any], size: int, tags: list[str]) -> None:
@@ -41,6 +41,7 @@ class Item:
         self.valid_until = 0.0  # the same, for as long as the subscription is alive
         self.checked_until = 0.0  # need not be checked against Redis before this
         self.known_at = 0.0  # when it was last known to be current, whatever the subscription says
+        self.stood_at = 0.0  # when the primary is last known to have had it, for a load that reads it
         self.subscription = -1  # the one under which Redis vouched for it
         self.aliases: tuple[tuple[Aliases, Hashable], ...] = ()
         self.touched: deque[Item]  # its cache's

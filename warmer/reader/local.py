@@ -67,6 +67,10 @@ class LocalCache:
         alive = self.subscribed and time.monotonic() < self.alive_until
         return alive and item.subscription >= self._vouched_from
 
+    def stood_until(self, item: Item, found_at: float) -> float:
+        """Up to when a copy is known not to have been invalidated: the news may be on its way."""
+        return max(item.stood_at, found_at - PROOF_LASTS) if self.trusts(item) else item.stood_at
+
     def spans_a_gap(self, item: Item) -> bool:
         """Whether the subscription was lost since it was put. Redis may have been emptied of the news."""
         return item.subscription != self._subscription
@@ -158,6 +162,7 @@ class LocalCache:
                 elif (entry := item.entry.marked(mark, revalidate)._replace(staged=None)) != item.entry:
                     marked = Item(item.text, entry, item.copy, item.size, item.tags)
                     marked.subscription, marked.known_at = item.subscription, item.known_at
+                    marked.stood_at = item.stood_at
                     self._replace(item, marked)
 
     def drop_all(self) -> None:

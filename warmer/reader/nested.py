@@ -15,6 +15,7 @@ from warmer.policy import dependencies
 from warmer.policy.budget import Priority
 from warmer.policy.grace import strictest
 from warmer.reader.steps import Steps, Wait
+from warmer.store.changes import PROOF_LASTS
 from warmer.store.entry import Entry
 from warmer.store.outcomes import ANY_FRESH, Kind, Outcome
 
@@ -28,16 +29,31 @@ _LOOK_AGAIN = 0.01
 class Input(NamedTuple):
     entry: Entry
     known_at: float  # up to when, on Redis's clock, it is known not to have been invalidated
+    tied_at: float  # the same for its dependencies
     stale: bool = False
+
+
+def of_outcome(entry: Entry, outcome: Outcome, asked_at: float, stale: bool = False) -> Input:
+    """`asked_at` is no later than when Redis was asked for the value."""
+    since = entry.loaded_at
+    if outcome.kind is Kind.FOUND:
+        return Input(entry, max(since, asked_at), max(since, asked_at), stale)
+    if outcome.kind is Kind.UNSTORED:  # nothing has checked the local copies that it was built on
+        return Input(entry, since, since - PROOF_LASTS, stale)
+    if entry.outdated or entry.softened:
+        return Input(entry, since, since, stale)
+    return Input(entry, max(since, outcome.stored_at), max(since, outcome.tied_at), stale)
 
 
 def report(
     cache: "CacheReader", keys: dict[str, Key], inputs: dict[str, Input], scope: Scope, began: float
 ) -> None:
     """A key without a value counts too, since the loader may have made something of the exception."""
-    bound, now = cache.bound, cache.clock.now()
+    bound = cache.bound
     for text in keys:
-        entry, since, stale = inputs.get(text) or (None, began, False)
+        if scope.is_only_for(cache.name, text):
+            continue  # its own former value, which would outdate each new one in turn
+        entry, since, tied_at, stale = inputs.get(text) or (None, began, began, False)
         shard = bound.shards.layout.shard(cache.name, text)
         for tag in (
             dependencies.of_cache(cache.name),
@@ -48,8 +64,8 @@ def report(
         if entry is None:
             continue
         for each in entry.dependencies:
-            scope.inputs.add(each.shard, each.tag, since)
-        if (mark := entry.mark) and (mark.deadline or 0.0) > now:
+            scope.inputs.add(each.shard, each.tag, tied_at)
+        if (mark := entry.mark) and (mark.deadline or 0.0) > began:
             scope.mark = strictest([scope.mark, mark])
         elif stale:
             scope.read_stale = True
@@ -63,9 +79,12 @@ def settle_for_event(cache: "CacheReader", read: "Read", keys: dict[str, Key], s
     occasion, deadline = scope.occasion, time.monotonic() + cache.settings.wait
     assert occasion
     wanted: dict[float | None, dict[str, Key]] = {}
-    for text, (entry, known_at, _) in list(read.inputs.items()):
+    for text, input in list(read.inputs.items()):
+        entry = input.entry
+        if scope.is_loading(cache.name, text):
+            continue  # it would wait for itself
         if occasion.cutover and (ahead := entry.at(occasion.cutover)) and ahead.as_of == occasion.cutover:
-            read.replace(text, ahead, known_at)
+            read.replace(text, input._replace(entry=ahead, stale=False))
         elif _changes_at_cutover(cache.name, entry, occasion):
             wanted.setdefault(occasion.cutover, {})[text] = keys[text]
         elif entry.loaded_at < occasion.loaded_after and _involves(cache.name, entry, occasion.reloads):
@@ -76,17 +95,14 @@ def settle_for_event(cache: "CacheReader", read: "Read", keys: dict[str, Key], s
                 raise Unavailable(f"the event could not reload {cache.name!r} in time", "timeout", 1.0)
             batch = {text: left[text] for text in next(cache.bound.batches(list(left), left))}
             outcomes: Outcomes = {}
+            asked_at = cache.clock.earliest(time.monotonic())
             yield Wait(
                 _load(cache, read, batch, scope, as_of, deadline, outcomes), deadline - time.monotonic()
             )
             cache.local.recheck(batch)
             for text, outcome in list(outcomes.items()):
                 if loaded := _usable(outcome, as_of or cache.clock.now()):
-                    read.replace(
-                        text,
-                        loaded,
-                        loaded.loaded_at if outcome.kind is not Kind.FOUND else cache.clock.now(),
-                    )
+                    read.replace(text, of_outcome(loaded, outcome, asked_at))
                     del left[text]
             if not batch.keys().isdisjoint(left):
                 yield Wait(Signal(), _LOOK_AGAIN)

@@ -22,8 +22,7 @@ from warmer.reader.item import Item
 from warmer.reader.result import Result, Source
 from warmer.reader.steps import Steps
 from warmer.store import sample
-from warmer.store.changes import PROOF_LASTS
-from warmer.store.entries import SHARE_FAILURE
+from warmer.store.commits import SHARE_FAILURE
 from warmer.store.entry import HARD, OUTDATED, SHORT, SOFTENED, Entry
 from warmer.store.interface import Found
 from warmer.store.outcomes import ANY_FRESH, NONE_WILL_DO, Insist, Kind, Outcome, SharedFailure
@@ -144,7 +143,8 @@ class Read:
         if _ended_before(entry, began, loaded_for_it=own and outcome.kind is not Kind.FOUND):
             miss.loaded_after = entry.loaded_at
             return False
-        if not own and miss.flight and cache.dependents.fenced_since(miss.flight.asked_at, entry):
+        joined = not own and (outcome.kind is Kind.FOUND or entry.loaded_at < began) and miss.flight
+        if joined and cache.dependents.fenced_since(joined.asked_at, entry):
             return False
         try:
             item = cache.item(text, entry)
@@ -159,16 +159,19 @@ class Read:
             Source.DEFAULT if outcome.kind is Kind.DEFAULTED else Source.ORIGIN if waited else Source.REDIS
         )
         stale = entry.outdated or cache.clock.now() >= entry.expires_at
-        self._serve(item, source, stale, self.started if outcome.kind is Kind.FOUND else 0.0)
+        self._serve(item, source, stale)
+        if self.scope:
+            asked_at = cache.clock.earliest(miss.flight.asked_at if miss.flight else self.started)
+            self.inputs[text] = nested.of_outcome(entry, outcome, asked_at, stale)
         del self.misses[text]
         return True
 
-    def replace(self, text: str, entry: Entry, known_at: float) -> None:
+    def replace(self, text: str, input: nested.Input) -> None:
         """For an event's load, with a newer value or one that is staged."""
         self.values.pop(text, None)
-        if (item := self._cache.item(text, entry)).found:
+        if (item := self._cache.item(text, input.entry)).found:
             self.values[text] = item.copy()
-        self.inputs[text] = nested.Input(entry, known_at)
+        self.inputs[text] = input
 
     def hand_over(self, text: str, value: Any) -> None:
         """Give the caller something that cannot be cached."""
@@ -179,7 +182,7 @@ class Read:
         miss = self.misses.pop(text)
         assert miss.old
         stale = self._judge(miss.old) not in (Verdict.FRESH, Verdict.DUE)
-        self._serve(miss.old, miss.source, stale, self._known_at(miss.old))
+        self._serve(miss.old, miss.source, stale)
 
     def has_stale(self, miss: Miss) -> bool:
         """Whether there is a value to serve in an outage."""
@@ -217,7 +220,7 @@ class Read:
         """Once every miss is settled: make the defaults, and tell the load that is reading, if any."""
         cache, scope = self._cache, self.scope
         if scope:
-            nested.report(cache, self._keys, self.inputs, scope, self.started + cache.clock.offset)
+            nested.report(cache, self._keys, self.inputs, scope, cache.clock.earliest(self.started))
         if self._error is not None:
             if scope:
                 scope.nested_read_raised(self._error)
@@ -255,9 +258,9 @@ class Read:
                     self.values[text] = item.copy()
                 entries.append(item.entry)
                 if self.scope:
-                    self._note_input(item, False, self._known_at(item))
+                    self._note_input(item, False)
             elif item and now < item.checked_until and (staged := self._cache.cut_over(item, now)):
-                self._serve(staged, Source.LOCAL, False, self._known_at(staged))
+                self._serve(staged, Source.LOCAL, False)
             else:
                 unfetched[text] = key
         return unfetched
@@ -298,9 +301,9 @@ class Read:
         elif verdict is Verdict.FRESH and cache.wants_trial and self.caller:
             verdict, cache.wants_trial = Verdict.DUE, False
         if verdict is Verdict.FRESH or (verdict is Verdict.DUE and cache.paused()):
-            self._serve(item, source, False, self.started if copy is Copy.PRIMARY else self._known_at(item))
+            self._serve(item, source, False)
         elif verdict is Verdict.REVALIDATE and cache.rests(item.entry):
-            self._serve(item, source, True, self._known_at(item))
+            self._serve(item, source, True)
         else:
             self.misses[text] = Miss(key, loaded_after, verdict, item, source)
 
@@ -310,18 +313,15 @@ class Read:
             cache.settings, item.entry, cache.clock.now(), not item.found and cache.closed()
         )
 
-    def _known_at(self, item: Item) -> float:
-        """Up to when a copy is known to have stood: news of an invalidation may be on its way."""
-        return max(item.known_at, self.started - PROOF_LASTS)
+    def _note_input(self, item: Item, stale: bool) -> None:
+        stood_at = self._cache.local.stood_until(item, self.started)
+        since = max(item.entry.loaded_at, stood_at and self._cache.clock.earliest(stood_at))
+        self.inputs[item.text] = nested.Input(item.entry, since, since, stale)
 
-    def _note_input(self, item: Item, stale: bool, known_at: float) -> None:
-        since = max(item.entry.loaded_at, known_at + self._cache.clock.offset if known_at else 0.0)
-        self.inputs[item.text] = nested.Input(item.entry, since, stale)
-
-    def _serve(self, item: Item, source: Source, stale: bool, known_at: float) -> None:
+    def _serve(self, item: Item, source: Source, stale: bool) -> None:
         cache = self._cache
         if self.scope:
-            self._note_input(item, stale, known_at)
+            self._note_input(item, stale)
         cache.tally[source] += 1
         cache.tally["stale"] += stale
         if item.found:

@@ -12,6 +12,7 @@ from warmer import transactions
 from warmer.config import CacheSettings, Schedule, build_schedule, load_schedule
 from warmer.errors import Fault, ScheduleError
 from warmer.loading import catalog
+from warmer.policy.dependencies import of_user
 from warmer.policy.grace import Duration, Grace, grace_of
 from warmer.reader import decorator, drivers, repeats
 from warmer.reader.async_cache import AsyncCache
@@ -212,4 +213,4 @@ def _tagged(tags: tuple[str, ...], grace: Grace | None) -> Change:
     for tag in tags:
         if not isinstance(tag, str):
             raise TypeError(f"a tag is a string such as 'tenant:7', not {type(tag).__name__}")
-    return Change("tagged", "", list(tags), grace)
+    return Change("tagged", "", [of_user(tag) for tag in tags], grace)

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from warmer.errors import RedisUnavailable
-from warmer.policy.dependencies import OWN_SHARD, Dependency, Inputs
+from warmer.policy.dependencies import OWN_SHARD, Dependency, Inputs, of_key, widened
 from warmer.policy.grace import Mark, strictest
 from warmer.store.connection import scripts
 from warmer.store.entry import Entry
@@ -30,6 +30,8 @@ class Tie(NamedTuple):
     generation: bytes
     fenced: bool
     mark: Mark | None
+    on_record: bool  # whether the mark has the invalidation's own terms, and not the strictest
+    since: float
     checked_at: float
 
 
@@ -47,12 +49,17 @@ class Dependencies:
             own = self._shards.layout.shard(self._shards.cache.name, text)
             if own not in shared:
                 shared[own] = self._placed(lease.inputs, own, lease, since)
-            needs[text] = shared[own]
+            checked, carried = shared[own]
             if text in lease.inputs_of:
-                checked, carried = self._placed(lease.inputs_of[text], own, lease, since)
-                needs[text] = checked | shared[own][0], carried | shared[own][1]
+                its = self._placed(lease.inputs_of[text], own, lease, since)
+                checked, carried = checked | its[0], carried | its[1]
+            # Through a cycle. Its lease fences it, and its own commit may end that generation.
+            if (itself := (own, of_key(self._shards.cache.name, text))) in checked:
+                checked, carried = checked - {itself}, carried - {itself}
+            needs[text] = checked, carried
         made = set[Place]().union(*{id(each): each for _, each in needs.values()}.values())
         ties = self._ask(dict.fromkeys(made, math.inf) | since, made) if lease.stamps else {}
+        ties |= self._terms_of_wider(ties, made)
         return {
             text: self._outcome(loaded[text], checked, sorted(carried), ties, bool(lease.as_of))
             for text, (checked, carried) in needs.items()
@@ -79,6 +86,20 @@ class Dependencies:
         if ties:
             inputs.stood_until(clean, min(tie.checked_at for tie in ties.values()))
 
+    def _terms_of_wider(self, ties: Mapping[Place, Tie], made: set[Place]) -> dict[Place, Tie]:
+        """A tag that no value carries has no history. The one that is carried in its place has its marks."""
+        wider: dict[Place, Place] = {}
+        since: dict[Place, float] = {}
+        for (shard, tag), tie in ties.items():
+            if not tie.on_record and (other := widened(tag)) and (place := (shard, other)) in made:
+                wider[shard, tag], since[place] = place, min(tie.since, since.get(place, tie.since))
+        found = self._ask(since, set()) if since else {}
+        return {
+            place: ties[place]._replace(mark=its.mark)
+            for place, wide in wider.items()
+            if (its := found.get(wide)) and its.mark and not its.fenced
+        }
+
     def _placed(
         self, inputs: Inputs | None, own: int, lease: Lease, since: dict[Place, float]
     ) -> tuple[set[Place], set[Place]]:
@@ -99,14 +120,15 @@ class Dependencies:
         tied = [Dependency(*place, ties[place].generation if place in ties else b"") for place in carried]
         entry = entry._replace(dependencies=tuple(tied))
         mark = strictest(tie.mark for tie in known)
-        if any(tie.fenced for tie in known) or (staged and mark):
-            return Outcome(Kind.FENCED, entry)
+        if ended := [tie.since for tie in known if tie.fenced or (staged and tie.mark)]:
+            # It is as old as that input, for the reads and the loads that take it.
+            return Outcome(Kind.FENCED, entry._replace(loaded_at=min(entry.loaded_at, *ended)))
         if mark:
             entry = entry.marked(mark, self._shards.cache.stale_while_revalidate)
         whole = len(known) == len(checked) and all(each.generation for each in tied)
-        return Outcome(
-            Kind.STORED if whole and not self._invalidations.unsent(tied) else Kind.UNSTORED, entry
-        )
+        if not whole or self._invalidations.unsent(tied):
+            return Outcome(Kind.UNSTORED, entry)
+        return Outcome(Kind.STORED, entry, tied_at=min([tie.checked_at for tie in known], default=0.0))
 
     def _ask(self, since: Mapping[Place, float], made: set[Place]) -> dict[Place, Tie]:
         """The generations in `made` come first, so that no invalidation falls between them and a check."""
@@ -131,8 +153,9 @@ class Dependencies:
                 continue
             now, rows = reply
             for tag, (generation, fenced, raw) in zip(page, rows, strict=True):
-                mark = None
-                if raw is not False:  # a gentle one; with no generation then, its terms are not on record
-                    mark = history(raw, generation).mark_since(since[shard, tag]) or Mark(now, now, False)
-                ties[shard, tag] = Tie(generation, fenced, mark, now)
+                stood, gentle = since[shard, tag], raw is not False
+                mark = history(raw, generation).mark_since(stood) if gentle else None
+                # With no generation at that time, a gentle invalidation left no terms.
+                unknown = Mark(stood, stood, soft=False) if gentle and not mark else None
+                ties[shard, tag] = Tie(generation, fenced, mark or unknown, not unknown, stood, now)
         return ties

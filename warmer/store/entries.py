@@ -1,27 +1,25 @@
-"""One cache's values in Redis: writing them, under a lease."""
+"""One cache's values in Redis: leasing keys, and setting one."""
 
 import os
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from warmer.errors import RedisUnavailable
 from warmer.policy.failures import Failure
 from warmer.store import entry as entry_format
 from warmer.store import large, sample
 from warmer.store.clock import Clock
+from warmer.store.commits import Commits
 from warmer.store.connection import scripts
 from warmer.store.dependencies import Dependencies
-from warmer.store.entry import APART, STAGED, Entry
+from warmer.store.entry import Entry
 from warmer.store.invalidations import Invalidations
 from warmer.store.layout import PAGE
 from warmer.store.leases import LEASE, Leases
-from warmer.store.outcomes import NOT_TRIED, Insist, Kind, Lease, Outcome, SharedFailure
+from warmer.store.outcomes import Insist, Kind, Lease, Outcome, SharedFailure
 from warmer.store.reads import Reads
 from warmer.store.shards import Shards
 
-SHARE_FAILURE = 1.0
-_PAGE_BYTES = 1 << 20
 _GENERATION_LIFE = 3 * LEASE  # of a tag's, until a commit gives it the life of its value
 
 
@@ -35,6 +33,7 @@ class Entries:
         self._invalidations = invalidations
         self.reads = Reads(shards, clock, invalidations)
         self._dependencies = Dependencies(shards, invalidations)
+        self._commits = Commits(shards, leases, self.reads, self._dependencies)
         invalidations.register(shards)
 
     def lease(
@@ -52,107 +51,10 @@ class Entries:
         return self._ask(loaded_after, None, asked_at=asked_at)
 
     def commit(self, lease: Lease, loaded: Mapping[str, Entry]) -> dict[str, Outcome]:
-        """Store what the lease covers, and take those keys off it."""
-        if not (lease.inputs or lease.inputs_of):
-            return self._commit(lease, loaded)
-        tied = self._dependencies.tie(lease, loaded)
-        refused = {text: outcome for text, outcome in tied.items() if outcome.kind is not Kind.STORED}
-        self.release(lease, dict.fromkeys(refused, NOT_TRIED))
-        entries = {**loaded, **{text: outcome.entry for text, outcome in tied.items() if outcome.entry}}
-        return refused | self._commit(lease, {text: entries[text] for text in loaded if text not in refused})
-
-    def _commit(self, lease: Lease, loaded: Mapping[str, Entry]) -> dict[str, Outcome]:
-        shards, stamps, stale = self._shards, lease.stamps, self._shards.stale
-        if lease.snapshot_at and lease.snapshot_at < self._leases.emptied_at:
-            # The record of invalidations went with the data.
-            self.release(lease, dict.fromkeys(loaded, NOT_TRIED))
-            return {text: Outcome(Kind.FENCED, entry) for text, entry in loaded.items()}
-        storing = {text: entry for text, entry in loaded.items() if text in stamps}
-        if big := {text: entry for text, entry in storing.items() if len(entry.payload) > large.LARGE}:
-            storing |= (uploaded := large.upload(shards, big))
-            lost = dict.fromkeys(big.keys() - uploaded.keys(), NOT_TRIED)
-            storing = {text: entry for text, entry in storing.items() if text not in lost}
-            self.release(lease, lost)
-        outcomes = {text: Outcome(Kind.UNSTORED, loaded[text]) for text in loaded.keys() - storing.keys()}
-        split = [(shard, part) for shard, page in shards.split(storing) for part in _by_size(page, storing)]
-        calls, outage = [], Failure.OUTAGE
-        for shard, page in split:
-            entries = [loaded[text] for text in page]
-            values = [entry_format.pack(storing[text], shards.definition, stamps.pop(text)) for text in page]
-            drop_at = [
-                f"{int((e.expires_at + (_past_expiry(e, stale, lease) if e.flags else stale)) * 1000) + 1}"
-                for e in entries
-            ]
-            calls.append(
-                shards.call(
-                    "commit",
-                    shard,
-                    token=lease.token,
-                    joined=lease.joined or None,
-                    refresh=lease.insist is Insist.TAKE or None,
-                    snapshot_at=lease.snapshot_at,
-                    texts=page,
-                    values=values,
-                    drop_at=drop_at,
-                    tags=shards.tags_of(page),
-                    staged=bool(entries[0].flags & STAGED),
-                    in_turn=lease.in_turn,
-                    last=not stamps,
-                )
-            )
-        former = []
-        for (_, page), reply in zip(split, self._run_for(lease, calls), strict=True):
-            failed = isinstance(reply, RedisUnavailable)
-            kind = Kind.UNSTORED if failed else Kind.STORED
-            outcomes.update(
-                {text: tuple.__new__(Outcome, (kind, loaded[text], None, 0, outage)) for text in page}
-            )
-            fenced, shortened, of_former, unchanged = ((), (), (), 0) if failed else reply
-            lease.unchanged += unchanged
-            former += [page[index - 1] for index in of_former]
-            for index in fenced:
-                outcomes[page[index - 1]] = Outcome(Kind.FENCED, loaded[page[index - 1]])
-            for index, flags, expires_at, margin in shortened:
-                entry = loaded[page[index - 1]]._replace(
-                    flags=flags & ~APART, expires_at=expires_at, margin=margin
-                )
-                outcomes[page[index - 1]] = Outcome(kind, entry)
-        stored = self.reads.fetch(former) if former else {}
-        for text in former:
-            outcomes[text] = Outcome(
-                Kind.STORED if stored.get(text) else Kind.FENCED, stored.get(text) or loaded[text]
-            )
-        return outcomes
+        return self._commits.commit(lease, loaded)
 
     def release(self, lease: Lease, errors: Mapping[str, tuple[str, Failure]]) -> dict[str, int]:
-        """Take keys off the lease, each with its failure's message, or "" if it was not tried.
-
-        A function's answer drops the stored value. Returns the failures in a row of the keys that Redis
-        answered for.
-        """
-        split = self._shards.split([text for text in errors if lease.stamps.pop(text, None) is not None])
-        calls = [
-            self._shards.call(
-                "release",
-                shard,
-                token=lease.token,
-                joined=lease.joined or None,
-                texts=page,
-                errors=[errors[text][0] for text in page],
-                failures=self._cache.function and [errors[text][1].value for text in page],
-                share=SHARE_FAILURE,
-                refresh=lease.insist is Insist.TAKE or None,
-                staged=bool(lease.as_of),
-                last=not (lease.stamps or lease.overrun),
-                running=lease.overrun or None,
-            )
-            for shard, page in split
-        ]
-        attempts: dict[str, int] = {}
-        for (_, page), reply in zip(split, self._run_for(lease, calls), strict=True):
-            if not isinstance(reply, RedisUnavailable):
-                attempts.update(zip(page, reply, strict=True))
-        return attempts
+        return self._commits.release(lease, errors)
 
     def end(self, lease: Lease) -> None:
         """Of a call that had overrun, and has now returned."""
@@ -248,13 +150,6 @@ class Entries:
             for shard, page in self._shards.split(list(lease.stamps))
         ]
 
-    def _run_for(self, lease: Lease, calls: list[scripts.Command]) -> list[Any]:
-        try:
-            return self._link.run(calls)
-        finally:
-            if not (lease.stamps or lease.overrun):
-                self._leases.let_go(lease)
-
     def _set(self, text: str, entry: Entry, receipt: tuple[str, int]) -> bool | None:
         shards = self._shards
         shard = shards.layout.shard(self._cache.name, text)
@@ -291,22 +186,3 @@ class Entries:
         return Outcome(
             Kind.FAILED, None, SharedFailure(message.decode()), attempts, Failure(detail[1].decode())
         )
-
-
-def _past_expiry(entry: Entry, stale: float, lease: Lease) -> float:
-    """How long Redis keeps an expired entry. A kept absence is needed while its origin is closed."""
-    return max(0.0 if entry.absent and not lease.in_turn else stale, entry.margin if entry.outdated else 0.0)
-
-
-def _by_size(page: list[str], loaded: Mapping[str, Entry]) -> list[list[str]]:
-    if sum([len(loaded[text].payload) for text in page]) <= _PAGE_BYTES:
-        return [page]
-    parts: list[list[str]] = [[]]
-    size = 0
-    for text in page:
-        if size > _PAGE_BYTES:
-            parts.append([])
-            size = 0
-        parts[-1].append(text)
-        size += len(loaded[text].payload)
-    return parts

@@ -59,13 +59,14 @@ class Feeds:
         identity = self._link.one(scripts.evaluate("feed", self._shard, self._key, arguments))
         return identity.decode() if identity else None
 
-    def advance(self, consumer: str, position: int) -> int:
-        """Record a position in every shard. Returns the least that they had."""
+    def advance(self, consumer: str, position: int, after: int = 0) -> bool:
+        """Record a position in every shard that has reached `after`. Returns whether all had."""
+        arguments = {"position": position, "after": after}
         calls = [
-            scripts.evaluate("feed_position", shard, f"{prefix}@position:{consumer}", {"position": position})
+            scripts.evaluate("feed_position", shard, f"{prefix}@position:{consumer}", arguments)
             for shard, prefix in enumerate(self._layout.prefixes)
         ]
-        return int(min(self._link.require(calls)))
+        return int(min(self._link.require(calls))) >= after
 
     def take_missed(self, shards: Shards, before: float) -> int:
         """Count, once, the changes that reloads found before an instant and that no feed announced."""

@@ -40,6 +40,8 @@ class Outcome(NamedTuple):
     error: BaseException | None = None
     attempts: int = 0
     failure: Failure = Failure.OUTAGE  # the kind of `error`
+    stored_at: float = 0.0  # up to when Redis found the key not invalidated
+    tied_at: float = 0.0  # the same for its dependencies
 
 
 class SharedFailure(Exception):

@@ -123,9 +123,11 @@ class Reads:
         return sum(self._link.require(calls))
 
     def whole(self, text: str, raw: bytes, stamp: bytes) -> Entry | None:
+        """A value that a script has found. None only if its large payload is missing, or it is unreadable."""
         fetch = Fetch([], [], {})
-        found = self._unpack([text], [raw], [stamp], fetch)
-        return self._finish(fetch, found).get(text) if found[text] else None
+        if not (entry := self._unpack([text], [raw], [stamp], fetch)[text]) or not fetch.unfinished:
+            return entry
+        return self._downloads.complete({text: self._vouching.dependent(text, entry)}).get(text)
 
     def _finish(self, fetch: Fetch, found: Found) -> Found:
         if not fetch.unfinished:

@@ -15,9 +15,10 @@ from warmer.store.budget import Budget
 from warmer.store.census import Census
 from warmer.store.changes import Change, Listener, Subscription
 from warmer.store.clock import Clock
+from warmer.store.commits import SHARE_FAILURE
 from warmer.store.connection.link import Link
 from warmer.store.connection.topology import Topology, connect
-from warmer.store.entries import SHARE_FAILURE, Entries
+from warmer.store.entries import Entries
 from warmer.store.feeds import Feeds
 from warmer.store.fleet import Fleet
 from warmer.store.interface import EntryStore

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from warmer.store.commits import SHARE_FAILURE
 from warmer.store.connection import scripts
-from warmer.store.entries import SHARE_FAILURE
 from warmer.store.entry import STAGED
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Index
 from warmer.store.layout import pages

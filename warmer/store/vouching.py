@@ -25,6 +25,8 @@ class Unmatched(NamedTuple):
 
 Place = tuple[int, str]
 
+_UNKNOWN = Mark(0.0, 0.0, soft=False)
+
 
 class Vouching:
     """A key is left out of a result if a shard that it needs did not answer."""
@@ -65,6 +67,10 @@ class Vouching:
             for text, entry in found.items()
             if text in marks
         }
+
+    def dependent(self, text: str, entry: Entry) -> Entry | None:
+        """As `dependents`, but a value that cannot be vouched for has ended."""
+        return self.dependents({text: entry}).get(text, entry._replace(staged=None).marked(_UNKNOWN, 0.0))
 
     def marks(self, found: Found) -> dict[str, dict[float, Mark]]:
         """For each key, the marks of its values, by their `as_of`."""

@@ -233,7 +233,7 @@ class MemoryEntries:
             self._changed(Change("changed", self._name, [text]))
         record.entries[self._definition] = entry
         record.leases.clear()
-        return Outcome(Kind.STORED, entry)
+        return Outcome(Kind.STORED, entry, stored_at=self._clock.now(), tied_at=self._clock.now())
 
     def _record(self, text: str) -> StoredKey:
         return self._records.get(text) or self._records.setdefault(

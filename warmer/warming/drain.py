@@ -1,5 +1,6 @@
 """One task's turn at a cache's queues: claim what is due, load it, and say when it is next due."""
 
+import contextlib
 import math
 import queue
 import random
@@ -10,11 +11,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from warmer.errors import RedisUnavailable
 from warmer.loading.background_load import BackgroundLoad
 from warmer.loading.bound import BoundCache
 from warmer.loading.runtime import Runtime
 from warmer.origins import Occasion
-from warmer.policy import budget, timing, windows
+from warmer.policy import budget, grace, timing, windows
 from warmer.policy.budget import Priority
 from warmer.store.entry import ABSENT, HARD, LAGGED, SHORT, Entry
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Claim, pinned, staged_for
@@ -27,7 +29,6 @@ TURN = 2.0
 """Seconds for which a task takes on new keys. Short, so that one cache cannot starve the others."""
 
 _LINGER = 0.1  # a task waits for work that is due this soon, rather than end and be sent again
-_AGAIN = 0.05
 _LAST_WAIT = 3.0
 _MOST_URGENT_ATTEMPTS = 10
 _UNSHARED_BACKOFF = 3  # a value that could not be stored rests as if it had failed this often
@@ -182,6 +183,7 @@ class Drain:
             pass
         for identity, outcomes in gathered.items():
             claim = self._claims[identity]
+            self._mark_found(outcomes)
             times = self._next_times(claim, outcomes)
             self._cache.index.settle(claim, times)
             self._in_hand[claim.queue] -= len(outcomes)
@@ -193,6 +195,15 @@ class Drain:
                 mark = pinned(now + CLAIM)
                 self._cache.index.settle(claim, dict.fromkeys(claim.due, mark))
                 claim.mark = mark
+
+    def _mark_found(self, outcomes: dict[str, Outcome]) -> None:
+        """A lease sees no dependency, and would find such a value good at every turn."""
+        found = [
+            (text, each.entry) for text, each in outcomes.items() if each.kind is Kind.FOUND and each.entry
+        ]
+        if ended := [text for text, e in found if e.dependencies and (e.outdated or e.softened)]:
+            with contextlib.suppress(RedisUnavailable):
+                self._cache.entries.reads.outdate_dependents(ended)
 
     def _next_times(self, claim: Claim, outcomes: dict[str, Outcome]) -> dict[str, float | None]:
         times: dict[str, float | None] = {}
@@ -222,7 +233,8 @@ class Drain:
             if kind is Kind.STORED:
                 self._counts["absent" if entry.flags & ABSENT else "loaded"] += 1
             if entry.outdated or entry.softened:  # it was invalidated as it loaded, or is resting
-                return pinned(self._clock.now() + _AGAIN) if claim.queue != WANTED else None
+                pause = grace.again(entry.mark if kind is Kind.STORED else None, now := self._clock.now())
+                return pinned(now + pause) if claim.queue != WANTED else None
             ended = entry.expires_at <= (now := self._clock.now()) and not entry.staged
             if ended and entry.flags & (HARD | SHORT) == HARD:
                 return now  # a cutover passed while it loaded

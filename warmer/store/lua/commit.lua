@@ -2,9 +2,9 @@
 -- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _sample.lua
 -- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged; in_turn; last;
 --   joined (key -> the token of a lease that this load shares); snapshot_at (when its transaction began);
---   refresh (it replaces the values of every definition, as a `set` does).
+--   refresh (it replaces the values of every definition, as a `set` does); refused (the keys that a dependency fences).
 -- Result: {fenced indexes, {index, flags, expires_at, margin} for values cut short or marked,
---   indexes of values stored under a former generation, how many values are the same as before}.
+--   indexes of values stored under a former generation, how many values are the same as before, now}.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 local names = prefixed(CACHE .. 'v:', texts)
 local holders = call('HMGET', LEASES, unpack(texts))
@@ -113,6 +113,10 @@ for i = 1, #texts do
   end
   valid = (valid or is_former) and not (mark and a.staged)
   if a.refresh and not leased then valid = replaces_older(text, parse(value)[1], tags) end
+  if valid and a.refused and a.refused[text] then
+    valid = false
+    if a.refresh then call('UNLINK', names[i]) end
+  end
   if valid and snapshot_at then valid = not outdated(text, tags, sub(value, 8, 15)) end
   -- Its occurrence may have been withdrawn since the key was claimed.
   if valid and a.staged then valid = instants[i] and instants[i][parse(value)[1].as_of] end
@@ -172,4 +176,4 @@ if #unannounced > 0 and not (a.staged or a.refresh) then
   end
 end
 if #fresh_starts > 0 then note_fresh_starts(fresh_starts, parse(values[1])[1].as_of) end
-return cmsgpack.pack({fenced, shortened, former, unchanged})
+return cmsgpack.pack({fenced, shortened, former, unchanged, now})

@@ -67,10 +67,13 @@ for i = 1, #page[2], a.texts and 1 or 2 do
 end
 
 if #texts > 0 and next(instants) then
-  if a.of_row then
-    restage(texts, math.huge)
-    outdate_dependents(texts, {at = now, deadline = now + 1e9, soft = true}, true)
+  if a.of_row then restage(texts, math.huge) end
+  -- What was built on a false start goes with it. What was built on a staged value must never go live.
+  local mark = {at = now, deadline = now + 1e9, soft = true}
+  for instant in pairs(instants) do
+    if instant > now then mark.deadline = math.min(mark.deadline, instant) end
   end
+  outdate_dependents(texts, not a.false_start and mark or nil, true)
   call('HDEL', CACHE .. 'leases', unpack(texts))
   -- Not `changed`: a reader prefers its own copy to an older value in Redis, and a staged one is never older.
   announce('dropped', texts)
