@@ -160,3 +160,8 @@ def test_templates_take_plain_fields():
 def test_a_template_with_anything_else_is_malformed(template):
     with pytest.raises(ValueError):
         template_fields(template)
+
+
+def test_the_command_line_takes_a_key_as_commands_print_it():
+    schema = KeySchema({"store": "str", "id": "int"})
+    assert schema.from_cli(schema.text(("a:b", 1))) == ("a:b", 1)

@@ -154,6 +154,27 @@ def test_rows_are_tags_for_a_function(rig, db, shop):
     wait_until(lambda: brand(2) == "Core")
 
 
+def test_a_column_that_no_tag_names_may_come_and_go_and_marks_only_its_table_s_tags(rig, db, shop):
+    shop.define(follow={"tags": {"brands": "menu"}}, unfollowed=PRODUCT | {"follow": False}).start()
+    reader = rig.reader()
+    menu = reader.cached(ttl="1d", name="menu", tags=["menu"])(lambda: time.time())
+    other = reader.cached(ttl="1d", name="other", tags=["other"])(lambda: 1)
+    first, _ = menu(), other()
+    db.run("ALTER TABLE brands DROP COLUMN name")
+    wait_until(lambda: menu() != first)
+    assert not other.lookup().stale and other.lookup().source != "origin"
+
+
+@on_sqlite
+def test_a_reader_warns_of_a_function_that_no_worker_follows(rig, shop, monkeypatch, caplog):
+    monkeypatch.setattr(following, "BEHIND", 0.1)
+    follows = {"origin": "db", "follow": {"tables": ["brands"]}}
+    shop.define()
+    function = rig.reader().cached(ttl="1d", name="unlisted", **follows)(lambda: 1)
+    function()
+    wait_until(lambda: "No worker follows unlisted" in caplog.text)
+
+
 def test_changes_wait_for_the_next_worker_and_leave_no_gap(rig, db, shop):
     staff = shop.define().start()
     cache, gaps = rig.reader().cache("product"), shop.gaps()
@@ -242,6 +263,8 @@ def test_behind_a_stopped_feed_values_are_marked_stale_and_not_reloaded(rig, db,
     monkeypatch.setattr(following, "BEHIND", 0.2)
     wait_until(lambda: [read().stale for read in reads] == [True, True, True, False])
     assert "origin" not in {read().source for read in reads}
+    page.invalidate()
+    assert page.lookup().stale
     monkeypatch.setattr(following, "BEHIND", 2.5)
     shop.start()
     wait_until(lambda: not any(read().stale for read in reads))

@@ -1,6 +1,7 @@
 """A worker's part in following one origin. One worker at a time reads the feed, and the others stand by."""
 
 import contextlib
+import importlib
 import logging
 import threading
 import time
@@ -37,6 +38,12 @@ class Follower:
         self._stop = threading.Event()
         self._thread: threading.Thread | None = None
         self._failing = False
+
+    @staticmethod
+    def prepare() -> None:
+        """Before threads start: two that enter a package by different modules may find it half done."""
+        for module in ("warmer.origins.feeds", "warmer.follow.plan"):
+            importlib.import_module(module)
 
     def start(self) -> None:
         self._thread = threads.start("follow", self._run)

@@ -17,7 +17,7 @@ from warmer.policy.budget import Priority
 from warmer.policy.dependencies import ANY_TAG, of_user
 from warmer.policy.following import TAGS
 from warmer.policy.grace import Grace
-from warmer.rows import Gap
+from warmer.rows import Gap, TableChange
 from warmer.store.changes import Change
 from warmer.store.feeds import Report
 from warmer.store.layout import pages
@@ -150,7 +150,11 @@ class Turn:
 
     def _bridge(self, gap: Gap, names: Collection[str]) -> None:
         """Any of their values may be wrong."""
-        self._mark({}, set(names) - {TAGS}, [ANY_TAG] if TAGS in names else [])
+        tags: Iterable[str] = [ANY_TAG] if TAGS in names else []
+        if tags and gap.table:
+            marks = self._plan.marks([TableChange(gap.table, None)], self._permit)
+            tags = tags if marks.all_tags else [*map(of_user, marks.tags)]
+        self._mark({}, set(names) - {TAGS}, tags)
         self._feeds.lead(
             self._subjects.feed,
             self._origin.name,

@@ -1,5 +1,6 @@
 """The keys of a cache whose fields the schedule declares."""
 
+import contextlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, tzinfo
@@ -131,7 +132,18 @@ class KeySchema:
         return templates.render(template, self.fields(key))
 
     def from_cli(self, text: str) -> Key:
-        """The key for one command-line word: `42`, `eu,today`, `region=eu,day=today`, or JSON."""
+        """The key for one command-line word: `42`, `eu,today`, `region=eu,day=today`, or JSON.
+
+        A key's text, as commands print it, will do too.
+        """
+        try:
+            return self._from_words(text)
+        except InvalidKey:
+            with contextlib.suppress(InvalidKey):
+                return self.parse(text)
+            raise
+
+    def _from_words(self, text: str) -> Key:
         if not self.names:
             return self.normalize(() if text in ("", NO_FIELDS, "[]", "{}") else text)
         if self._single:

@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 import sqlalchemy
-from sqlalchemy.engine import URL, make_url
+from sqlalchemy import URL, make_url
 
 from warmer.config.secrets import Secret, current
 from warmer.config.settings import OriginSettings

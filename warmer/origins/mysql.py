@@ -10,7 +10,7 @@ from typing import Any
 from uuid import UUID
 
 import sqlalchemy
-from sqlalchemy.engine import URL
+from sqlalchemy import URL
 
 from warmer.config.settings import OriginSettings
 from warmer.origins.database import Query

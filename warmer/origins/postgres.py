@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy.engine import URL
+from sqlalchemy import URL
 
 from warmer.config.settings import OriginSettings
 from warmer.config.statement import Bind

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from sqlalchemy.engine import make_url
+from sqlalchemy import make_url
 
 from warmer.config.settings import CacheSettings, KeySet, OriginSettings, SqlLoader
 from warmer.config.statement import sql_binds

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy.engine import URL
+from sqlalchemy import URL
 
 from warmer.config.statement import Bind, parse
 from warmer.origins.database import Database, Query

@@ -177,7 +177,11 @@ def _obstacle(
             return f"a reverse query may not read all rows of {other.source.relation.name}"
     if fields:
         return f"it gives only {', '.join(sorted(fields))} of the key"
-    return table.obstacle or "no chain of equalities, joined by AND, leads from it to the key"
+    return (
+        table.obstacle
+        or "no chain of equalities, joined by AND, leads from it to the key "
+        "(an outer join's ON binds only its optional side)"
+    )
 
 
 def _watched(table: Source, loose_words: set[str]) -> frozenset[str] | None:

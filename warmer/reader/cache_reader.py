@@ -14,6 +14,7 @@ from warmer.errors import InvalidValue
 from warmer.loading.bound import BoundCache
 from warmer.loading.pool import Pool
 from warmer.policy import following, freshness, grace
+from warmer.policy.dependencies import caches_of
 from warmer.policy.failures import Failure
 from warmer.policy.freshness import Answer, Copy
 from warmer.reader.background import BackgroundLoads
@@ -217,13 +218,22 @@ class CacheReader:
     def is_unfollowed(self, texts: Iterable[str], entries: list[Entry]) -> bool:
         """Whether a feed that these values rely on is so far behind that they count as stale."""
         feeds, since = self._store.feeds, self.clock.now() - following.BEHIND
-        if feeds.current is None or not (old := [entry for entry in entries if entry.loaded_at < since]):
+        # A new value may be built on old ones.
+        old = [entry for entry in entries if entry.loaded_at < since or caches_of(entry.dependencies)]
+        if feeds.current is None or not old:
             return False
         tags = {tag for entry in old for tag in tags_needed(entry)}
         subjects = self._reliance.subjects(tags.union(*map(self.bound.tags, texts)))
-        if self.settings.follow:
-            subjects.add(following.subject_of(self.settings, self.bound.shards.definition))
-        return feeds.current_at(subjects) < since
+        return min(feeds.current_at(subjects), self.followed_at()) < since
+
+    def followed_at(self) -> float:
+        """Up to when its own feed is known to be current; 0 if it never was."""
+        own = (
+            [following.subject_of(self.settings, self.bound.shards.definition)]
+            if self.settings.follow
+            else []
+        )
+        return self._store.feeds.current_at(own)
 
     @cached_property
     def _reliance(self) -> following.Reliance:

@@ -1,15 +1,20 @@
 """A reader's background work: reporting reads, and fetching an event's keys ahead of its start."""
 
 import itertools
+import logging
+import math
 import random
 import threading
 import time
 from collections import Counter
 
+from warmer.policy import following
 from warmer.reader.cache_reader import CacheReader
 from warmer.store.fleet import Fleet, Upcoming
 from warmer.store.hot_keys import tracked
 from warmer.store.sample import ABSENT
+
+log = logging.getLogger("warmer")
 
 
 class Upkeep:
@@ -28,6 +33,7 @@ class Upkeep:
         self._report_at = time.monotonic() + self._every * random.random()
         # Readers start at different times, so that Redis sees no spike from the prefetch either.
         self._head_start = random.uniform(10.0, 30.0)
+        self._expect_feed_by = time.monotonic() + following.BEHIND if cache.settings.follow else math.inf
         self._prefetches: dict[Upcoming, tuple[list[str], float]] = {}
 
     def tick(self) -> None:
@@ -36,6 +42,9 @@ class Upkeep:
             self.report()
         if self._fleet.upcoming or self._prefetches:
             self._prefetch()
+        if time.monotonic() >= self._expect_feed_by:
+            self._expect_feed_by = math.inf
+            self._warn_if_unfollowed()
 
     def collect(self) -> None:
         cache, before, self._collected_at = self.cache, self._collected_at, time.monotonic()
@@ -66,6 +75,16 @@ class Upkeep:
             with self._lock:
                 self._reads |= Counter(self.cache.local.popular())
             self.report(rewarm=True)
+
+    def _warn_if_unfollowed(self) -> None:
+        """`status` cannot tell of a function that the schedule does not import."""
+        if self.cache.settings.function and not self.cache.followed_at():
+            log.warning(
+                "No worker follows %s, so its values count as stale "
+                "(list its module in `imports`, and run workers)",
+                self.cache.name,
+                extra={"event": "not_followed", "cache": self.cache.name},
+            )
 
     def _prefetch(self) -> None:
         cache, now = self.cache, self.cache.clock.now()

@@ -135,6 +135,7 @@ class Commits:
                 share=SHARE_FAILURE,
                 refresh=lease.insist is Insist.TAKE or None,
                 staged=bool(lease.as_of),
+                in_turn=lease.in_turn or None,
                 last=not (lease.stamps or lease.overrun),
                 running=lease.overrun or None,
             )

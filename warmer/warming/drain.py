@@ -18,6 +18,7 @@ from warmer.loading.runtime import Runtime
 from warmer.origins import Occasion
 from warmer.policy import budget, grace, timing, windows
 from warmer.policy.budget import Priority
+from warmer.policy.failures import Failure
 from warmer.store.entry import ABSENT, HARD, LAGGED, SHORT, Entry
 from warmer.store.index import CLAIM, DUE, URGENT, WANTED, Claim, pinned, staged_for
 from warmer.store.index_state import ShardState
@@ -30,6 +31,7 @@ TURN = 2.0
 
 _LINGER = 0.1  # a task waits for work that is due this soon, rather than end and be sent again
 _LAST_WAIT = 3.0
+_LONGEST_AFTER_ANSWER = 60.0
 _MOST_URGENT_ATTEMPTS = 10
 _UNSHARED_BACKOFF = 3  # a value that could not be stored rests as if it had failed this often
 
@@ -239,6 +241,10 @@ class Drain:
             if ended and entry.flags & (HARD | SHORT) == HARD:
                 return now  # a cutover passed while it loaded
             return None if claim.queue in (URGENT, WANTED) else self._slot(claim.queue, text, was_due, entry)
+        if kind is Kind.FAILED and outcome.failure is Failure.ANSWER and self._settings.function:
+            self._counts["absent"] += 1  # such as DoesNotExist: nothing is stored, and nothing is wrong
+            rest = min(max(self._settings.missing_ttl, 1.0), _LONGEST_AFTER_ANSWER)
+            return pinned(self._clock.now() + rest) if claim.queue not in (URGENT, WANTED) else None
         if kind in (Kind.FAILED, Kind.DEFAULTED, Kind.PRIVATE):
             self._counts["failed"] += 1
             self._error = outcome.error

@@ -54,6 +54,8 @@ class Warmer:
         with self._lock:
             if not self._started:
                 self._started = True
+                if self._followers:
+                    Follower.prepare()
                 self._runtime.start()
                 self._runtime.repeat("slots", HEARTBEAT, self._renew_task_slots)
                 self._runtime.repeat("schedule", HEARTBEAT, self._attend)

@@ -2,7 +2,7 @@
 -- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua
 -- Arguments: token; joined (key -> the token of a lease that this load shares); texts;
 --   errors (for each key, or '' if it was not tried); failures (for a function: each key's kind of failure);
---   share (seconds); staged; last; running (the call has timed out, and goes on);
+--   share (seconds); staged; in_turn; last; running (the call has timed out, and goes on);
 --   refresh (its answer is an invalidation even if nothing is stored).
 -- Result: for each key, how many times in a row it has failed; 0 if its lease was gone.
 local attempts, dropped, LEASES, REMEMBER = {}, {}, CACHE .. 'leases', 180
@@ -21,10 +21,12 @@ for i, text in ipairs(a.texts) do
     end
     if a.errors[i] ~= '' then
       local before = call('GET', FAILURE .. text)
-      if before then attempts[i] = cmsgpack.unpack(before)[2] + 1 end
+      -- An answer is not a failure, however often it is given.
+      local answer = failure == 'answer'
+      if before and not answer then attempts[i] = cmsgpack.unpack(before)[2] + 1 end
       -- A key that fails only once, as in a flood of bad keys, is soon forgotten.
       local record = cmsgpack.pack({now + a.share, attempts[i], a.errors[i]})
-      call('SET', FAILURE .. text, record, 'EX', before and REMEMBER or 45)
+      call('SET', FAILURE .. text, record, 'EX', (before or answer and a.in_turn) and REMEMBER or 45)
       call('SET', CACHE .. 'failing', 1, 'EX', REMEMBER)
       call('SET', CACHE .. 'fd:' .. text, c.definition, 'PX', ms(a.share))
       if failure then call('SET', CACHE .. 'fk:' .. text, failure, 'PX', ms(a.share)) end

@@ -56,7 +56,8 @@ def new_source(table: str, taken: Collection[str]) -> str:
 def create(table: Definition, source: str, need: Need) -> dict[str, str]:
     """By role, the triggers that cover `need` and whatever the present ones do."""
     old = layout(table) or Layout([], [], False)
-    watched = table.columns.keys() if need.watched is None else need.watched
+    # SQLite refuses to drop a column that a trigger names, so "every column" names none.
+    watched = need.watched or ()
     recorded = _extended(old.recorded, need.recorded)
     compared = _extended(old.compared, {*need.recorded, *watched})
     tests = [
