@@ -1,5 +1,6 @@
 """Raw SQL in the database, through triggers, workers and Redis, to what readers get."""
 
+import sys
 import time
 from contextlib import closing
 
@@ -184,6 +185,23 @@ def test_changes_wait_for_the_next_worker_and_leave_no_gap(rig, db, shop):
     shop.start()
     price_becomes(cache, 1, 11)
     assert (cache.lookup(2).source, shop.gaps()) == ("local", gaps)
+
+
+@on_sqlite
+def test_a_worker_that_dies_just_after_joining_the_feed_leaves_its_gap_to_the_next(
+    rig, db, shop, monkeypatch
+):
+    cache = shop.define(install=False).rig.reader().cache("product")
+    hold_locally(cache, 1)
+    db.run("UPDATE products SET price = 11 WHERE id = 1")
+    shop.install()
+    feeds = rig.observer.store.feeds
+    with closing(Turn(rig.observer, shop.subjects, feeds.lead(shop.subjects.feed, "db"), print)) as turn:
+        monkeypatch.setattr(turn, "_bridge", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            turn.begin()
+    shop.start()
+    price_becomes(cache, 1, 11)
 
 
 def test_two_versions_of_a_schedule_each_get_every_change(rig, db, shop):

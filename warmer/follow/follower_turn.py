@@ -53,6 +53,7 @@ class Turn:
         self._consumer = revisions.digest(identity) + subjects.feed
         self._report = Report(identity)
         self._position = 0
+        self._covers: list[str] = []
         self._schema: object = None
         self._unrecorded: dict[str, str] = {}  # by table
         self._inspect_at = 0.0
@@ -85,10 +86,8 @@ class Turn:
         self._advance(self._position)
         broken = {name for table in self._unrecorded for name in self._readers_of(table)} | self._plan.blind
         sound = [name for name in subjects.by_name if name not in broken] if report.current_at else []
-        report.current = [
-            *(subjects.by_name[name] for name in sound),
-            *(name for name in sound if name != TAGS),
-        ]
+        report.current = [subjects.by_name[name] for name in sound] + [name for name in sound if name != TAGS]
+        report.current += self._covers
         report.faults = {**self._plan.faults, **self._unrecorded}
         identity = self._feeds.lead(subjects.feed, self._origin.name, report)
         report.gaps, report.rows = [], 0
@@ -122,11 +121,11 @@ class Turn:
             for name, subject in self._subjects.by_name.items()
         }
         joined = self._feed.join(self._consumer, covers, self._plan.needs)
-        spared = self._empty if first else ()
-        # Before all else that may fail: the database has them on record now, and will not say so again.
-        if new := [
-            name for cover, name in covers.items() if cover not in joined.continuous and name not in spared
-        ]:
+        spared, self._covers = self._empty if first else (), list(covers)
+        # Redis hears of a cover only once its gap is marked, so a worker that dies in between loses none.
+        self._feeds.refresh()
+        whole = {cover for cover in joined.continuous if self._feeds.current_at([cover])}
+        if new := [name for cover, name in covers.items() if cover not in whole and name not in spared]:
             why = "following began anew: a first start, a new definition, or a Redis that lost its data"
             named = ", ".join("the tags" if name == TAGS else name for name in new[:5]) + ", ..." * (
                 len(new) > 5

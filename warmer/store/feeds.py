@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ class Report:
     """From the worker that reads a feed. Subjects are named in `policy/following.py`."""
 
     identity: str = ""  # of Redis's data as the worker knows it; a report about other data is ignored
-    current: Collection[str] = ()  # the subjects whose changes up to `current_at` have all been applied
+    current: list[str] = field(default_factory=list)  # subjects with no change unapplied at `current_at`
     current_at: float = 0.0
     faults: Mapping[str, str] = field(default_factory=dict)  # by cache, table or "@tags"
     error: str = ""  # why the feed cannot be read at all
