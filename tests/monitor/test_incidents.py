@@ -57,6 +57,10 @@ def test_a_few_keys_that_fail_many_reads_are_a_problem_with_a_way_to_the_keys(ma
     assert kinds(rig.look(after=61)) == []
 
 
+def test_no_share_is_rounded_to_none_or_to_all():
+    assert [words.share(part, 10**5) for part in (0, 9, 99_991, 10**5)] == ["0.0%", "<0.1%", "99.9%", "100%"]
+
+
 def test_a_rare_failed_read_is_no_problem(make_rig):
     rig = make_rig(caches={"item": cache()})
     rig.warm()

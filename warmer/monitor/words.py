@@ -60,9 +60,11 @@ def about(count: int, estimated: bool) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Only a share that is whole reads as 100%."""
+    """Only a share that is whole reads as 100%, and only none as 0.0%."""
     if share is None:
         return "-"
+    if 0 < share < 0.0005:
+        return "<0.1%"
     return "100%" if share == 1 else f"{min(share, 0.999):.1%}"
 
 
