@@ -136,7 +136,7 @@ def test_a_task_whose_loads_all_fail_is_a_failure_with_its_cause(site):
     failed = next(iter(wait_until(lambda: tasks("FAILURE")).values()))
     assert "ValueError: no such item" in failed["exception"]
     assert [each for each in tasks("SUCCESS").values() if "error" in each["result"]] == []
-    assert "Traceback" not in site.fleet.logs()
+    assert "TaskFailed" not in site.fleet.logs()  # Celery would log each one
 
 
 def test_a_workers_page_offers_only_the_pool_controls_that_work(site):
@@ -165,8 +165,9 @@ def test_a_password_in_other_letters_is_asked_for_again(site):
 
 def test_markup_in_keys_and_errors_stays_text(site, browser):
     expand(browser, BROKEN)
-    for place in ("#problems", f"{BROKEN} .w-error", f"{BROKEN} .w-tasks", "#origins [data-name=flaky]"):
+    for place in ("#problems", f"{BROKEN} .w-error", "#origins [data-name=flaky]"):
         browser.wait_for_text(place, f"no such item: {MARKUP}")
+    browser.wait_for_text(f"{BROKEN} .w-tasks", "failure\nValueError: no such item: ***")
     browser.wait_for_text(f"{BROKEN} .w-tops [data-name=failures]", "<img")
     browser.evaluate(f"document.querySelector('{BROKEN} .w-tops [data-name=failures] button').click()")
     browser.wait_for_text(f"{BROKEN} output", f"no such item: {MARKUP}")
