@@ -24,6 +24,9 @@ _LONG = 86_400
 
 # Each name is also the side's cache, and its `application_name` in PostgreSQL's log.
 _FOLLOWED, _ASIDE, _DELETING = "product", "aside", "deleting"
+# Half of the first reads miss. Two cores cannot serve that for every side at once, so these begin later.
+_HEAT = {"long": 1, "short": 2}
+_TTLS_APART = 4
 
 Read = Callable[[int], tuple[int, bool]]
 """Gives a key's price, and whether the read waited for the origin."""
@@ -37,11 +40,32 @@ class Sight(NamedTuple):
     ended: float
 
 
+class Heat(NamedTuple):
+    """One playing of the trace, on its own copy of the products. Times are from the common start."""
+
+    keys: list[int]
+    begins: float
+    seconds: float
+
+    def reads(self) -> Iterator[tuple[float, int]]:
+        return self._spread(self.keys, 0)
+
+    def writes(self) -> Iterator[tuple[float, int]]:
+        """A product is written in proportion to its reads, which is the hard case for a cache."""
+        return self._spread(random.Random(12).choices(self.keys, k=len(self.keys) // READS_A_WRITE), 0.5)
+
+    def _spread(self, keys: list[int], offset: float) -> Iterator[tuple[float, int]]:
+        return ((self.begins + self.seconds * (n + offset) / len(keys), key) for n, key in enumerate(keys))
+
+
 def trace(keys: list[int], ttl: float = 5.0) -> list[Row]:
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    keys, seconds = [numbers[key] for key in keys], TTLS * ttl
+    heats = [
+        Heat([n * len(numbers) + numbers[key] for key in keys], n * _TTLS_APART * ttl, TTLS * ttl)
+        for n in range(len(_HEAT) + 1)
+    ]
     with Stage(plain=False) as stage:
-        shop = Shop(stage, len(numbers))
+        shop = Shop(stage, len(heats) * len(numbers))
         log, url = shop.log_queries(), f"{shop.url}?application_name={{}}".format
         caches = {
             _FOLLOWED: product(),
@@ -53,11 +77,12 @@ def trace(keys: list[int], ttl: float = 5.0) -> list[Row]:
         sides: dict[str, Open] = {name: partial(_warmer, stage.schedule, name) for name in caches}
         for name, life in ((_ASIDE, ttl), (_DELETING, _LONG)):
             sides[name] = partial(_aside, shop.redis.url, url(name), name, life)
-        with apart(*(partial(_play, side, keys, seconds) for side in sides.values())) as (start, plays):
-            commits = _write(shop, keys, start, seconds)
-            sights = {name: play.result() for name, play in zip(sides, plays, strict=True)}
+        plays = [partial(_play, side, heats[_HEAT.get(name, 0)]) for name, side in sides.items()]
+        with apart(*plays) as (start, results):
+            commits = _write(shop, heats, start)
+            sights = {name: result.result() for name, result in zip(sides, results, strict=True)}
         loaded: Counter[str] = Counter()
-        for call in log.calls():
+        for call in log.calls(start - 0.1):
             loaded[call.application] += call.keys
     require(all(loaded[name] >= len(numbers) for name in sides), f"PostgreSQL's log lacks loads: {loaded}")
 
@@ -101,24 +126,22 @@ def _compared(
         ours = ours._replace(target="", met=None)
 
 
-def _write(shop: Shop, keys: list[int], start: float, seconds: float) -> dict[int, list[float]]:
-    """A product is written as often as it is popular, which is the hard case for a cache."""
-    written = random.Random(12).choices(keys, k=len(keys) // READS_A_WRITE)
+def _write(shop: Shop, heats: list[Heat], start: float) -> dict[int, list[float]]:
     commits: dict[int, list[float]] = defaultdict(list)
-    for place, key in enumerate(written):
-        sleep_until(start + seconds * (place + 0.5) / len(written))
+    for due, key in sorted(write for heat in heats for write in heat.writes()):
+        sleep_until(start + due)
         commits[key].append(reprice(shop.db, f"id = {key}", "price + 1"))
         shop.redis.admin.delete(f"{_DELETING}:{key}")
     return commits
 
 
-def _play(side: Open, keys: list[int], seconds: float) -> list[Sight]:
+def _play(side: Open, heat: Heat) -> list[Sight]:
     with side() as read:
         start, sights = await_start(), []
-        for place, key in enumerate(keys):
-            due = start + seconds * place / len(keys)
-            require(time.time() < due + max(5, seconds / TTLS), "the replay fell behind its timetable")
-            sleep_until(due)
+        for due, key in heat.reads():
+            late = time.time() - start - due
+            require(late < max(5, heat.seconds / TTLS), "the replay fell behind its timetable")
+            sleep_until(start + due)
             sights.append(Sight(key, *read(key), time.time()))
     return sights
 
@@ -127,6 +150,7 @@ def _play(side: Open, keys: list[int], seconds: float) -> list[Sight]:
 def _warmer(schedule: Path, name: str) -> Iterator[Read]:
     with warmer.Reader(schedule) as reader:
         cache = reader.cache(name)
+        cache.get(-1)  # a first load imports the driver, which would hold up the timetable
 
         def read(key: int) -> tuple[int, bool]:
             result = cache.lookup(key)
