@@ -6,7 +6,6 @@ and a read's `age` tells which of those it got, so the exact counts owe nothing 
 
 import argparse
 import contextlib
-import functools
 import itertools
 import json
 import os
@@ -28,6 +27,7 @@ from tests.support.fleet import WARMER, environment
 
 TARGET = 0.1
 READERS = 4
+THREADS = 7  # on each side, so that one slow miss does not hold up the replay
 CHANGE_EVERY = 20  # reads
 _FOLDER = "ANSWERS_FOLDER"
 
@@ -84,33 +84,39 @@ def replay(redis: RedisServer, path: Path, options: argparse.Namespace) -> Count
         stack.enter_context(Fleet(path))
         writer = stack.enter_context(contextlib.closing(sqlite3.connect(database, check_same_thread=False)))
         writer.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF")
-        aside = CacheAside(readers[0].schedule.caches["aside"], redis.client(), database, jitter=False)
-        caches = [reader.cache("product") for reader in readers]
-        turns, their_turns = itertools.count(), itertools.count()
+        caches, writing = [reader.cache("product") for reader in readers], threading.Lock()
 
-        def read(key: int) -> tuple[bool, bool]:
-            turn = next(turns)
-            result = caches[turn % READERS].lookup(key)
+        def read(turn: int) -> tuple[bool, bool]:
+            cache, key = caches[turn % READERS], keys[turn]
+            result = cache.lookup(key)
             reads.append((key, time.time() - result.age, waited := result.source is warmer.Source.ORIGIN))
             if turn % CHANGE_EVERY == 0:
-                with writer:
+                with writing, writer:
                     writer.execute("UPDATE products SET name = ? WHERE id = ?", (f"Version {turn}", key))
                 if options.invalidate:
-                    caches[0].invalidate(key, within=options.ttl if options.invalidate == "within" else None)
+                    cache.invalidate(key, within=options.ttl if options.invalidate == "within" else None)
             return waited, result.stale
 
-        def read_aside(key: int) -> tuple[bool, bool]:
+        settings = readers[0].schedule.caches["aside"]
+        asides = [CacheAside(settings, redis.client(), database, jitter=False) for _ in range(THREADS)]
+
+        def read_aside(turn: int) -> tuple[bool, bool]:
+            aside, key = asides[turn % THREADS], keys[turn]
             waited = aside.read(key)[1]
-            if next(their_turns) % CHANGE_EVERY == 0 and options.invalidate:
+            if turn % CHANGE_EVERY == 0 and options.invalidate:
                 aside.invalidate(range(key, key + 1))
             return waited, False
 
-        stop, pool = threading.Event(), stack.enter_context(ThreadPoolExecutor())
+        stop, pool = threading.Event(), stack.enter_context(ThreadPoolExecutor(2 * THREADS))
         stack.callback(stop.set)
-        side = functools.partial(play, keys, ttl=options.ttl * options.ttls / TTLS, stop=stop)
-        ours, theirs = [each.result() for each in [pool.submit(side, each) for each in (read, read_aside)]]
+        pace, turns = options.ttl * options.ttls / TTLS, list(range(len(keys)))
+        sides = [
+            [pool.submit(play, turns[first::THREADS], side, pace, stop) for first in range(THREADS)]
+            for side in (read, read_aside)
+        ]
+        ours, theirs = (sum(each.result()["waited"] for each in side) for side in sides)
     counts = exact_reloads(redis.folder / "loads", reads)
-    counts["waits_saved"] = theirs["waited"] - ours["waited"]
+    counts["waits_saved"] = theirs - ours
     return counts
 
 
