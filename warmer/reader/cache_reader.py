@@ -23,6 +23,7 @@ from warmer.reader.dependents import Dependents, tags_needed
 from warmer.reader.flights import Flight, Flights
 from warmer.reader.item import Item
 from warmer.reader.local import CUTOVER_GUARD, LocalCache
+from warmer.reader.read import MOST_LOGGED
 from warmer.reader.watcher import Watcher
 from warmer.store.changes import PROOF_LASTS, Change
 from warmer.store.entry import ABSENT, HARD, OUTDATED, SOFTENED, Entry
@@ -30,7 +31,6 @@ from warmer.store.outcomes import ANY_FRESH, NONE_WILL_DO, Kind, Outcome
 from warmer.store.sample import Use
 from warmer.store.store import Store
 
-_MOST_LOGGED = 200_000
 _HOLDS = {Copy.PRIMARY: math.inf, Copy.REPLICA: 0.25, Copy.UNCONFIRMED: 0.25, Copy.LOST: 1.0}
 """For how many seconds each kind of copy is served before Redis is asked again."""
 
@@ -75,7 +75,9 @@ class CacheReader:
         self.tally: dict[str, int] = dict.fromkeys(
             ("redis", "origin", "local", "default", "stale", "unavailable"), 0
         )
-        self.read_log: deque[Use] = deque(maxlen=_MOST_LOGGED)  # reads that were not plain local hits
+        # Reads that were not plain local hits. A plain Redis hit is only a text, as a tuple would slow it.
+        self.read_log: deque[Use | str] = deque(maxlen=MOST_LOGGED)
+        self.read_as_of: dict[str, float] = {}  # the latest value of each such text
         self._store = store
         self._announce = announce
 
@@ -255,7 +257,10 @@ class CacheReader:
     def collect(self) -> tuple[dict[str, int], Counter[Use]]:
         """Reads since the last call: by tier, and by value."""
         hits, uses = self.local.collect()
-        uses.update([self.read_log.popleft() for _ in range(len(self.read_log))])
+        logged = Counter([self.read_log.popleft() for _ in range(len(self.read_log))])
+        for read, count in logged.items():
+            use = (read, self.read_as_of.pop(read, 0.0), 0) if isinstance(read, str) else read
+            uses[use] = uses.get(use, 0) + count
         tally = self.tally.copy()
         for name, count in tally.items():
             self.tally[name] -= count

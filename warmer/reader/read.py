@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
     from warmer.reader.cache_reader import CacheReader
 
+MOST_LOGGED = 200_000
 _SLOWNESS = {source: rank for rank, source in enumerate(Source)}
 
 
@@ -268,18 +269,21 @@ class Read:
     def _plain_hits(self, found: Found) -> dict[str, Key]:
         """Without a local cache, serve the fresh values straight from their bytes. Returns the other keys."""
         cache, values, keys = self._cache, self.values, self.unfetched
-        now, decode = cache.clock.now(), cache.codec.decode
+        now, decode, as_of = cache.clock.now(), cache.codec.decode, cache.read_as_of
         for text, entry in found.items():
             # No flags, short of its margin, and nothing staged.
             if entry and not entry[1] and now < entry[4] - entry[5] and not entry[7]:
-                try:  # noqa: SIM105 - `suppress` would double the cost of a key
+                try:
                     values[text] = decode(entry[0])
+                    as_of[text] = entry[3]
                 except InvalidValue:
                     pass
         if values:
             cache.tally["redis"] += len(values)
-            cache.read_log.extend([(text, entry[3], 0) for text in values if (entry := found[text])])
+            cache.read_log.extend(values)
             self._source = Source.REDIS
+            if len(as_of) > MOST_LOGGED:  # nothing collects them in a process without threads
+                as_of.clear()
         if len(values) == len(keys):
             self._entries = found.values()
             return {}
