@@ -61,6 +61,7 @@ with TestClient(app) as client:
     assert client.get("/products/3").status_code == 503
 """
     ),
+    "docs/telemetry.md": Page(),
     "docs/decorator.md": Page(
         after="assert reports.top_sellers('us') == [3, 1, 2]", commands=("warmer warm top-sellers eu",)
     ),
