@@ -45,13 +45,22 @@ class Census:
         return {name.decode() for name in found}
 
     def forget(self, names: set[str]) -> None:
-        """With their counters."""
-        counters = f"{self._key}:counters"
-        fields = self._link.one(scripts.command(self._shard, "HKEYS", counters))
-        theirs = [field for field in fields if field.decode().partition("|")[0] in names]
+        """With their counters, and the records of their failures."""
+        theirs = {
+            key: [
+                field
+                for field in self._link.one(scripts.command(self._shard, "HKEYS", key))
+                if field.decode().partition("|")[0] in names
+            ]
+            for key in (f"{self._key}:counters", f"{self._key}:runs")
+        }
         self._link.require(
             [
-                *(scripts.command(self._shard, "HDEL", counters, *page) for page in pages(theirs)),
+                *(
+                    scripts.command(self._shard, "HDEL", key, *page)
+                    for key in theirs
+                    for page in pages(theirs[key])
+                ),
                 scripts.command(self._shard, "HDEL", f"{self._key}:caches:counted", *names),
                 scripts.command(self._shard, "ZREM", f"{self._key}:caches", *names),
             ]
