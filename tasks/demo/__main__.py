@@ -42,6 +42,7 @@ def prepare(folder: Path) -> None:
     for name in list(os.environ):
         if name == "REDIS_URL" or name.startswith(("WARMER_", "FLOWER_")):
             del os.environ[name]
+    os.environ["TMPDIR"] = str(folder)
     os.environ.update(
         WARMER_SCHEDULE=str(schedules), DATABASE_URL=f"sqlite:///{folder / DATABASE}", SHOP_TTL=f"{TTL}s"
     )

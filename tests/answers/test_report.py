@@ -163,9 +163,8 @@ def test_memory_is_estimated_from_part_of_a_large_redis(rig, monkeypatch):
     rig.cache(batch=500).get_many(range(3000))
     admin.mset({f"somebody else's {n}": "x" * 100 for n in range(6000)})
     found = rig.ask(report)
-    assert found.memory_bytes == pytest.approx(
-        sum(admin.memory_usage(key) or 0 for key in admin.keys("*:item:*")), rel=0.1
-    )
+    lasting = [key for key in admin.keys("*:item:*") if ":late:" not in key]  # those go within a second
+    assert found.memory_bytes == pytest.approx(sum(admin.memory_usage(key) or 0 for key in lasting), rel=0.1)
 
 
 def test_a_redis_that_forbids_the_memory_command_still_gives_the_rest(rig):

@@ -20,7 +20,8 @@ def meanwhile(monkeypatch):
 
 
 def stored(shop):
-    names = shop.redis.admin.keys("*:product:*")
+    """All but the ledger, which counts the audit's calls as it does any others."""
+    names = [name for name in shop.redis.admin.keys("*:product:*") if ":ledger:" not in name]
     return {name: shop.redis.admin.dump(name) for name in names}
 
 

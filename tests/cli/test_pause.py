@@ -64,6 +64,10 @@ def test_a_pause_for_readers_keeps_them_and_check_away_until_it_is_resumed(run, 
         assert reader.cache("item").get(1)
         with pytest.raises(warmer.Unavailable, match="closed"):
             reader.cache("item").get(2)
+        for key in range(4, 9):
+            with pytest.raises(warmer.Unavailable):
+                reader.cache("item").get(key)
+        wait_until(lambda: "ended in an error" in run("status", "-s", rig.path)[1])
         assert "closed" in run("status", "-s", rig.path)[1]
         assert "db, which is closed now" in run("check", "--connect", "-s", rig.path)[1]
         run("resume", "origin:db", "-s", rig.path)

@@ -12,6 +12,7 @@ import warmer
 from tests.loading.test_failures import failing_for, reason
 from tests.support import wait_until
 from tests.warming.rig import Origin, fail, sleep_until
+from warmer.monitor.incidents import incidents
 from warmer.monitor.observer import Observer
 
 SERVER_ERROR = httpx.HTTPStatusError("", request=None, response=httpx.Response(500))
@@ -80,7 +81,7 @@ def test_a_missing_column_opens_only_its_own_caches_and_status_names_it(rig, tmp
 
     assert [reason(reader.cache("healthy"), key) for key in range(20)] == [None] * 20
     wait_until(lambda: observer.snapshot().origins[0].breaker == "closed")
-    problems = [each for each in observer.snapshot().problems if each.subject]
+    problems = [each.cause for each in incidents(observer.snapshot()) if each.cause.subject]
     assert [(each.kind, each.subject) for each in problems] == [("cache_failing", "broken")]
     assert "no such column: gone" in problems[0].message
 

@@ -10,6 +10,7 @@ from tests.loading.test_failures import reason
 from tests.support import wait_until
 from tests.warming.conftest import rig as rig
 from warmer.loading import discover
+from warmer.monitor.incidents import incidents
 from warmer.monitor.observer import Observer
 from warmer.origins.database import Database
 from warmer.origins.sql import SqlAdapter
@@ -110,6 +111,8 @@ def test_a_dropped_column_fails_only_its_cache_and_status_names_it(rig, db):
 
     wait_until(breaker_is_open)
     assert [reason(reader.cache("healthy"), next(keys)) for _ in range(50)] == [None] * 50
-    (problem,) = wait_until(lambda: [each for each in observer.snapshot().problems if each.subject])
+    (problem,) = wait_until(
+        lambda: [each.cause for each in incidents(observer.snapshot()) if each.cause.subject]
+    )
     assert (problem.kind, problem.subject) == ("cache_failing", "broken") and "shelf" in problem.message
     assert observer.snapshot().origins[0].breaker == "closed"

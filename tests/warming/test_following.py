@@ -281,6 +281,8 @@ def test_behind_a_stopped_feed_values_are_marked_stale_and_not_reloaded(rig, db,
     monkeypatch.setattr(following, "BEHIND", 0.2)
     wait_until(lambda: [read().stale for read in reads] == [True, True, True, False])
     assert "origin" not in {read().source for read in reads}
+    before = reader.stats()["product"]["stale"]
+    assert cache.get(1) and reader.stats()["product"]["stale"] == before + 1
     page.invalidate()
     assert page.lookup().stale
     monkeypatch.setattr(following, "BEHIND", 2.5)

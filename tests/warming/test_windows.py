@@ -37,7 +37,8 @@ def test_nobody_calls_a_closed_origin_and_every_kept_key_is_served(rig, origin):
                 cache.get(1000)
             assert (refused.value.reason, refused.value.retry_after < 3.01) == ("closed", True)
             snapshot = observer.snapshot()
-            assert (snapshot.problems, bool(snapshot.origins[0].closed_until)) == ([], True)
+            assert snapshot.origins[0].closed_until
+            assert {problem.kind for problem in snapshot.problems} <= {"reads_failing"}  # those of key 1000
             time.sleep(0.3)
     origin.wait_for(KEYS, since=start + 3.0)
     assert [call for call in origin.calls if start <= call.at < start + 3.0] == []

@@ -48,6 +48,7 @@ class Turn:
         self._marked = marked
         self._empty = empty
         self._feeds = runtime.store.feeds
+        runtime.origins(runtime.schedule).setup()
         self._feed = open_feed(self._origin)
         # An emptied Redis is a new consumer, and so begins with a gap.
         self._consumer = revisions.digest(identity) + subjects.feed

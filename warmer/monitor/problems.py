@@ -1,4 +1,4 @@
-"""Names what is wrong with a snapshot, causes first. Paused work is never a problem."""
+"""Names what is wrong with a snapshot, causes first. Paused work is no problem, but failing reads are."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -37,7 +37,7 @@ def diagnose(snapshot: Snapshot, schedule: Schedule, conflict: str | None = None
             problems += _of_cache(cache, origin, snapshot.at, failure, stopped)
     budgeted = {origin.name for origin in snapshot.origins}
     for cache in snapshot.caches:
-        if cache.origin not in budgeted:
+        if cache.origin not in budgeted or cache.paused_until:
             problems += _failed_reads(cache)
     for feed in snapshot.feeds:
         problems += _owing_to(no_worker or failures.get(feed.origin), feed_problems(feed, snapshot.at))

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from warmer.config import FOREVER, format_duration
 from warmer.monitor.snapshot import CacheStatus, EventStatus, FeedStatus, OriginStatus, ProblemKind, Snapshot
+from warmer.policy.following import BEHIND
 
 Tone = Literal["good", "busy", "quiet", "warn", "bad"]
 
@@ -89,7 +90,14 @@ def fleet(snapshot: Snapshot) -> str:
 def verdict(snapshot: Snapshot) -> Label:
     """Of a snapshot without problems."""
     names = [cache.name for cache in snapshot.caches if cache.warming]
-    return Label(f"Warming {some(names)}", "busy") if names else Label("No problems", "good")
+    if names:
+        return Label(f"Warming {some(names)}", "busy")
+    paused = [cache.name for cache in snapshot.caches if cache.paused_until and cache.fresh < cache.kept]
+    return (
+        Label(f"Paused, and not all fresh: {some(paused)}", "warn")
+        if paused
+        else Label("No problems", "good")
+    )
 
 
 def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
@@ -100,6 +108,8 @@ def cache_label(cache: CacheStatus, snapshot: Snapshot) -> Label:
         return Label("origin failing", "bad")
     if ProblemKind.CACHE_FAILING in kinds:
         return Label("failing", "bad")
+    if any(cache.name in feed.behind and (feed.lag or 0.0) > BEHIND for feed in snapshot.feeds):
+        return Label("not followed", "bad")
     if cache.unresolved:
         return Label("keys unresolved", "bad")
     if kinds & {ProblemKind.OVERDUE, ProblemKind.BACKLOG}:
@@ -130,6 +140,8 @@ def origin_label(origin: OriginStatus, snapshot: Snapshot) -> Label:
 
 def feed_label(feed: FeedStatus, snapshot: Snapshot) -> Label:
     kinds = snapshot.kinds(feed.origin)
+    if feed.resting:
+        return Label("resting", "warn")
     if ProblemKind.FEED_BROKEN in kinds:
         return Label("broken", "bad")
     if ProblemKind.FEED_BEHIND in kinds:

@@ -265,6 +265,8 @@ class CacheReader:
         for name, count in tally.items():
             self.tally[name] -= count
         tally["local"] += hits
+        if self.settings.follow and self.followed_at() < self.clock.now() - following.BEHIND:
+            tally["stale"] = max(tally["stale"], tally["local"] + tally["redis"])  # no hit stops to ask
         tally["unreadable"], self.reads.unreadable = self.reads.unreadable, 0
         return tally, uses
 

@@ -1,5 +1,6 @@
 """Whether this version of a schedule is running and warm, as `warmer wait` asks. It only looks."""
 
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from warmer.store.survey import SAMPLE, KeyState, Survey
 from warmer.warming.agenda import Agenda
 from warmer.warming.occurrences import States
 from warmer.warming.row_occurrences import RowOccurrence
+
+_LAST_REPORT = 0.7
 
 
 class Finding(NamedTuple):
@@ -58,6 +61,7 @@ class _Cache:
         self._runtime = runtime
         self._settings = settings
         self._share = share
+        self._began = time.monotonic()
         self._agenda = Agenda(runtime.schedule, cache)
         self._survey = Survey(cache.shards, cache.index)
 
@@ -88,8 +92,10 @@ class _Cache:
         if unopened := self._unopened_event(states, now):
             return unopened
         if self._settings.follow:
+            # A feed that broke just before the wait began must not pass on its last report.
+            lag = min(time.monotonic() - self._began + _LAST_REPORT, following.BEHIND)
             subject = following.subject_of(self._settings, cache.shards.definition)
-            if self._runtime.store.feeds.current_at([subject]) < now - following.BEHIND:
+            if self._runtime.store.feeds.current_at([subject]) < now - lag:
                 return f"the changes of {self._settings.origin.name} are not being followed"
         return None
 

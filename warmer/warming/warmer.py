@@ -139,7 +139,10 @@ class Warmer:
 
     def _look_out(self, lookout: Lookout) -> None:
         runtime = self._runtime
-        log.info("Another schedule is running, so this worker finds its own work", extra={"event": "deploy"})
+        log.info(
+            "Beat does not report this schedule alone, so this worker finds its own work",
+            extra={"event": "deploy"},
+        )
         try:
             runtime.greeted.wait(runtime.store.link.timeout)
             while not self._closing and time.monotonic() < self._look_out_until:
