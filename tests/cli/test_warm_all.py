@@ -212,3 +212,28 @@ class TestFollowed:
     def test_a_feed_that_is_not_installed_fails_the_command(self, shop):
         status, out, err = shop.run("warm", "--all")
         assert status == 1 and "product: 3 loaded" in out and "follow install" in err
+
+
+@pytest.mark.parametrize("kind", ["start", "end", "table", "unlisted"])
+def test_a_value_ends_at_its_cutover_though_no_worker_has_opened_it(shop, kind):
+    at, instant = moment(200)
+    keys = "{sql: SELECT id FROM gone," if kind == "unlisted" else "{keys: [1],"
+    times = {
+        "end": f"at: '{moment(instant - time.time() - 1000)[0]}', hold: 1000s",
+        "table": f"from: {{origin: db, sql: 'SELECT 7 AS id, {instant} AS starts_at'}}",
+    }.get(kind, f"at: '{at}'")
+    shop.edit("IN :keys", "IN :keys AND :as_of IS NOT NULL")
+    shop.add(f"events: {{sale: {{{times}, lead: 1s, warm: {{product: {keys} cutover: true}}}}}}}}")
+    assert shop.run("warm", "--all")[0] == 0
+    with bound("product") as cache:
+        entries = cache.entries.reads.fetch(["1", "2"])
+    assert entries["1"].hard and entries["1"].expires_at == pytest.approx(instant, abs=0.1)
+    assert entries["2"].hard == (kind == "unlisted")
+
+
+def test_a_cache_is_not_warmed_while_the_times_of_its_cutovers_are_unknown(shop):
+    shop.edit("IN :keys", "IN :keys AND :as_of IS NOT NULL")
+    table = "from: {origin: db, sql: 'SELECT id, starts_at FROM gone'}"
+    shop.add(f"events: {{sale: {{{table}, lead: 1s, warm: {{product: {{keys: [1], cutover: true}}}}}}}}")
+    status, out, err = shop.run("warm", "--all")
+    assert status == 1 and "product: not warmed" in err and "product" not in out and "total: 1 loaded" in out

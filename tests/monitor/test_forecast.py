@@ -162,6 +162,23 @@ def test_a_schedule_that_cannot_do_its_job_gets_one_warning(case, told):
     assert told in warning
 
 
+@pytest.mark.parametrize(
+    ("closes_at", "told"),
+    [("11:45", ["start at 2040-06-01 12:00"]), ("12:45", ["end at 2040-06-01 13:00"]), ("11:55", [])],
+)
+def test_a_cutover_whose_lead_is_all_in_a_closed_window_is_warned_of(closes_at, told):
+    origin = {"rate": "100/s", "windows": [{"at": f"2040-06-01 {closes_at}", "for": "20m", "closed": True}]}
+    events = {"sale": {"at": "2040-06-01 12:00", "lead": "10m", "hold": "1h"}}
+    found = warned(planner(keys=10, origin=origin, events=events, cutover=True))
+    assert [each.partition("stage its ")[2].partition(",")[0] for each in found if "stage" in each] == told
+
+
+def test_refreshes_that_a_rate_window_delays_are_not_blamed_on_events():
+    origin = {"rate": "100/s", "windows": [{"at": "2040-06-01 12:00", "for": "1h", "rate": "1/s"}]}
+    (warning,) = warned(planner(kept=100_000, origin=origin, events={}))
+    assert "rate windows leave origin 'db' too little" in warning and "events" not in warning
+
+
 def test_a_period_with_too_many_occurrences_is_refused(monkeypatch):
     monkeypatch.setattr("warmer.monitor.forecast.planner.MOST_OCCURRENCES", 200)
     with pytest.raises(TooLong):

@@ -141,7 +141,9 @@ def _add_readiness(
             status.keys += (size := max(size or 0, queued))
             status.ready += size - queued
             late = queued > 0
-        behind |= late and not watch.paused_until(now)
+        # A pause excuses slow warming, but not a cutover that nobody prepared.
+        unprepared = name in status.unopened and event.warm[name].cutover
+        behind |= late and (unprepared or not watch.paused_until(now))
     if len(status.empty) == len(watches):
         status.phase = "no keys"
     elif now < occurrence.starts_at:
@@ -150,7 +152,7 @@ def _add_readiness(
         status.at_risk = now + status.needs > occurrence.starts_at
     elif behind:
         # Without a lead, loading only begins at the start.
-        status.phase = "not ready" if event.lead else "warming"
+        status.phase = "not ready" if event.lead or status.paused else "warming"
     else:
         status.phase = "running" if now < occurrence.ends_at else "over"
 

@@ -64,6 +64,11 @@ def open_occurrences(event: EventSettings, now: float) -> list[Occurrence]:
     return sorted(found[:MAX_OPEN], key=lambda each: each.starts_at)
 
 
+def last_occurrences(event: EventSettings, at: float) -> list[Occurrence]:
+    """The latest eight that start at or before `at`, oldest first."""
+    return [occurrence(event, start) for start in islice(_walk(event, at, forwards=False), MAX_OPEN)][::-1]
+
+
 def is_start(event: EventSettings, instant: float) -> bool:
     """To the millisecond, as occurrences are named."""
     return next(starts(event, instant - 0.001, instant + 0.001), None) is not None

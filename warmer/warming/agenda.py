@@ -15,6 +15,7 @@ from warmer.policy.windows import Shift
 from warmer.store.index_state import KeySource, ShardState
 from warmer.warming.occurrences import Occurrences, States, source_name
 from warmer.warming.row_occurrences import RowOccurrences
+from warmer.warming.unopened import Cutoff, cutoffs
 
 RESOLVE_SLOTS = range(4)
 AFTER_CUT = 0.2
@@ -42,10 +43,12 @@ class IndexJobs:
     withdrawn: list[tuple[int, KeySource]] = field(default_factory=list)  # with the shard
     leftovers: set[str] = field(default_factory=set)  # notes
     shift: Shift | None = None
+    cutoffs: list[Cutoff] = field(default_factory=list)
 
     def without_origin(self) -> "IndexJobs":
-        """Those that go on in a pause, which must not let a cancelled sale go live."""
-        return IndexJobs(withdrawn=self.withdrawn, shift=self.shift)
+        """Those that go on in a pause, which must not let a cancelled sale go live, nor an old price stay."""
+        blind = [each for each in self.cutoffs if each.blind]
+        return IndexJobs(withdrawn=self.withdrawn, shift=self.shift, cutoffs=blind)
 
     def of_slot(self, slot: int) -> "IndexJobs":
         """Each of `RESOLVE_SLOTS` is a task of its own, so that a slow key query holds up nothing else."""
@@ -53,9 +56,10 @@ class IndexJobs:
             return IndexJobs(keep=self.keep)
         if slot == 1:
             # An opening comes second, or the withdrawal would drop what it has staged.
-            return IndexJobs(events=[] if self.withdrawn else self.events)
+            missed = [each for each in self.cutoffs if not each.blind]
+            return IndexJobs() if self.withdrawn else IndexJobs(events=self.events, cutoffs=missed)
         if slot == 2:
-            return replace(self, keep=False, events=[], withdrawn=[], shift=None)
+            return replace(self, keep=False, events=[], withdrawn=[], shift=None, cutoffs=[])
         return self.without_origin()
 
     def __bool__(self) -> bool:
@@ -89,7 +93,7 @@ class Agenda:
     def rows(self, states: States) -> RowOccurrences:
         return RowOccurrences(self.occurrences(states), states, self._cache.shards.salt)
 
-    def due(self, states: States, now: float) -> IndexJobs:
+    def due(self, states: States, now: float, paused: bool = False) -> IndexJobs:
         shards, occurrences, rows = states.values(), self.occurrences(states), self.rows(states)
         sources = {name: source for state in shards for name, source in state.sources.items()}
         jobs = IndexJobs()
@@ -126,6 +130,7 @@ class Agenda:
             if any(s.number(f"next:event:{event.name}") <= now for s in shards):
                 jobs.events += occurrences.unopened(event, states, now)
         jobs.events += rows.due(now)
+        jobs.cutoffs = cutoffs(self._cache.settings, occurrences, rows, states, now, paused)
         jobs.leftovers, self._next_row_opens = rows.leftovers(now), rows.next_opening(now)
         # One that is over as it opens is left until its keys are all in.
         jobs.expired -= {source_name(each) for each in jobs.events}

@@ -15,6 +15,7 @@ from warmer.origins import describe
 from warmer.policy.budget import Priority
 from warmer.policy.calendar import Occurrence
 from warmer.policy.event_rows import parent_of
+from warmer.store.cutoffs import cut_off, cut_off_all
 from warmer.store.fleet import Upcoming
 from warmer.store.index import Edit
 from warmer.store.index_state import KeySource, ShardState
@@ -24,6 +25,7 @@ from warmer.warming.agenda import Agenda, cut_since_audit, held
 from warmer.warming.occurrences import Triggered, event_and_start
 from warmer.warming.openings import notes_of, queues_of, source_of
 from warmer.warming.row_occurrences import RowOccurrence
+from warmer.warming.unopened import Cutoff
 
 log = logging.getLogger("warmer")
 
@@ -49,8 +51,9 @@ class Round:
         self.report: dict[str, Any] = {"cache": cache.name}
 
     def run(self, slot: int) -> dict[str, Any]:
-        agenda = self._agenda
-        jobs = agenda.due(self._states, self._clock.now()).of_slot(slot)
+        agenda, settings, now = self._agenda, self._cache.settings, self._clock.now()
+        paused = self._runtime.fleet.paused_until(settings.name, settings.origin.name) > now
+        jobs = agenda.due(self._states, now, paused).of_slot(slot)
         for shard, source in jobs.withdrawn:
             with contextlib.suppress(RedisUnavailable):
                 self._withdraw(shard, source)
@@ -59,6 +62,9 @@ class Round:
                 self._index.shift(self._states, shift)
                 self._index.note(self._states, {f"shifted:{shift.stage}": repr(shift.closure.starts_at)})
                 self.report["shifted"] = f"to {shift.stage} a closed window"
+        if jobs.cutoffs:  # before any opening, whose note would hide an earlier miss
+            with contextlib.suppress(RedisUnavailable):
+                self._cut_off(jobs.cutoffs)
         for occurrence in jobs.events:
             self._attempt(
                 f"event:{occurrence.event}", f"next:event:{occurrence.event}", partial(self._open, occurrence)
@@ -165,11 +171,45 @@ class Round:
             false_start = self._occurrences.false_start(source, state)
         else:  # a feed has replaced the values since, or is about to
             false_start = None if self._cache.settings.follow else self._rows.false_start(source, state.now)
+        if source.cuts:
+            self._index.note({shard: state}, {f"cut:opened:{event}": ""})
         self._index.withdraw(shard, source, false_start, of_row=event != parent_of(event))
         if source.name not in self.report.setdefault("withdrawn", []):
             self.report["withdrawn"].append(source.name)
             extra = {"event": "event_withdrawn", "name_of_event": event, "cache": self._cache.name}
             log.info("Event %s has changed: withdrawing its keys of %s", event, self._cache.name, extra=extra)
+
+    def _cut_off(self, cutoffs: list[Cutoff]) -> None:
+        """End the values from before cutovers that were not opened: of their keys, or else of all keys."""
+        cache, notes = self._cache, dict[str, object]()
+        blind = [each for each in cutoffs if each.blind or not self._cut_off_keys(each)]
+        for shard in list(self._states) if blind else ():
+            try:
+                cut_off_all(cache.shards, shard, {at for each in blind for at in each.instants})
+            except RedisUnavailable:
+                self._lose({shard})
+        for each in cutoffs:
+            notes |= each.notes
+        self._index.note(self._states, notes)
+        self.report["cut_off"] = sorted({each.event.name for each in cutoffs})
+        for name in {each.event.name for each in blind}:
+            extra = {"event": "event_cut_off", "name_of_event": name, "cache": cache.name}
+            message = "Event %s cannot list its keys: all older values of %s expire at its cutover"
+            log.warning(message, name, cache.name, extra=extra)
+
+    def _cut_off_keys(self, cutoff: Cutoff) -> bool:
+        """False if they cannot be listed."""
+        cache, start = self._cache, cutoff.occurrence.starts_at
+        found = keysets.everything(self._runtime, cache, cutoff.event.warm[cache.name], start, Priority.EVENT)
+        try:
+            with contextlib.closing(found):
+                for page in found:
+                    cut_off(cache.shards, cutoff.instants, page)
+        except RedisUnavailable:
+            raise
+        except Exception:
+            return False
+        return True
 
     def _open(self, occurrence: Occurrence) -> tuple[float, dict[str, object]]:
         """Queue an event's keys for a reload, keep them through its hold, and stage its cutovers."""

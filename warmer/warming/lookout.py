@@ -104,7 +104,7 @@ class Lookout:
             each for s in states.values() for name, each in s.queues.items() if name == WANTED or not paused
         ]
         first = min((each.first for each in queues), default=math.inf)
-        jobs = watch.agenda.due(states, now)
+        jobs = watch.agenda.due(states, now, paused)
         if paused:
             jobs = jobs.without_origin()
         nudges = [Nudge("resolve", settings.name, slot) for slot in RESOLVE_SLOTS if jobs.of_slot(slot)]

@@ -62,6 +62,7 @@ class Occurrences:
                 self.events[name] = _following(event, cache, announced)
         # Cron arithmetic is slow, so its answers are kept.
         self._open: dict[str, tuple[float, list[Occurrence]]] = {}
+        self._recent: dict[str, tuple[float, list[Occurrence]]] = {}
         self._starts: dict[str, bool] = {}
 
     def terms(self, event: str, by_trigger: bool) -> str:
@@ -85,6 +86,14 @@ class Occurrences:
         last = triggered(event, asked)
         if now < asked + TRIGGER_LIFE and not all(_answered(last, s, now) for s in states.values()):
             found.append(last)
+        return found
+
+    def recent(self, event: EventSettings, now: float, ahead: float) -> list[Occurrence]:
+        """The last few that have started, or will within `ahead` seconds."""
+        until, found = self._recent.get(event.name, (-math.inf, []))
+        if now + ahead >= until:
+            found = calendar.last_occurrences(event, now + ahead)
+            self._recent[event.name] = calendar.next_start(event, now + ahead) or math.inf, found
         return found
 
     def stands(self, source: KeySource, state: ShardState) -> bool:

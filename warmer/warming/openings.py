@@ -35,4 +35,4 @@ def notes_of(occurrence: Occurrence, count: int) -> dict[str, object]:
     if isinstance(occurrence, Triggered):
         asked = repr(occurrence.opens_at)
         return notes | {f"triggered:{event}": asked, f"trigger:{event}:opened": asked}
-    return notes | {f"opened:{event}": repr(occurrence.starts_at)}
+    return notes | dict.fromkeys((f"opened:{event}", f"cut:opened:{event}"), repr(occurrence.starts_at))

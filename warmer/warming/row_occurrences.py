@@ -88,6 +88,14 @@ class RowOccurrences:
         found = [each for name in self._rows if (each := self._due(name, now))]
         return sorted(found, key=lambda each: each.starts_at if each.starts_at > now else each.ends_at)
 
+    def cutovers(self, cache: str, until: float) -> Iterator[tuple[EventSettings, Occurrence]]:
+        """The rows that cut this cache over and start by then, with those that are over."""
+        for name, row in self._rows.items():
+            event = self._occurrences.tables.get(parent_of(name))
+            if event and event.warm[cache].cutover and row.starts_at <= until:
+                times = row.starts_at - event.lead, row.starts_at, row.ends_at
+                yield row_event(event, row), Occurrence(name, *times)
+
     def next_opening(self, now: float) -> float:
         tables = self._occurrences.tables
         openings = (
@@ -114,7 +122,8 @@ class RowOccurrences:
         sources = {name for state in self._states.values() for name in state.sources}
         for name, row in self._rows.items():
             sources.add(source_name(Occurrence(name, 0.0, row.starts_at, row.ends_at)))
-            yield from (f"{kind}:{name}" for kind in ("opened", "size", "next:event", "error:event"))
+            kinds = "opened", "size", "next:event", "error:event", "cut:opened", "cut:ended"
+            yield from (f"{kind}:{name}" for kind in kinds)
         yield from (f"{kind}:{source}" for source in sources for kind in ("count", "withdrawn", "resolved"))
 
     def _terms(self, name: str) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import islice
 
 from warmer.config import EventSettings, OriginSettings, format_duration
 from warmer.errors import Fault
@@ -12,6 +13,7 @@ from warmer.policy import calendar, timing, windows
 from warmer.policy.event_rows import parent_of
 
 _AMPLE = 1_000_000
+_MOST_STARTS = 400  # a year of a daily event
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,8 @@ def warnings(planner: Planner, forecast: Forecast, runs: Sequence[Run]) -> Itera
             yield Fault(cache.place, problem, f"raise `ttl` to {format_duration(4 * took)}")
     for run in worst_runs(runs).values():
         yield Fault(run.event.place, _lateness(planner, run), str(remedy(planner, run)))
+    for event in planner.schedule.events.values():
+        yield from islice(_closed_cutovers(planner, event, forecast), 1)
     for table in planner.facts.tables.values():
         yield from table.faults
     for name, event in planner.schedule.events.items():
@@ -143,6 +147,28 @@ def warnings(planner: Planner, forecast: Forecast, runs: Sequence[Run]) -> Itera
                 f"{format_duration(event.lead + event.hold)}, and its period is {format_duration(gap)}"
             )
             yield Fault(event.place, problem, "shorten `lead` or `hold`")
+
+
+def _closed_cutovers(planner: Planner, event: EventSettings, forecast: Forecast) -> Iterator[Fault]:
+    """Starts and ends whose whole lead is in a closed window, however far off."""
+    caches = [planner.schedule.caches[name] for name, keyset in event.warm.items() if keyset.cutover]
+    for cache in (each for each in caches if any(window.closed for window in each.origin.windows)):
+        timetable = windows.Timetable(cache.origin.windows)
+        for start in islice(calendar.starts(event, forecast.since - event.hold, math.inf), _MOST_STARTS):
+            for instant, edge in sorted({start + event.hold: "end", start: "start"}.items()):
+                if instant < forecast.since or timetable.closed_until(instant - event.lead) < instant:
+                    continue
+                expiring = "all values" if edge == "start" else "its values"
+                problem = (
+                    f"event {event.name!r} cannot stage its {edge} at {_when(planner, instant)}, because "
+                    f"origin {cache.origin.name!r} is closed throughout the lead: {expiring} of "
+                    f"{cache.name!r} expire then, and are served stale until it opens"
+                )
+                yield Fault(event.place, problem, "lengthen `lead` to begin before the window, or move one")
+
+
+def _when(planner: Planner, instant: float) -> str:
+    return f"{datetime.fromtimestamp(instant, UTC).astimezone(planner.schedule.timezone):%Y-%m-%d %H:%M}"
 
 
 def _lateness(planner: Planner, run: Run) -> str:
@@ -191,10 +217,23 @@ def _of_origin(planner: Planner, load: OriginLoad) -> Iterator[Fault]:
         and latest.delay > cache.refresh_ahead
     ]
     if latest and exposed:
-        when = datetime.fromtimestamp(latest.ends_at, UTC).astimezone(planner.schedule.timezone)
+        since = latest.ends_at - latest.delay
+        spans = windows.timetable(origin.windows).spans(since, latest.ends_at)
+        causes = {
+            "events": any(
+                calendar.open_occurrences(event, since)
+                or any(calendar.starts(event, since, latest.ends_at + event.lead))
+                for event in planner.schedule.events.values()
+                if any(cache.name in event.warm for cache in caches)
+            ),
+            "rate windows": any(span.window.rate and span.window.rate < origin.rate for span in spans),
+            "closed windows": any(span.window.closed for span in spans),
+        }
+        cause = " and ".join(name for name, applies in causes.items() if applies) or "events"
         problem = (
-            f"events leave origin {origin.name!r} too little for routine refreshes: by {when:%Y-%m-%d %H:%M} "
-            f"they are {format_duration(latest.delay)} late, so keys of "
+            f"{cause} leave origin {origin.name!r} too little for routine refreshes: "
+            f"by {_when(planner, latest.ends_at)} they are {format_duration(latest.delay)} late, so keys of "
             f"{', '.join(cache.name for cache in exposed)} may expire"
         )
-        yield Fault(exposed[0].place, problem, "raise its budget, or `refresh_ahead`")
+        raised = "the window's `rate`" if causes["rate windows"] else "its budget"
+        yield Fault(exposed[0].place, problem, f"raise {raised}, or `refresh_ahead`")

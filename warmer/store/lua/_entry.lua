@@ -168,15 +168,16 @@ local function reload_in_time(text, slot, indexes, in_turn)
   end
 end
 
--- For each key that has any, the instants of its cutovers. One call for each event, since there may be a hundred.
+-- For each key that has any, the instants of its cutovers, and whether each is opened.
+-- One call for each event, since there may be a hundred.
 local function instants_of(texts, events)
   local found = {}
   for _, event in ipairs(events) do
     local members = call('HMGET', event[1], unpack(texts))
     for i = 1, #texts do
-      if members[i] then
+      if members[i] or event.all then
         found[i] = found[i] or {}
-        for _, instant in ipairs(event[2]) do found[i][instant] = true end
+        for _, instant in ipairs(event[2]) do found[i][instant] = found[i][instant] or not event.unopened end
       end
     end
   end

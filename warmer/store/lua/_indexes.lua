@@ -63,6 +63,10 @@ end
 
 local function stage_queue(index, instant) return index.prefix .. 'stage:' .. exact(instant) end
 
+-- The instants of cut_off.lua, each scored by when it may be forgotten. MARKER among an instant's keys means all.
+local CUTOFFS = CACHE .. 'cutoffs:' .. (c.app or '')
+local function cutoff_keys(instant) return CUTOFFS .. ':' .. instant end
+
 -- {the key of its members, its instants} for each cutover of every index of this app, which share values.
 local function cutovers()
   local found = {}
@@ -70,6 +74,16 @@ local function cutovers()
     for name, source in pairs(sources(index)) do
       if #source[2] > 0 and (index.app or '') == c.app then found[#found + 1] = {index.prefix .. 'in:' .. name, source[2]} end
     end
+  end
+  return found
+end
+
+-- The same, with the cutovers that no index has opened. Nothing is staged for those.
+local function cutovers_and_cutoffs()
+  local found = cutovers()
+  for _, instant in ipairs(call('ZRANGEBYSCORE', CUTOFFS, now, '+inf')) do
+    local members = cutoff_keys(instant)
+    found[#found + 1] = {members, {tonumber(instant)}, unopened = true, all = call('HEXISTS', members, MARKER) == 1}
   end
   return found
 end
@@ -120,5 +134,6 @@ end
 -- Whether a field of the plain `meta` is about the cache. The others are notes of one index.
 local function is_shared(field)
   return field == 'voided' or field == 'out_of_turn' or string.sub(field, 1, 8) == 'trigger:' or string.sub(field, 1, 5) == 'rows:'
+    or string.sub(field, 1, 4) == 'cut:'
 end
 

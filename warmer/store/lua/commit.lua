@@ -8,7 +8,7 @@
 local texts, LEASES = a.texts, CACHE .. 'leases'
 local names = prefixed(CACHE .. 'v:', texts)
 local holders = call('HMGET', LEASES, unpack(texts))
-local events = cutovers()
+local events = cutovers_and_cutoffs()
 local instants = instants_of(texts, events)
 local fenced, shortened, former, mine, changed, unannounced = {}, {}, {}, {}, {}, {}
 local fresh_starts, unchanged = {}, 0  -- for `warmer report`

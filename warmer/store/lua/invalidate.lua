@@ -31,7 +31,7 @@ if stored then
   slot.loaded_at, slot.as_of = now, now
   call('HSET', KEYS[1], 'out_of_turn', exact(now))
   reload_in_time(texts[1], slot, indexes())
-  cut_for_events(slot, instants_of(texts, cutovers())[1])
+  cut_for_events(slot, instants_of(texts, cutovers_and_cutoffs())[1])
   local drop_at = slot.expires_at + (has(slot, ABSENT) and 0 or c.stale)
   store(texts[1], {slot}, drop_at)
   prolong_generations(a.tags and a.tags[1], drop_at)

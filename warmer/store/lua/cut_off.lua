@@ -1,0 +1,43 @@
+-- Ends values at cutovers that no index has opened: those that are stored, and those that will be.
+-- Uses: _cache.lua _indexes.lua _entry.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua
+-- Arguments: instants; linger (seconds that a load may take); texts, or for all keys of the cache a cursor;
+--   spare_stored (only values that are loaded from now on end).
+-- Result: the next cursor.
+even_when_full()
+local texts, cursor, members = a.texts, '0', {}
+for i, text in ipairs(texts or {MARKER}) do members[2 * i - 1], members[2 * i] = text, 1 end
+call('ZREMRANGEBYSCORE', CUTOFFS, 0, now)
+for _, instant in ipairs(a.instants) do
+  local ends_at = math.max(instant, now) + a.linger
+  call('ZADD', CUTOFFS, ends_at, exact(instant))
+  call('HSET', cutoff_keys(exact(instant)), unpack(members))
+  call('PEXPIREAT', cutoff_keys(exact(instant)), ms(ends_at))
+end
+call('PEXPIREAT', CUTOFFS, ms(tonumber(call('ZRANGE', CUTOFFS, -1, -1, 'WITHSCORES')[2])))
+if a.spare_stored then return cmsgpack.pack(cursor) end
+
+if not texts then
+  local pattern = string.gsub(CACHE, '[%[%]*?\\]', '\\%0') .. 'v:*'
+  cursor, texts = unpack(call('SCAN', a.cursor, 'MATCH', pattern, 'COUNT', 500))
+  for i, name in ipairs(texts) do texts[i] = sub(name, #CACHE + 3) end
+end
+
+local changed, soonest = {}, math.huge
+for i, raw in ipairs(#texts > 0 and call('MGET', unpack(prefixed(CACHE .. 'v:', texts))) or {}) do
+  local slots, first = parse(raw), math.huge
+  for _, instant in ipairs(a.instants) do
+    for _, slot in ipairs(slots) do
+      if cut(slot, instant) then first = math.min(first, math.max(now, instant)) end
+    end
+  end
+  if first < math.huge then
+    rewrite(texts[i], slots)
+    changed[#changed + 1], soonest = texts[i], math.min(soonest, first)
+    for _, index in ipairs(indexes()) do call('ZADD', index.prefix .. 'due', 'XX', 'LT', exact(first), texts[i]) end
+  end
+end
+if #changed > 0 then
+  outdate_dependents(changed, {at = now, deadline = soonest, soft = true}, true)
+  announce('changed', changed)
+end
+return cmsgpack.pack(cursor)
