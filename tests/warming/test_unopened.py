@@ -1,12 +1,13 @@
 """Cutovers whose occurrence was never opened. No value from before one may stay fresh."""
 
+import contextlib
 import time
 
 import pytest
 
 from tests.follow.shop import sqlite_db
-from tests.support import wait_until
-from tests.warming.rig import moment, sleep_until
+from tests.support import Cluster, wait_until
+from tests.warming.rig import Rig, moment, sleep_until
 from tests.warming.sales import KEYS, Sales, ahead
 from warmer.monitor.observer import Observer
 from warmer.warming import Nudge, unopened
@@ -118,3 +119,16 @@ def test_an_opened_sale_spares_other_keys_in_a_pause_and_after_a_deploy(rig, ori
     define(rig, origin, {"at": at, "lead": 600}, keep=[4])
     assert "cut_off" not in rig.worker().run(Nudge("resolve", "price", 3))
     assert fresh(rig, start) == {3, 4}
+
+
+def test_all_values_end_on_a_cluster_too(origin, monkeypatch):
+    monkeypatch.setattr(unopened, "LAST_CHANCE", 1000.0)
+    with Cluster() as cluster, contextlib.ExitStack() as stack:
+        rig, keys, (at, start) = Rig(cluster, stack), range(2000), moment(500)
+        define(rig, origin, {"at": at}, batch=500)
+        rig.reader().cache("price").get_many(keys)
+        rig.wait_warm("price", keys, at=start)
+        pause(rig)
+        rig.start()
+        wait_until(lambda: not rig.stored("price", keys, start))
+        assert len(rig.stored("price", keys)) == len(keys)
