@@ -54,6 +54,7 @@ class Turn:
         self._consumer = revisions.digest(identity) + subjects.feed
         self._report = Report(identity)
         self._position = 0
+        self._unprompted: set[str] = set()
         self._covers: list[str] = []
         self._schema: object = None
         self._unrecorded: dict[str, str] = {}  # by table
@@ -79,6 +80,10 @@ class Turn:
         self._feed.ack(batch)
         if batch.caught_up:
             self._report.current_at = asked_at
+            # Not before: reloads would slow the marking of a backlog, and beat starts them anyway.
+            if self._unprompted:
+                self._marked(self._unprompted)
+                self._unprompted = set()
         return bool(batch.changes or batch.gaps), batch.caught_up
 
     def report(self) -> bool:
@@ -180,8 +185,7 @@ class Turn:
         taken = [self._runtime.store.invalidate(change) for change in changes]  # or else queued
         if not all(taken):
             raise RedisUnavailable("Redis did not take the feed's changes")
-        if changes:
-            self._marked({change.cache for change in changes})
+        self._unprompted |= {change.cache for change in changes}
 
     def _permit(self, cache: str) -> AbstractContextManager[None]:
         return permitted(self._subjects.caches[cache], Priority.NESTED, _BUDGET_PATIENCE)
