@@ -58,7 +58,7 @@ class Heat(NamedTuple):
         return ((self.begins + self.seconds * (n + offset) / len(keys), key) for n, key in enumerate(keys))
 
 
-def trace(keys: list[int], ttl: float = 5.0) -> list[Row]:
+def trace(keys: list[int], ttl: float = 10.0) -> list[Row]:
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     heats = [
         Heat([n * len(numbers) + numbers[key] for key in keys], n * _TTLS_APART * ttl, TTLS * ttl)

@@ -161,7 +161,7 @@ def missed_changes(feed: FeedStatus, snapshot: Snapshot) -> str:
 
 
 def event_label(event: EventStatus) -> Label:
-    if event.paused:
+    if event.paused and event.phase != "not ready":
         return Label("paused", "warn")
     if event.query_error:
         return Label("query failing", "bad")

@@ -103,7 +103,12 @@ class _Cache:
         for event, listing in self._agenda.rows(states).listings.items():
             if listing is None:
                 return f"the table of event {event} has not been read (see `warmer status`)"
-        for occurrence in self._agenda.due_or_resting(states, now).events:
+        jobs = self._agenda.due_or_resting(states, now)
+        for cutoff in jobs.cutoffs:
+            return (
+                f"a cutover of event {cutoff.event.name} was not opened, and its values are yet to be ended"
+            )
+        for occurrence in jobs.events:
             # A row's keys are resolved again and again while it is open.
             if not isinstance(occurrence, RowOccurrence) or occurrence.is_new:
                 error = _error(states, f"event:{occurrence.event}")
