@@ -30,6 +30,13 @@ def test_a_line_is_rewritten_to_what_cron_means_by_it(written, run):
     ("line", "expected"),
     [
         ("0 0 12 * * ?", r'write "0 12 \* \* \*"'),
+        ("root 0 12 * * *", "give minute, hour"),
+        ("CRON_TZ=Asia/Tokyo 0 5 * * *", "set `timezone: Asia/Tokyo`"),
+        ('TZ="America/Argentina/Salta" @daily', "set `timezone: America/Argentina/Salta`"),
+        ("CRON_TZ=UTC 0 0 5 * * *", "set `timezone: UTC`"),
+        ("0 5 * * * Europe/Berlin", "set `timezone: Europe/Berlin`"),
+        ("0 5 * * * UTC", "set `timezone: UTC`"),
+        ("0 5 * jan/feb *", "month field"),
         ("0 9 * *", "five fields"),
         ("@reboot", "five fields"),
         ("R * * * *", "would disagree"),

@@ -18,6 +18,11 @@ _ALIASES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_AREAS = "Africa|America|Antarctica|Arctic|Asia|Atlantic|Australia|Etc|Europe|Indian|Pacific|US"
+_ZONE = re.compile(
+    rf"""\b(?:(?:CRON_)?TZ=["']?([\w/+:-]{{1,64}})|(UTC|GMT|(?:{_AREAS})/[\w/+-]{{1,48}})(?!\S))""",
+    re.IGNORECASE | re.ASCII,
+)
 _LONGEST_MONTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 
 
@@ -41,6 +46,9 @@ class _Refused(Exception):
 
 def parse_cron(text: object) -> str:
     """The five-field line that croniter is to run."""
+    if zone := _ZONE.search(str(text)):
+        remedy = f"take it out of the line, and set `timezone: {zone[1] or zone[2]}` beside it"
+        raise Invalid(text, "names a time zone", remedy)
     line = " ".join(str(text).lower().split())
     try:
         return _line(_ALIASES.get(line, line).split())
@@ -51,6 +59,7 @@ def parse_cron(text: object) -> str:
 def _line(fields: list[str]) -> str:
     if len(fields) in (6, 7):
         try:
+            _terms(fields[0], _MINUTE)  # seconds have the same range
             remedy = f'if the first is seconds, write "{_line(fields[1:6])}"'
         except _Refused:
             remedy = _FORM
