@@ -90,6 +90,24 @@ def test_throttling_raises_retry_after(answering, status, header, seconds):
     assert caught.value.seconds == seconds
 
 
+@pytest.mark.parametrize("status", [401, 403, 408, 500, 502, 529])
+def test_any_outage_may_ask_for_a_pause(answering, status):
+    things = answering(reply(status, retry_after="7"), reply(status))
+    with pytest.raises(RetryAfter) as caught:
+        things.load(1)
+    assert caught.value.seconds == 7
+    with pytest.raises(WarmerError, match=f"answered {status}") as caught:
+        things.load(1)
+    assert not isinstance(caught.value, RetryAfter)
+
+
+@pytest.mark.parametrize("status", [202, 400, 413])
+def test_a_reply_about_one_key_does_not_pause_the_others(answering, status):
+    with pytest.raises(WarmerError, match=f"answered {status}") as caught:
+        answering(reply(status, retry_after="7")).load(1)
+    assert not isinstance(caught.value, RetryAfter)
+
+
 def test_redirects_within_the_origin_are_followed_a_few_times(answering):
     assert answering(reply(301, location="1/")).load(1) == ["/things/1/"]
     with pytest.raises(WarmerError, match="more than 3"):

@@ -130,9 +130,9 @@ class HttpAdapter:
 
     def _read(self, request: Request, reply: Reply) -> _Page:
         status, headers, content = reply
+        if blame_status(status) in (Blame.OUTAGE, Blame.SERVER_ERROR) and (seconds := replies.pause(headers)):
+            raise RetryAfter(seconds)  # some APIs throttle with a 403
         if status in (429, 503):
-            if seconds := replies.pause(headers):
-                raise RetryAfter(seconds)
             raise OriginBusy(replies.DEFAULT_PAUSE, self._answered(status))
         part = replies.content_range(headers)
         is_page = status == 206 and self._loader.next is not None and part and not part.in_bytes

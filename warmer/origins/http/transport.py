@@ -9,7 +9,6 @@ import json
 import re
 import ssl
 import time
-import urllib.request
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -17,10 +16,12 @@ from typing import Any, NamedTuple
 
 import httpcore
 import httpx
+import socksio
 
 from warmer.config.secrets import Secret, current
 from warmer.config.settings import OriginSettings
-from warmer.origins.failures import OriginError, OriginTimeout, outage
+from warmer.origins.failures import Blame, OriginError, OriginTimeout, outage
+from warmer.origins.http.proxies import proxy_for
 from warmer.origins.redaction import origin_secrets, redact
 from warmer.origins.usercode import misconfigured
 
@@ -56,7 +57,7 @@ class Api:
         self._headers = _headers(origin, url)
         self._rotates = any(isinstance(each, Secret) for each in (origin.url, *origin.headers.values()))
         self._tls = httpx.create_ssl_context() if url.scheme == "https" else None
-        self._proxy = _proxy(url)
+        self._proxy = proxy_for(url)
         self._pool = httpcore.ConnectionPool(
             ssl_context=self._tls,
             proxy=self._proxy,
@@ -78,6 +79,8 @@ class Api:
         except (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError) as error:
             reason = redact(str(error), origin_secrets(self.origin))
             raise OriginError(f"origin {name!r}: {type(error).__name__}: {reason}", outage(error)) from None
+        except socksio.ProtocolError:
+            raise OriginError(f"origin {name!r}: its proxy does not answer in SOCKS5", Blame.OUTAGE) from None
         finally:
             _deadline.reset(token)
 
@@ -160,15 +163,6 @@ def _headers(origin: OriginSettings, url: httpx.URL) -> httpx.Headers:
             raise misconfigured(f"origin {origin.name!r}: the header {name!r} has an illegal character")
         headers[name] = value.strip()
     return headers
-
-
-def _proxy(url: httpx.URL) -> httpcore.Proxy | None:
-    proxies = urllib.request.getproxies()
-    address = proxies.get(url.scheme) or proxies.get("all")
-    if not address or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
-    proxy = httpx.Proxy(address if "://" in address else f"http://{address}")
-    return httpcore.Proxy(str(proxy.url), auth=proxy.raw_auth)
 
 
 def _left() -> float:
