@@ -1,4 +1,6 @@
+import itertools
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -7,12 +9,16 @@ from pathlib import Path
 import httpx
 import pytest
 
+import warmer
 from tests.support import Process, free_port, wait_until
 from tests.support.fleet import WARMER, environment
 from tests.worker.probe import round_trip
-from warmer.cli import logs
+from warmer.cli import logs, private_redis
 from warmer.config import private_socket
+from warmer.config.private import ensure_private_dir
 from warmer.worker import create_app
+
+NAMES = ("schedules", "schedules/caches.yaml")
 
 
 @pytest.fixture
@@ -20,8 +26,8 @@ def project(run, tmp_path, monkeypatch):
     monkeypatch.setattr(logs, "configure", lambda *_: None)  # pytest's own log capture stays
     run("init")
     yield tmp_path
-    for suffix in (".sock", ".lock"):
-        Path(private_socket(tmp_path / "schedules")).with_suffix(suffix).unlink(missing_ok=True)
+    for name, suffix in itertools.product(NAMES, (".sock", ".lock")):
+        Path(private_socket(tmp_path / name)).with_suffix(suffix).unlink(missing_ok=True)
 
 
 def up(project, *options):
@@ -96,6 +102,34 @@ def test_up_restarts_a_crashed_part_and_leaves_nothing_behind_when_it_is_killed(
         started = children(running)
         running.send(signal.SIGKILL)
         wait_until(lambda: not started.keys() & processes().keys(), what="the parts to end")
+
+
+@pytest.mark.parametrize(("started", "read"), [NAMES, NAMES[::-1]])
+def test_a_folder_and_its_file_lead_to_one_private_redis(project, run, started, read):
+    with up(project, "--no-flower", "--schedule", started) as running:
+        running.wait_for_log("warmer is up")
+        with warmer.Reader(project / started) as writer:
+            writer.cache("greeting").set("you", "written through Redis")
+        with warmer.Reader(project / read) as reader:
+            assert reader.cache("greeting").get("you") == "written through Redis"
+        running.send(signal.SIGINT)
+        assert running.wait() == 0
+    assert not os.path.lexists(private_socket(project / read))
+
+
+def test_a_file_that_has_its_own_private_redis_keeps_it(project):
+    (project / "schedules/more.yaml").write_text("caches:")
+    own, folders = private_socket(project / "schedules/caches.yaml"), private_socket(project / "schedules")
+    ensure_private_dir(own)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(own)
+        server.listen()
+        with private_redis.linked(project / "schedules", folders):
+            assert os.readlink(private_socket(project / "schedules/more.yaml")) == folders
+            assert not os.path.islink(own)
+        with private_redis.linked(project / "schedules/caches.yaml", own):
+            assert not os.path.lexists(folders)  # the folder is more than this file
+        assert private_redis.is_listening(own)
 
 
 def test_up_fails_when_a_part_cannot_start(project):

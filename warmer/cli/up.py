@@ -99,11 +99,12 @@ def up(
     sizing = [f"--pool={pool}", *([f"--concurrency={concurrency}"] if concurrency else [])]
     parts = [part(f"worker-{number + 1}", "worker", *sizing) for number in range(workers)]
     parts.append(part("beat", "beat"))
-    with _alone(schedule), Supervisor() as supervisor:
+    with _alone(schedule), contextlib.ExitStack() as links, Supervisor() as supervisor:
         if flower:
             place.check()
             parts.append(part("flower", "flower", f"--address={flower_address}", f"--port={flower_port}"))
         if socket := private_redis.private_socket_of(settings):
+            links.enter_context(private_redis.linked(schedule.expanduser(), socket))
             listening = functools.partial(private_redis.is_listening, socket)
             supervisor.start([Part("redis", private_redis.command(socket), listening, show, quiet=True)])
         supervisor.start(parts)

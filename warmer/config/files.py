@@ -16,7 +16,7 @@ def read_files(path: Path, report: Report) -> Node:
     documents: list[Node] = []
     room, complete = MAX_BYTES, True
     try:
-        files = _files(path)
+        files = schedule_files(path)
         if not 0 < len(files) <= MAX_FILES:
             problem = f"the folder has {len(files):,} .yaml or .yml files"
             report.add(str(path), problem, f"a schedule has 1 to {MAX_FILES:,}; `warmer init` writes one")
@@ -44,7 +44,7 @@ def read_files(path: Path, report: Report) -> Node:
     return Node(_merge(documents, report), str(path))
 
 
-def _files(path: Path) -> list[Path]:
+def schedule_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     return sorted(
