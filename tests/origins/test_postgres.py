@@ -1,5 +1,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from urllib.parse import urlsplit
 
@@ -7,6 +8,7 @@ import pytest
 
 from tests.support.process import free_port
 from tests.support.proxy import Proxy
+from warmer.codec import make_codec
 from warmer.config.settings import KeySet
 from warmer.errors import ABSENT, WarmerError
 from warmer.origins import Blame, blame
@@ -29,6 +31,82 @@ def test_addresses_become_text_and_other_types_stay(postgres):
     query = "SELECT '127.0.0.1'::inet AS a, ARRAY['10.0.0.0/8'::cidr] AS b, 'x'::bytea AS c, 1.10 AS d"
     expected = {"a": "127.0.0.1", "b": ["10.0.0.0/8"], "c": b"x", "d": Decimal("1.10")}
     assert postgres.cache(query, {}).load(()) == [expected]
+
+
+def test_ranges_become_text(postgres):
+    query = """SELECT int4range(1, 5) AS a, ARRAY[daterange('2027-01-01', NULL)] AS b, 'empty'::numrange AS c,
+        int8multirange(int8range(1, 2), int8range(5, 6)) AS d"""
+    expected = {"a": "[1,5)", "b": ["[2027-01-01,)"], "c": "empty", "d": "{[1,2),[5,6)}"}
+    assert postgres.cache(query, {}).load(()) == [expected]
+
+
+def test_infinity_is_the_last_time_that_python_has_and_can_be_stored(postgres):
+    query = """SELECT 'infinity'::date AS a, ARRAY['-infinity'::timestamp, '2027-01-01'] AS b,
+        'infinity'::timestamptz AS c, '-infinity'::timestamptz AS d"""
+    expected = {"a": date.max, "b": [datetime.min, datetime(2027, 1, 1)]}
+    expected |= {"c": datetime.max.replace(tzinfo=UTC), "d": datetime.min.replace(tzinfo=UTC)}
+    assert postgres.cache(query, {}).load(()) == [expected]
+    codec = make_codec(None, None)
+    assert codec.decode(codec.encode(expected)) == expected
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "name LIKE CONCAT('%', :q, '%')",
+        "(:q IS NULL OR name = :q)",
+        "'%s' <> :q AND format('%s', :q) = name AND concat_ws('', :q, :q) = name || name",
+        "json_build_object('q', :q) ->> 'q' = name",
+    ],
+)
+def test_text_is_text_where_the_query_implies_no_type(postgres, condition):
+    things = postgres.cache(f"SELECT id FROM items WHERE {condition}", {"q": "str"})
+    things.check()
+    assert [things.load("pen"), things.load("ink"), things.load("o'x")] == [
+        [{"id": 1}],
+        [{"id": 2}],
+        [ABSENT],
+    ]
+    assert sessions(postgres) == ["idle"]
+
+
+def test_text_still_takes_the_type_of_its_column_beside_such_a_place(postgres):
+    things = postgres.cache("SELECT name FROM items WHERE :q IS NULL OR id = :q", {"q": "str"})
+    assert things.load("2") == [{"name": "ink"}]
+
+
+def test_an_integer_key_counts_as_the_same_written_number_does(postgres):
+    query = "SELECT :n * :n AS a, date '2027-01-01' + :n AS b"
+    assert postgres.cache(query, {"n": "int"}).load(700) == [{"a": 490_000, "b": date(2028, 12, 1)}]
+    assert postgres.cache("SELECT :n + 1 AS a", {"n": "int"}).load(2**40) == [{"a": 2**40 + 1}]
+
+
+@pytest.mark.parametrize("condition", ["code IN :keys", "code = :code"])
+def test_a_key_finds_its_padded_row(postgres, condition):
+    postgres.run("CREATE TABLE codes (code char(6)); INSERT INTO codes VALUES ('ab'), ('abcdef')")
+    things = postgres.cache(f"SELECT code FROM codes WHERE {condition}", {"code": "str"})
+    assert things.load("ab", "abcdef", "x") == [{"code": "ab    "}, {"code": "abcdef"}, ABSENT]
+
+
+@pytest.mark.parametrize("options", ["ssl=disable", "ssl=False&prepared_statement_cache_size=0&timeout=2.5"])
+def test_an_apps_asyncpg_url_works(postgres, options):
+    url = f"{postgres.url}&{options}".replace("postgresql", "postgresql+asyncpg", 1)
+    assert postgres.cache(ONE, url=url).load(1) == [{"id": 1}]
+
+
+@pytest.mark.parametrize("mode", ["require", "true"])
+def test_an_asyncpg_url_that_asks_for_tls_gets_no_less(postgres, mode):
+    with pytest.raises(WarmerError, match="SSL was required"):
+        postgres.cache(ONE, url=f"{postgres.url}&ssl={mode}").load(1)
+
+
+def test_the_first_call_times_out_behind_a_pooler_that_lets_it_in_and_has_no_server(postgres):
+    port = urlsplit(postgres.url).port
+    with Proxy(port) as proxy:
+        things = postgres.cache(ONE, url=postgres.url.replace(f":{port}/", f":{proxy.port}/"), timeout=0.5)
+        with proxy.hold_replies(b"version()"), pytest.raises(TimeoutError):
+            things.load(1)
+        assert things.load(1) == [{"id": 1}]
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Shanghai"])

@@ -5,9 +5,11 @@ from uuid import UUID
 
 import pytest
 
+from warmer.config import build_schedule
 from warmer.config.settings import KeySet
 from warmer.errors import ABSENT, InvalidKey, WarmerError
 from warmer.origins import ALONE, BadKey, Blame, blame
+from warmer.origins.batches import true_batch, with_true_batches
 
 PEN, INK = {"id": 1, "name": "pen"}, {"id": 2, "name": "ink"}
 NAMES = "SELECT id, name FROM items WHERE"
@@ -19,6 +21,30 @@ def test_a_batch_is_aligned_with_its_keys(db, condition):
     things = db.cache(f"{NAMES} {condition}")
     things.check()
     assert things.load(2, 9, 1) == [INK, ABSENT, PEN]
+
+
+def test_the_largest_batch_of_composite_keys_is_one_that_the_database_takes(db):
+    things = db.cache(f"{NAMES} (name, id) IN :keys", {"name": "str", "id": "int"}, batch=10_000)
+    most = true_batch(things.cache)
+    assert most == (1_000 if db.kind == "postgresql" else 10_000)
+    assert things.load(*[("pen", id) for id in range(1, most + 1)]) == [PEN] + [ABSENT] * (most - 1)
+
+
+@pytest.mark.parametrize(
+    ("url", "key", "most"),
+    [
+        ("mssql+pyodbc://127.0.0.1/shop", {"a": "int"}, 2_000),
+        ("mssql+pyodbc://127.0.0.1/shop", {"a": "int", "b": "int"}, 1_000),
+        ("sqlite:///shop.db", {"a": "uuid", "b": "uuid"}, 1_777),
+        ("postgresql://127.0.0.1/shop", {"a": "int"}, 10_000),
+    ],
+)
+def test_a_batch_keeps_within_its_databases_limit_of_binds(url, key, most):
+    names = ", ".join(key)
+    cache = {"origin": "db", "key": key, "ttl": 60, "batch": 10_000}
+    cache["sql"] = f"SELECT {names} FROM t WHERE ({names}) IN :keys"
+    schedule = build_schedule({"origins": {"db": {"url": url}}, "caches": {"things": cache}})
+    assert with_true_batches(schedule).caches["things"].batch == most
 
 
 def test_a_composite_key_matches_whole(db):
@@ -133,6 +159,34 @@ def test_a_number_spelt_oddly_is_loaded_alone_and_the_rest_of_its_batch_is_not(d
     things = db.cache(f"{NAMES} id IN :keys", {"id": "str"})
     assert things.load("01", "1", "2", "9", may_defer=True) == [ALONE, PEN, INK, ABSENT]
     assert things.load("01", "1", "02") == [PEN, PEN, INK]
+
+
+@pytest.mark.parametrize(
+    ("query", "key"),
+    [
+        ("SELECT id FROM items ORDER BY id DESC LIMIT 10", {}),
+        ("select id from items where shelf = :shelf order by id limit 10 offset 1;", {"shelf": "int"}),
+        ("SELECT shelf, id FROM items WHERE shelf IN :keys LIMIT 10", {"shelf": "int"}),
+        ("SELECT id FROM items UNION SELECT shelf FROM items LIMIT 10", {}),
+    ],
+)
+def test_check_refuses_a_top_ten_that_is_not_declared_a_list(db, query, key):
+    db.cache(query, key, True).check()
+    with pytest.raises(WarmerError, match=r"up to 10 rows.*set `rows: many`"):
+        db.cache(query, key).check()
+
+
+@pytest.mark.parametrize(
+    ("query", "value"),
+    [
+        ("SELECT id FROM items ORDER BY id LIMIT 1", {"id": 1}),
+        ("SELECT count(*) AS n FROM (SELECT id FROM items LIMIT 2) AS top", {"n": 2}),
+    ],
+)
+def test_check_accepts_a_limit_that_leaves_one_row(db, query, value):
+    things = db.cache(query, {})
+    things.check()
+    assert things.load(()) == [value]
 
 
 def test_a_limit_counts_the_rows_of_each_key(db):

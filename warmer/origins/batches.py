@@ -11,6 +11,9 @@ from warmer.errors import Fault
 if TYPE_CHECKING:
     from warmer.queries import Batching
 
+_MOST_BINDS = {"sqlite": 32_000, "mssql": 2_000, "oracle": 1_000}  # with room for the query's others
+_MOST_POSTGRES_ROWS = 1_000  # its parser nests a list of rows, and runs out of stack
+
 
 def batching(cache: CacheSettings) -> "Batching | None":
     """None unless the cache has a query with `:keys`. Only then is sqlglot imported."""
@@ -26,15 +29,28 @@ def batching(cache: CacheSettings) -> "Batching | None":
 
 def true_batch(cache: CacheSettings) -> int | None:
     found = batching(cache)
-    return None if found and found.obstacle else cache.batch
+    if not found or not cache.batch:
+        return cache.batch
+    return None if found.obstacle else min(cache.batch, _most_keys(cache) or cache.batch)
+
+
+def _most_keys(cache: CacheSettings) -> int | None:
+    """What the database takes in one statement, if that could be less than a batch."""
+    dialect, fields = sql_dialect(cache.origin), len(cache.key.names)
+    if dialect == "postgresql":
+        return _MOST_POSTGRES_ROWS if fields > 1 else None
+    binds = fields * 3 ** cache.key.types.count("uuid") if dialect == "sqlite" else fields  # its stored forms
+    return max(1, _MOST_BINDS[dialect] // binds) if dialect in _MOST_BINDS else None
 
 
 def with_true_batches(schedule: Schedule) -> Schedule:
     caches = schedule.caches
-    unbatched = {
-        name: replace(cache, batch=None) for name, cache in caches.items() if true_batch(cache) != cache.batch
+    smaller = {
+        name: replace(cache, batch=batch)
+        for name, cache in caches.items()
+        if (batch := true_batch(cache)) != cache.batch
     }
-    return replace(schedule, caches={**caches, **unbatched}) if unbatched else schedule
+    return replace(schedule, caches={**caches, **smaller}) if smaller else schedule
 
 
 def batch_faults(schedule: Schedule) -> Iterator[Fault]:

@@ -35,6 +35,7 @@ class Database:
 
     def __init__(self, origin: OriginSettings, url: URL) -> None:
         self.origin = origin
+        url = self._driver_url(url)
         try:
             self._engine = sqlalchemy.create_engine(
                 url,
@@ -131,11 +132,15 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
+    def _driver_url(self, url: URL) -> URL:
+        return url
+
     def _engine_options(self, url: URL) -> dict[str, Any]:
         return {"pool_pre_ping": True}
 
     def _connect_with_latest_url(self, dialect: Any, *_: Any) -> Any:
-        url = make_url(current(self.origin.url or "")).set(drivername=self._engine.url.drivername)
+        latest = make_url(current(self.origin.url or ""))
+        url = self._driver_url(latest.set(drivername=self._engine.url.drivername))
         arguments, named = dialect.create_connect_args(url)
         return dialect.connect(*arguments, **named | self._engine_options(url).get("connect_args", {}))
 

@@ -1,10 +1,11 @@
 """PostgreSQL, through psycopg 3."""
 
-import functools
 import math
+import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import sqlalchemy
@@ -18,6 +19,23 @@ from warmer.origins.server import GRACE, Server
 from warmer.origins.watchdog import Watchdog
 
 _QUERY_CANCELED = "57014"
+_INDETERMINATE_DATATYPE = "42P18"
+_INT32 = range(-(2**31), 2**31)
+
+# asyncpg's options, in libpq's words. None is for those that concern only that driver.
+_OPTIONS = {
+    "ssl": "sslmode",
+    "timeout": None,
+    "command_timeout": None,
+    "async_fallback": None,
+    "statement_cache_size": None,
+    "prepared_statement_cache_size": None,
+    "max_cached_statement_lifetime": None,
+    "max_cacheable_statement_size": None,
+}
+_SSL_MODES = {"true": "require", "false": "disable"}
+
+_connecting: ContextVar[tuple[ExitStack, float]] = ContextVar("warmer_postgres_connecting")
 
 
 class Postgres(Server):
@@ -26,6 +44,8 @@ class Postgres(Server):
     def __init__(self, origin: OriginSettings, url: URL) -> None:
         super().__init__(origin, url)
         self._watchdog = Watchdog()
+        self._untyped: dict[str, frozenset[int]] = {}
+        sqlalchemy.event.listen(self._engine, "connect", self._watch_first_queries, insert=True)
         sqlalchemy.event.listen(self._engine, "connect", _configure)
         self.user = url.username
 
@@ -70,12 +90,13 @@ class Postgres(Server):
 
     @contextmanager
     def _pages(self, query: Query) -> Iterator[Iterator[Table]]:
+        from warmer.origins.postgres_types import read_keys
+
         with self._errors(), self._transaction(time.monotonic() + self.origin.timeout) as cursor:
-            for name in ("date", "timestamp", "timestamptz"):
-                cursor.adapters.register_loader(name, _time_or_text())
+            read_keys(cursor)
             with self._step(cursor):
                 cursor.execute("SET LOCAL cursor_tuple_fraction = 1")  # every row will be read
-                cursor.execute(f"DECLARE warmer_keys NO SCROLL CURSOR FOR {query[0]}", query[1])
+                self._execute(cursor, (f"DECLARE warmer_keys NO SCROLL CURSOR FOR {query[0]}", query[1]))
 
             def page() -> Table | None:
                 with self._step(cursor):
@@ -83,6 +104,12 @@ class Postgres(Server):
                 return table if table[1] else None
 
             yield iter(page, None)
+
+    def _driver_url(self, url: URL) -> URL:
+        query = {name: value for given, value in url.query.items() if (name := _OPTIONS.get(given, given))}
+        if isinstance(mode := query.get("sslmode"), str):
+            query["sslmode"] = _SSL_MODES.get(mode.lower(), mode)
+        return url.set(query=query)
 
     def _engine_options(self, url: URL) -> dict[str, Any]:
         # No prepared statements and no session settings, so that PgBouncer can be in between.
@@ -92,6 +119,38 @@ class Postgres(Server):
         if "application_name" not in url.query:
             arguments["fallback_application_name"] = "warmer"
         return {"connect_args": arguments, "pool_reset_on_return": None, "use_native_hstore": False}
+
+    def _connection(self, deadline: float) -> Any:
+        with ExitStack() as watches:
+            watches.callback(_connecting.reset, _connecting.set((watches, deadline)))
+            return super()._connection(deadline)
+
+    def _watch_first_queries(self, connection: Any, _record: Any) -> None:
+        # SQLAlchemy asks its own questions of a new server, and a full PgBouncer makes them wait.
+        if connecting := _connecting.get(None):
+            watches, deadline = connecting
+            watches.enter_context(self._watchdog.watch(connection.fileno(), deadline + GRACE))
+
+    def _execute(self, cursor: Any, query: Query) -> None:
+        """Text is sent with no type, to suit any column. Where nothing implies one, the server says so."""
+        while True:
+            untyped = self._untyped.get(query[0], frozenset())
+            try:
+                cursor.execute(*(_cast_to_text(query, untyped) if untyped else query))
+                return
+            except Exception as error:
+                indeterminate = getattr(error, "sqlstate", None) == _INDETERMINATE_DATATYPE
+                found = indeterminate and re.search(r"\$([0-9]+)", str(error).partition("\n")[0])
+                if not found or int(found[1]) in untyped:
+                    raise
+            self._untyped[query[0]] = untyped | {int(found[1])}
+            cursor.execute(f"ROLLBACK; {self._opening()}")
+
+    def _bind(self, value: Any, parameters: list[Any]) -> str:
+        from psycopg.types.numeric import Int4
+
+        # As a written number would be. psycopg sends a small one as smallint, whose arithmetic overflows.
+        return super()._bind(Int4(value) if type(value) is int and value in _INT32 else value, parameters)
 
     def _bind_keys(self, bind: Bind, keys: list[Any], parameters: list[Any]) -> str:
         if isinstance(keys[0], tuple):
@@ -120,30 +179,22 @@ class Postgres(Server):
         )
 
 
-@functools.cache
-def _time_or_text() -> Any:
-    """A loader that gives 'infinity' as text. psycopg's own would fail the whole result for one such row."""
-    import psycopg
-    from psycopg.adapt import Loader
-
-    class TimeOrText(Loader):
-        def __init__(self, oid: int, context: Any = None) -> None:
-            usual: Any = psycopg.adapters.get_loader(oid, self.format)
-            self._usual = usual(oid, context)
-
-        def load(self, data: Any) -> Any:
-            try:
-                return self._usual.load(data)
-            except psycopg.DataError:
-                return bytes(data).decode()
-
-    return TimeOrText
-
-
 def _configure(connection: Any, _record: Any) -> None:
-    from psycopg.types.string import TextLoader
+    from warmer.origins.postgres_types import read_values
 
     connection.rollback()
     connection.autocommit = True  # so that BEGIN and the timeout can share one round trip
-    for name in ("inet", "cidr"):
-        connection.adapters.register_loader(name, TextLoader)
+    read_values(connection)
+
+
+def _cast_to_text(query: Query, numbers: frozenset[int]) -> Query:
+    """Gives these parameters, counted from 1, the type text, unless they have one of their own."""
+    places = enumerate(query[1], 1)
+
+    def cast(found: re.Match[str]) -> str:
+        if found[0] == "%%":
+            return found[0]
+        number, value = next(places)
+        return "%s::text" if number in numbers and isinstance(value, str | None) else found[0]
+
+    return re.sub("%[%s]", cast, query[0]), query[1]

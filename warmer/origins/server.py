@@ -28,6 +28,9 @@ class Server(Database):
                 connection.invalidate()
             connection.close()
 
+    def _connection(self, deadline: float) -> Any:
+        return self._engine.raw_connection()
+
     def _cursor(self, connection: Any) -> Any:
         return connection.cursor()
 
@@ -42,7 +45,7 @@ class Server(Database):
             return self._begin(deadline, opening, retry=False)
 
     def _begin(self, deadline: float, opening: str, retry: bool = True) -> tuple[Any, Any]:
-        connection = self._engine.raw_connection()
+        connection = self._connection(deadline)
         try:
             cursor = self._cursor(connection)
             with self._limit(cursor, deadline):

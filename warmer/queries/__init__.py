@@ -2,7 +2,7 @@
 
 from warmer.queries.batching import Batching, batching
 from warmer.queries.instants import compared_with_as_of
-from warmer.queries.order import is_ordered
+from warmer.queries.order import is_ordered, row_limit
 from warmer.queries.routes import Mention, Reading, Route, reading, reading_all
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "is_ordered",
     "reading",
     "reading_all",
+    "row_limit",
 ]
