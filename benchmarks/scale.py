@@ -2,7 +2,6 @@
 
 import statistics
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from benchmarks import by_hand
@@ -59,9 +58,7 @@ def _idle_beat(small: Shop, large: Shop) -> Row:
 
 def _longest_script(shops: list[Shop]) -> Row:
     """Since the servers started, so the first resolution of `keep` and the first loads count."""
-    names = {
-        scripts.script(path.stem).sha: path.name for path in Path(scripts.__file__).with_name("lua").iterdir()
-    }
+    names = {scripts.script(path.stem).sha: path.name for path in scripts.FOLDER.glob("*.lua")}
     runs = [(_SLOWLOG["slowlog-log-slower-than"], "none logged")]
     for shop in shops:
         admin: Any = shop.server.client()

@@ -10,7 +10,7 @@ import msgpack
 
 from warmer.store.connection.wire import pack
 
-_FOLDER = Path(__file__).parents[1] / "lua"
+FOLDER = Path(__file__).parents[1] / "lua"
 
 
 class Script(NamedTuple):
@@ -27,10 +27,10 @@ class Command(NamedTuple):
 @functools.cache
 def script(name: str) -> Script:
     """A script, behind `_base.lua` and the libraries that its `-- Uses:` line names."""
-    body = (_FOLDER / f"{name}.lua").read_text()
+    body = (FOLDER / f"{name}.lua").read_text()
     uses = re.search(r"^-- Uses: (.+)$", body, re.MULTILINE)
     libraries = ["_base.lua", *(uses[1].split() if uses else ())]
-    source = "".join([*((_FOLDER / library).read_text() for library in libraries), body]).encode()
+    source = "".join([*((FOLDER / library).read_text() for library in libraries), body]).encode()
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest())
 
 
