@@ -139,9 +139,9 @@ class Invalidations:
         with self._lock:
             self._doubts.update({shard: object() for shard in shards if self._recent[shard]})
 
-    def replay(self) -> None:
-        """Send what Redis turns out to lack."""
-        if not self.unsettled or not self._replaying.acquire(blocking=False):
+    def replay(self, patience: float = 0.0) -> None:
+        """Send what Redis turns out to lack. Waits `patience` seconds for a replay in another thread."""
+        if not self.unsettled or not self._replaying.acquire(timeout=patience):
             return
         try:
             for shard, doubt in list(self._doubts.items()):
