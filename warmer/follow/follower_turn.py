@@ -187,5 +187,5 @@ class Turn:
             raise RedisUnavailable("Redis did not take the feed's changes")
         self._unprompted |= {change.cache for change in changes}
 
-    def _permit(self, cache: str) -> AbstractContextManager[None]:
+    def _permit(self, cache: str) -> AbstractContextManager[object]:
         return permitted(self._subjects.caches[cache], Priority.NESTED, _BUDGET_PATIENCE)

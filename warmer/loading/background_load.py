@@ -15,7 +15,7 @@ from warmer.loading import tracing
 from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Job, Permit
 from warmer.loading.load import Load, Outcomes, refused
-from warmer.loading.permits import spend
+from warmer.loading.meter import CallMeter
 from warmer.origins import ALONE, Bind, Blame, Call, OriginTimeout, Scope
 from warmer.policy import grace
 from warmer.policy.budget import Priority
@@ -152,6 +152,7 @@ class BackgroundLoad(Load, Job):
         cache, requester, texts = self.cache, self._requester, self._parts.pop()
         scope, old = self.scope(texts, requester.scope), self.lease.old.get(texts[0])
         is_python = isinstance(cache.settings.loader, PythonLoader)
+        scope.meter = meter = CallMeter(cache, permit, len(texts))
         call = Call(
             scope.as_of,
             old.etag.decode() if old and old.etag else None,
@@ -160,7 +161,7 @@ class BackgroundLoad(Load, Job):
             bind=requester.bind,
             flask_app=requester.flask_app,
             then=lambda values: self.encode(texts, values, time.monotonic() - began),
-            spend=lambda: spend(cache, permit),
+            spend=meter.spend,
             may_defer=True,
         )
         self._present = scope, call

@@ -1,6 +1,5 @@
 """Budget for a call that its caller makes: a cached function's, or the query of a key set."""
 
-import math
 import threading
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from warmer.loading.bound import BoundCache
 from warmer.loading.health import CacheHealth
 from warmer.loading.jobs import CallResult, Job, Permit, Queue
 from warmer.loading.signals import Signal
-from warmer.origins import OriginTimeout, Scope, current_scope
+from warmer.origins import Scope, current_scope
 from warmer.policy.budget import Priority
 
 
@@ -54,44 +53,34 @@ class PermitRequest(Job):
             self._queue.finish(permit, result)
 
 
-def spend(cache: BoundCache, permit: Permit) -> None:
-    """Pay for a further request of the call that holds `permit`, which then has a new timeout.
-
-    It takes a token and no second slot. Raises Unavailable, or OriginTimeout if the call was given up.
-    """
-    origin = cache.settings.origin
-    if permit.overrun:
-        raise OriginTimeout.after(origin.name, origin.timeout)
-    permit.begin(math.inf)  # waiting for budget is not the origin's delay, and has its own deadline
-    try:
-        with permitted(cache, Priority.NESTED):
-            cache.count(calls=1)
-    finally:
-        permit.begin(origin.timeout)
+def start_by(origin: OriginSettings, patience: float = 10.0) -> float:
+    """The deadline of a request that no read sets. A slow rate needs longer."""
+    return time.monotonic() + max(patience, 3 / origin.rate)
 
 
 @contextmanager
-def permitted(cache: BoundCache, priority: Priority, patience: float = 10.0) -> Iterator[None]:
+def permitted(cache: BoundCache, priority: Priority, patience: float = 10.0) -> Iterator[Permit]:
     """Wait for one call's budget, and hold its slot. Raises Unavailable."""
     origin = cache.settings.origin
     with (
-        permitted_by(cache.queue, origin, priority, patience),
+        permitted_by(cache.queue, origin, priority, patience) as permit,
         Scope(cache.name, cache.clock.now(), current_scope(), origin=origin.name),
     ):
-        yield
+        yield permit
 
 
 @contextmanager
 def permitted_by(
     queue: Queue, origin: OriginSettings, priority: Priority, patience: float = 10.0
-) -> Iterator[None]:
+) -> Iterator[Permit]:
     """The same for a query that belongs to no cache."""
-    request = PermitRequest(queue, priority, time.monotonic() + max(patience, 3 / origin.rate), None)
+    request = PermitRequest(queue, priority, start_by(origin, patience), None)
     try:
         request.answered.wait()
         if request.refusal:
             raise request.refusal
-        yield
+        assert request.permit
+        yield request.permit
     except RetryAfter as pause:
         queue.throttle(pause.seconds)
         raise

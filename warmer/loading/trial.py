@@ -9,7 +9,7 @@ from warmer.errors import Unavailable
 from warmer.keys import Key
 from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Job, Permit
-from warmer.loading.permits import spend
+from warmer.loading.meter import CallMeter
 from warmer.origins import Call, Scope
 from warmer.policy.budget import Priority
 from warmer.policy.cache_breaker import Reach
@@ -49,8 +49,7 @@ class Trial(Job):
     def run(self, permit: Permit) -> None:
         cache, key = self._cache, self._keys.pop(0)
         permit.begin(cache.settings.origin.timeout)
-        self._call = replace(self._call, spend=lambda: spend(cache, permit))
-        passed = contextvars.Context().run(self._loads, key)
+        passed = contextvars.Context().run(self._loads, key, permit)
         if not cache.queue.finish(permit, CallResult.OK if passed else CallResult.NEUTRAL):
             return
         if passed:
@@ -66,12 +65,13 @@ class Trial(Job):
     def overran(self) -> None:
         self._health.end_trial(guilty=True)
 
-    def _loads(self, key: Key) -> bool:
+    def _loads(self, key: Key, permit: Permit) -> bool:
         cache, now = self._cache, self._cache.clock.now()
         scope = Scope(cache.name, now, None, origin=cache.settings.origin.name)
+        scope.meter = meter = CallMeter(cache, permit)
         try:
             with scope, transactions.watch() as usage:
-                cache.origins.load(cache.settings, [key], replace(self._call, as_of=now))
+                cache.origins.load(cache.settings, [key], replace(self._call, as_of=now, spend=meter.spend))
         except Exception as error:
             return cache.blame(error).failure is Failure.ANSWER or scope.is_nested(error)
         finally:

@@ -1,6 +1,6 @@
 """Calls to databases, HTTP APIs and Python loaders. Knows nothing of Redis, budgets or breakers."""
 
-from warmer.origins.calls import ALONE, NOT_MODIFIED, Bind, Call, Invocation, NotModified, Tagged
+from warmer.origins.calls import ALONE, NOT_MODIFIED, Bind, Call, Invocation, Meter, NotModified, Tagged
 from warmer.origins.failures import BadKey, Blame, OriginError, OriginTimeout, blame
 from warmer.origins.redaction import describe
 from warmer.origins.registry import Origins
@@ -16,6 +16,7 @@ __all__ = [
     "Call",
     "Invocation",
     "LoadContext",
+    "Meter",
     "NotModified",
     "Occasion",
     "OriginError",

@@ -27,6 +27,16 @@ class Call:
     may_defer: bool = False  # the caller takes `ALONE` for an answer
 
 
+class Meter(Protocol):
+    """Pays for the further requests of one call. Both ways wait for budget, and raise Unavailable."""
+
+    deadline: float  # on the monotonic clock, to which spending has put off the call's timeout
+
+    def spend(self) -> None: ...
+
+    async def spend_async(self) -> None: ...
+
+
 class Invocation(NamedTuple):
     """A Python loader's call. `values` turns its result into one value for each key."""
 

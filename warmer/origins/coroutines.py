@@ -12,6 +12,7 @@ from typing import Any
 from warmer import threads
 from warmer.config.settings import OriginSettings
 from warmer.origins.failures import OriginError, OriginTimeout
+from warmer.origins.scope import current_scope
 
 _POLL = 0.05  # a loop that stops tells nobody
 
@@ -97,6 +98,7 @@ class _Job:
         self._awaitable = awaitable
         self._origin = origin
         self._deadline = deadline
+        self._meter = scope.meter if (scope := current_scope()) else None
         self._outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
     def run_on(self, loop: asyncio.AbstractEventLoop) -> bool:
@@ -124,7 +126,7 @@ class _Job:
 
         if not _call_on(loop, begin):
             return False
-        while (left := self._deadline - time.monotonic()) > 0 and loop.is_running():
+        while (left := self._time_left()) > 0 and loop.is_running():
             if concurrent.futures.wait([self._outcome], min(left, _POLL)).done:
                 return True
         if self._outcome.done():
@@ -143,6 +145,9 @@ class _Job:
         if not self._outcome.done():
             raise OriginError("the loader's event loop stopped")
         return self._outcome.result()
+
+    def _time_left(self) -> float:
+        return max(self._deadline, self._meter.deadline if self._meter else 0.0) - time.monotonic()
 
 
 def _call_on(loop: asyncio.AbstractEventLoop, callback: Any) -> bool:

@@ -81,8 +81,9 @@ def key_pages(
 
     @contextmanager
     def source() -> Iterator[Iterator[dict[str, Any]]]:
-        scope = Scope(cache.name, at, current_scope())
-        scope.event_id = event_id
+        paying = current_scope()
+        scope = Scope(cache.name, at, paying)
+        scope.event_id, scope.meter = event_id, paying.meter if paying else None
         with scope, runner.surroundings():
             keys = runner.call(resolve(ref), cache.origin)
             if isinstance(keys, Iterable) and not isinstance(keys, str | bytes):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from warmer.config import parse_duration
 from warmer.config.settings import EventId
 from warmer.errors import Unavailable
+from warmer.origins.calls import Meter
 from warmer.origins.failures import causes
 from warmer.policy.dependencies import OWN_SHARD, Inputs, of_user
 from warmer.policy.grace import Mark, strictest
@@ -53,6 +54,7 @@ class Scope:
         self.mark: Mark | None = None  # of the outdated inputs
         self.occasion: Occasion | None = None
         self.event_id: EventId | None = None
+        self.meter: Meter | None = None  # None: the load has no budget
         self.inputs = Inputs(len(texts))
         self.inputs_by_key: dict[Any, Inputs] = {}
         self.read_stale = False
@@ -72,6 +74,7 @@ class Scope:
     def __exit__(self, *_: object) -> None:
         token, self._token = self._token, None
         assert token
+        self.meter = None  # for a task that outlives the load
         open_scopes.discard(self)
         _current.reset(token)
 
@@ -158,6 +161,19 @@ class LoadContext:
             tag.encode()  # a lone surrogate fails here, rather than when the value is stored
             if self._scope:
                 self._scope.depend_on(str.__str__(tag), key)
+
+    def spend(self) -> None:
+        """Wait for the origin's budget to allow one more request, and start the load's timeout again.
+
+        The load itself has paid for the first. Raises Unavailable. Without a budget, this does nothing.
+        """
+        if meter := self._scope and self._scope.meter:
+            meter.spend()
+
+    async def spend_async(self) -> None:
+        """`spend`, without holding up the event loop."""
+        if meter := self._scope and self._scope.meter:
+            await meter.spend_async()
 
 
 def context() -> LoadContext:

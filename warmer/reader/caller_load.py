@@ -13,6 +13,7 @@ from warmer.errors import Unavailable
 from warmer.loading import tracing
 from warmer.loading.jobs import CallResult
 from warmer.loading.load import Load, Outcomes, priority_within, refused
+from warmer.loading.meter import CallMeter
 from warmer.loading.permits import PermitRequest
 from warmer.loading.signals import Signal
 from warmer.origins import Call, Scope, current_scope
@@ -129,12 +130,14 @@ class CallerLoad(Load):
         texts, failure = list(self.keys), None
         is_async = caller.is_async if caller else bool(settings.function and settings.function.is_async)
         timeout = settings.origin.timeout if settings.budgeted or settings.timeout else None
+        scope = self.scope(texts, self._parent)
         if self._request and self._request.permit:
             self._request.permit.begin(settings.origin.timeout)
+            scope.meter = CallMeter(cache, self._request.permit, len(texts))
         self._called, began = True, time.monotonic()
         with (
             tracing.load(settings, len(texts), self.asked_for) as span,
-            self.scope(texts, self._parent) as scope,
+            scope,
             transactions.watch(*(caller.arguments if caller else ())) as usage,
         ):
             try:
@@ -142,7 +145,7 @@ class CallerLoad(Load):
                 invocation = cache.origins.invocation(
                     settings, list(self.keys.values()), caller and caller.bind
                 )
-                result = yield Invoke(invocation.function, is_async, timeout)
+                result = yield Invoke(invocation.function, is_async, timeout, scope.meter)
                 if inspect.isawaitable(result):
                     return self._hand_over(result)
                 # Still watched: a result may read from the database as it is encoded.

@@ -1,6 +1,7 @@
 """The two ways to carry out a `Read`: blocking, and on an event loop."""
 
 import inspect
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -83,12 +84,26 @@ async def _invoke(step: Invoke, name: str) -> Any:
         return result
     if step.timeout is None:
         return await result
+    loop, timeout = asyncio.get_running_loop(), step.timeout
+
+    timer: asyncio.TimerHandle
+
+    def expire() -> None:
+        nonlocal timer
+        if step.meter and (left := step.meter.deadline - time.monotonic()) > 0:
+            timer = loop.call_later(min(left, timeout), expire)
+        else:
+            limit.reschedule(0)
+
+    timer = loop.call_later(timeout, expire)
     try:
-        async with asyncio.timeout(step.timeout) as limit:
+        async with asyncio.timeout(None) as limit:
             return await result
     except TimeoutError:
         if not limit.expired():
             raise
+    finally:
+        timer.cancel()
     raise OriginTimeout(f"{name} did not return within {step.timeout:g}s")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 from warmer.loading.signals import Signal
+from warmer.origins import Meter
 
 
 class Blocking(NamedTuple):
@@ -22,11 +23,12 @@ class Wait(NamedTuple):
 
 
 class Invoke(NamedTuple):
-    """A cached function's call. `timeout` is for an async one."""
+    """A cached function's call. `timeout` is for an async one, and `meter` may put it off."""
 
     function: Callable[[], Any]
     is_async: bool
     timeout: float | None
+    meter: Meter | None
 
 
 Steps = Generator[Blocking | Wait | Invoke, Any, None]

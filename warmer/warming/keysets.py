@@ -1,14 +1,17 @@
 """The keys that a key set stands for now."""
 
 import itertools
+import math
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 from warmer.config import KeySet
 from warmer.loading.bound import BoundCache
+from warmer.loading.meter import CallMeter
 from warmer.loading.permits import permitted
 from warmer.loading.runtime import Runtime
+from warmer.origins import current_scope
 from warmer.policy import budget
 from warmer.policy.budget import Priority
 from warmer.policy.event_rows import Row
@@ -49,7 +52,10 @@ def marked(runtime: Runtime, cache: BoundCache, keyset: KeySet, row: Row, with_h
 
 def _within_budget(cache: BoundCache, found: Iterator[T], priority: Priority) -> Iterator[T]:
     # The whole answer is spooled before its first page, so the slot is needed no longer than that.
-    with permitted(cache, priority):
+    with permitted(cache, priority) as permit:
+        scope = current_scope()
+        assert scope
+        scope.meter = CallMeter(cache, permit, keys=math.inf)
         first = list(itertools.islice(found, 1))
     return itertools.chain(first, found)
 

@@ -56,7 +56,7 @@ def table_facts(
     return TableFacts(None, (f"The rows of {event.name} are not known, because {why}.",))
 
 
-def _budget(runtime: Runtime | None, query: PolledQuery) -> contextlib.AbstractContextManager[None]:
+def _budget(runtime: Runtime | None, query: PolledQuery) -> contextlib.AbstractContextManager[object]:
     if runtime is None:
         return contextlib.nullcontext()
     queue = runtime.executor.queue(query.origin, runtime.store.app(runtime.schedule))
