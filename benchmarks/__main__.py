@@ -9,57 +9,89 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks import report
-from benchmarks.hit_ratio import read_trace
+from benchmarks.traces import read_trace
 from tests.support import RedisServer
 
+
+class Section(NamedTuple):
+    title: str
+    takes: str  # on two idle cores
+    function: str
+    arguments: tuple[Any, ...] = ()
+
+
 SECTIONS = {
-    "local": ("Local hits", "reads:local"),
-    "redis": ("Redis hits", "reads:from_redis"),
-    "nested": ("Nested values", "reads:nested"),
-    "parallel": ("Threads, tail and cores", "parallel:parallel"),
-    "import": ("Import time", "imports:imports"),
-    "hit-ratio": ("Hit ratio", "hit_ratio:hit_ratio"),
-    "refresh": ("Refresh", "refresh:refresh"),
-    "scale": ("A million keys", "scale:scale"),
-    "idle": ("200 idle caches", "idle:idle"),
-    "follow-delay": ("From a commit to a reader", "following.delay:delay"),
-    "follow-trace": ("A shop's trace, with writes", "following.trace:trace"),
-    "follow-bulk": ("100,000 products in one statement", "following.bulk:bulk"),
-    "follow-speed": ("The feed's speed", "following.speed:speed"),
-    "writers": ("Cost to writers", "writers:writers"),
+    "local": Section("Local hits", "20 s", "reads:local"),
+    "redis": Section("Redis hits", "15 s", "reads:from_redis"),
+    "nested": Section("Nested values", "20 s", "reads:nested"),
+    "immutable": Section("Values that cannot change", "10 s", "immutable:immutable"),
+    "dependencies": Section("Values with dependencies", "5 s", "dependencies:dependencies"),
+    "misses": Section("Misses on loopback", "15 s", "misses:misses", (0,)),
+    "misses-2ms": Section("Misses, 2 ms from Redis", "15 s", "misses:misses", (2,)),
+    "misses-20ms": Section("Misses, 20 ms from Redis", "20 s", "misses:misses", (20,)),
+    "sql-miss": Section("A miss of a SQL cache", "5 s", "round_trips:sql_miss"),
+    "first-hit": Section("A new process's first hit", "10 s", "round_trips:first_hit"),
+    "writes": Section("Setting and invalidating", "15 s", "writes:writes"),
+    "parallel": Section("Threads, tail and cores", "30 s", "parallel:parallel"),
+    "import": Section("Import time", "10 s", "imports:imports"),
+    "hit-ratio": Section("Hit ratio", "15 s", "hit_ratio:hit_ratio"),
+    "refresh": Section("Refresh", "1 min", "refresh:refresh"),
+    "worker-loads": Section("A worker's loads of single keys", "30 s", "worker_loads:worker_loads"),
+    "scale": Section("A million keys", "2 min", "scale:scale"),
+    "idle": Section("200 idle caches", "40 s", "idle:idle"),
+    "follow-delay": Section("From a commit to a reader", "2 min", "following.delay:delay"),
+    "follow-trace": Section("A shop's trace, with writes", "7 min", "following.trace:trace"),
+    "follow-bulk": Section("100,000 products in one statement", "1 min", "following.bulk:bulk"),
+    "follow-speed": Section("The feed's speed", "2 min", "following.speed:speed"),
+    "writers": Section("Cost to writers", "1 min", "writers:writers"),
 }
 _ON_A_TRACE = ("hit-ratio", "follow-trace")
 _LIBRARIES = ("redis", "hiredis", "msgspec", "celery", "cachebox", "cachekit", "cashews", "dogpile.cache")
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
+    sections = [f"  {name:<14}{each.takes:>6}  {each.title}" for name, each in SECTIONS.items()]
     parser = argparse.ArgumentParser(
-        prog="python -m benchmarks", description="Measure warmer beside its peers."
+        prog="python -m benchmarks",
+        description="Measure warmer beside its peers.",
+        epilog="\n".join(["sections, and roughly how long each takes on two idle cores:", *sections]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; default: all")
+    parser.add_argument(
+        "sections", nargs="*", metavar="SECTION", help="default: all, or with --update, all that its page has"
+    )
     parser.add_argument(
         "--trace",
-        type=Path,
+        type=read_trace,
         metavar="PATH",
         help="for hit-ratio and follow-trace: xz of big-endian 32-bit keys",
     )
     parser.add_argument("--update", type=Path, metavar="PAGE", help="also replace the tables in this page")
-    options = parser.parse_args()
-    names = options.sections or list(SECTIONS)
-    if unknown := [name for name in names if name not in SECTIONS]:
+    return parser
+
+
+def _chosen(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[str]:
+    if unknown := [name for name in options.sections if name not in SECTIONS]:
         parser.error(f"no section {unknown[0]!r} (choose from {', '.join(SECTIONS)})")
+    if not options.update:
+        return options.sections or list(SECTIONS)
     try:
-        trace = options.trace and read_trace(options.trace)
-    except ValueError as error:
-        parser.error(str(error))
-    try:
-        for name in ("machine", *names) if options.update else ():
-            report.replace_block(options.update.read_text("utf-8"), name, "")
+        page = options.update.read_text("utf-8")
+        names = options.sections or [name for name in SECTIONS if report.has_block(page, name)]
+        for name in ("machine", *names):
+            report.replace_block(page, name, "")
     except (OSError, ValueError) as error:
         parser.error(f"cannot update {options.update}: {error}")
+    return names
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    names, trace = _chosen(parser, options), options.trace
 
     def publish(name: str, text: str) -> None:
         print(text, flush=True)
@@ -69,12 +101,12 @@ def main() -> None:
     publish("machine", _machine())
     verdicts = []
     for name in names:
-        title, function = SECTIONS[name]
+        title, _, function, arguments = SECTIONS[name]
         print(f"\n## {title}\n", flush=True)
         if name in _ON_A_TRACE and not trace:
             print("Skipped: it needs --trace PATH.")
             continue
-        rows = _run_apart(function, *([trace] if name in _ON_A_TRACE else []))
+        rows = _run_apart(function, *([trace] if name in _ON_A_TRACE else arguments))
         publish(name, report.table(rows))
         verdicts += [row.met for row in rows if row.met is not None]
     if verdicts:

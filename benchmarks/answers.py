@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import warmer
-from benchmarks.replay import TTLS, create_origin, play, read_trace
+from benchmarks.replay import TTLS, create_origin, make_parser, play
 from tasks.demo import meter
 from tasks.demo.aside import CacheAside
 from tests.support import Fleet, RedisServer, apart
@@ -121,10 +121,7 @@ def replay(redis: RedisServer, path: Path, options: argparse.Namespace) -> Count
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.answers", description=__doc__)
-    parser.add_argument("trace", type=read_trace, help="the path of the trace")
-    parser.add_argument("--hot", type=int, default=5000, help="how many keys to keep (default 5000)")
-    parser.add_argument("--ttl", type=float, default=5.0, help="in seconds (default 5)")
+    parser = make_parser("answers", __doc__)
     parser.add_argument("--ttls", type=int, default=TTLS, help=f"how many the trace lasts (default {TTLS})")
     parser.add_argument("--invalidate", choices=["drop", "within"], help="tell both caches of each change")
     options = parser.parse_args()

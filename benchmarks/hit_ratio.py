@@ -1,9 +1,6 @@
 """The local cache's hit ratio on a recorded trace, through the real reader."""
 
 import functools
-import lzma
-import struct
-from pathlib import Path
 
 import warmer
 from benchmarks import data
@@ -11,17 +8,6 @@ from benchmarks.report import Row, at_least, require, versus
 from tests.support import RedisServer
 
 _SLOTS = 1000
-
-
-def read_trace(path: Path) -> list[int]:
-    """An xz file of big-endian 32-bit keys."""
-    try:
-        keys = [key for (key,) in struct.iter_unpack(">i", lzma.decompress(path.read_bytes()))]
-    except (OSError, lzma.LZMAError, struct.error) as error:
-        raise ValueError(f"{path} is not an xz file of 32-bit keys: {error}") from None
-    if not keys:
-        raise ValueError(f"{path} holds no keys")
-    return keys
 
 
 def hit_ratio(keys: list[int]) -> list[Row]:

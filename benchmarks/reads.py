@@ -35,13 +35,13 @@ def local() -> list[Row]:
         return play(
             peers,
             [
-                ("`get`", get, box, at_least(1)),
+                ("`get`", get, box, at_least(2.4)),
                 ("Decorator", cached, peers.cachekit(row), at_least(15)),
                 ("Async decorator", cached_async, cachekit_async, at_least(15)),
                 ("Async decorator", cached_async, cashews, at_least(15)),
                 ("Async `get`", get_async, cachekit_async, at_least(15)),
                 ("Async `get`", get_async, cashews, at_least(15)),
-                ("Decorator", cached, box, None),
+                ("Decorator", cached, box, at_least(1.36)),
                 ("Decorator", cached, peers.dogpile(row, "local"), None),
                 ("Decorator", cached, peers.cachekit(row, shared=False), None),
                 ("Async decorator", cached_async, peers.cashews(row, "local", shared=False), None),
@@ -84,6 +84,7 @@ def nested() -> list[Row]:
             matches: list[Match] = [
                 (f"Local hit, {size}", get, peer, None) for peer in (shallow, deep, peers.cachekit(load))
             ]
-            matches.append((f"Redis hit, {size}", peers.warmer(load, "redis"), peers.redis_py(load), None))
+            target = at_least(1) if load is data.nested_100kb else None
+            matches.append((f"Redis hit, {size}", peers.warmer(load, "redis"), peers.redis_py(load), target))
             rows += play(peers, matches, keys)
     return rows

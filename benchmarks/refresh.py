@@ -43,7 +43,7 @@ def refresh() -> list[Row]:
     work, rates = f"Refresh of {_KEYS:,} keys", {name: 1 / cost for name, cost in costs.items()}
     return [
         versus(
-            work, rates["warmer"], "Batched SELECT, pipelined SET", rates["script"], "keys/s", at_least(0.5)
+            work, rates["warmer"], "Batched SELECT, pipelined SET", rates["script"], "keys/s", at_least(0.9)
         ),
         versus(work, rates["warmer"], "One Celery task a key", rates["tasks"], "keys/s", at_least(30)),
     ]

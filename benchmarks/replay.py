@@ -7,9 +7,7 @@ over 30 ttls. Both caches start empty. The origin is SQLite, which counts the qu
 import argparse
 import contextlib
 import json
-import lzma
 import sqlite3
-import struct
 import sys
 import threading
 import time
@@ -19,28 +17,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import warmer
+from benchmarks.traces import read_trace
 from tasks.demo import meter
 from tasks.demo.aside import CacheAside
 from tests.support import Fleet, RedisServer
 
 TTLS = 30
 TARGET = 0.25
-MOST_READS = 1_000_000
 
 Read = Callable[[int], tuple[bool, bool]]
 """Whether the read of a key waited for the origin, and whether its value was stale."""
-
-
-def read_trace(path: str) -> list[int]:
-    try:
-        with lzma.open(path) as file:
-            data = file.read(4 * MOST_READS + 4)
-        keys = [key for (key,) in struct.iter_unpack(">i", data)]
-    except (OSError, EOFError, lzma.LZMAError, struct.error) as error:
-        raise argparse.ArgumentTypeError(f"{path} is not an xz file of 32-bit keys: {error}") from None
-    if not 0 < len(keys) <= MOST_READS:
-        raise argparse.ArgumentTypeError(f"{path} must hold from 1 to {MOST_READS:,} keys")
-    return keys
 
 
 def create_origin(path: Path, keys: list[int]) -> None:
@@ -63,12 +49,16 @@ def play(keys: list[int], read: Read, ttl: float, stop: threading.Event) -> Coun
     return counts
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__)
+def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{name}", description=description)
     parser.add_argument("trace", type=read_trace, help="the path of the trace")
     parser.add_argument("--hot", type=int, default=5000, help="how many keys to keep (default 5000)")
     parser.add_argument("--ttl", type=float, default=5.0, help="in seconds (default 5)")
-    options = parser.parse_args()
+    return parser
+
+
+def main() -> int:
+    options = make_parser("replay", __doc__).parse_args()
     keys = options.trace
 
     with RedisServer() as redis:

@@ -1,10 +1,13 @@
 """Results, their targets, and Markdown."""
 
+import operator
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 _HEADER = ("Work", "warmer", "Beside", "Its figure", "Ratio", "Target", "Result")
+_COMPARISONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
 
 
 class Unsound(Exception):
@@ -16,6 +19,21 @@ def require(condition: object, problem: str) -> None:
         raise Unsound(problem)
 
 
+@dataclass(frozen=True)
+class Target:
+    sign: str
+    bound: float
+
+    def holds(self, value: float) -> bool:
+        return _COMPARISONS[self.sign](value, self.bound)
+
+    def __str__(self) -> str:
+        return f"{self.sign} {self.bound:g}"
+
+
+at_least, at_most, below = (partial(Target, sign) for sign in _COMPARISONS)
+
+
 class Row(NamedTuple):
     work: str
     figure: str
@@ -25,25 +43,9 @@ class Row(NamedTuple):
     target: str = ""
     met: bool | None = None
 
-
-@dataclass(frozen=True)
-class Target:
-    bound: float
-    is_floor: bool
-
-    def holds(self, value: float) -> bool:
-        return value >= self.bound if self.is_floor else value <= self.bound
-
-    def __str__(self) -> str:
-        return f"{'≥' if self.is_floor else '≤'} {self.bound:g}"
-
-
-def at_least(bound: float) -> Target:
-    return Target(bound, is_floor=True)
-
-
-def at_most(bound: float) -> Target:
-    return Target(bound, is_floor=False)
+    def aiming(self, value: float, unit: str, target: Target) -> "Row":
+        """Judged by our own figure, whatever stands beside it."""
+        return self._replace(target=f"{target}{'' if unit == '%' else ' '}{unit}", met=target.holds(value))
 
 
 def amount(value: float, unit: str) -> str:
@@ -64,13 +66,11 @@ def speedup(work: str, ours: float, peer: str, theirs: float, target: Target | N
 
 def alone(work: str, value: float, unit: str, target: Target | None = None) -> Row:
     row = Row(work, amount(value, unit))
-    if target is None:
-        return row
-    return row._replace(target=f"{target}{'' if unit == '%' else ' '}{unit}", met=target.holds(value))
+    return row.aiming(value, unit, target) if target else row
 
 
 def _judged(row: Row, ratio: float, meaning: str, target: Target | None) -> Row:
-    digits = ".2g" if ratio < 0.1 else ".2f" if ratio < 10 else ".1f"
+    digits = ".2g" if ratio < 0.1 else ".2f" if ratio < 10 else ",.1f"
     row = row._replace(ratio=f"{ratio:{digits}}x{meaning}")
     return row._replace(target=f"{target}x{meaning}", met=target.holds(ratio)) if target else row
 
@@ -79,6 +79,10 @@ def table(rows: list[Row]) -> str:
     verdicts = {True: "met", False: "**missed**", None: ""}
     lines = [_HEADER, ("---",) * len(_HEADER), *((*row[:-1], verdicts[row.met]) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def has_block(page: str, name: str) -> bool:
+    return f"<!-- bench:{name} -->\n" in page
 
 
 def replace_block(page: str, name: str, text: str) -> str:
