@@ -46,7 +46,7 @@ def test_the_manuals_examples_load_and_validate(load, monkeypatch, page):
     examples = re.findall(r"```yaml\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
     for name in ("REDIS_URL", "DATABASE_URL"):
         monkeypatch.delenv(name, raising=False)
-    for name in ("REDIS_PASSWORD", "CRM_TOKEN"):
+    for name in ("REDIS_PASSWORD", "CRM_TOKEN", "CRM_SECRET"):
         monkeypatch.setenv(name, "secret")
     assert len(examples) > 1
     Path("db-url").write_text("postgresql://db/shop")

@@ -8,6 +8,7 @@ import pytest
 from tests.origins.scripted import reply
 from tests.reader.rig import Rig
 from tests.support import HttpOrigin
+from warmer.config import HttpLoader, NextInBody
 from warmer.errors import ABSENT, RetryAfter, Unavailable, WarmerError
 from warmer.origins import Blame, blame
 from warmer.origins.http import adapter, transport
@@ -133,6 +134,28 @@ def test_pages_are_bounded_in_number_and_in_total_size(api, server, monkeypatch)
     with pytest.raises(WarmerError, match="more than 10 bytes"):
         things.load(1)
     assert len(server.seen) == 5
+
+
+def test_a_thousand_pages_are_joined_and_one_more_is_refused(subject):
+    def pages(path):
+        number = int(path.partition("after=")[2] or 1)
+        return {"items": [number], "cursor": number + 1 if number < int(path[1:5]) else None}
+
+    with HttpOrigin(pages) as origin:
+        things = subject(
+            HttpLoader("/{id}", select=("items",), next=NextInBody(("cursor",), "after")), url=origin.url
+        )
+        assert things.load(1000) == [list(range(1, 1001))]
+        with pytest.raises(WarmerError, match="more than 1,000 pages for one key, which is the limit"):
+            things.load(1001)
+        assert origin.count() == 2000
+
+
+def test_each_redirect_is_paid_for_as_a_page_is(api, server):
+    sent_before = []
+    things = api(reply(301, location="/a"), page([1], "/p2"), reply(body=[2]), next="link")
+    assert things.load(1, spend=lambda: sent_before.append(len(server.seen))) == [[1, 2]]
+    assert sent_before == [1, 2]
 
 
 def test_the_first_pages_etag_does_not_stand_for_the_list(api, server):

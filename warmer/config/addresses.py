@@ -45,6 +45,15 @@ def parse_origin_url(value: Any) -> str:
     return re.sub(r"^postgres(?=[:+])", "postgresql", url)
 
 
+def parse_token_url(value: Any) -> str:
+    url = re.sub(r"^\w+://", lambda scheme: scheme[0].lower(), str(value).strip())
+    whole = is_http(url) and _split(url).hostname and "@" not in _split(url).netloc
+    if not (whole or re.match(r"/(?![/\\])", url)) or not re.fullmatch(r'[!"$-~]+', url):
+        remedy = "write it like /oauth/token or https://login.example.com/token, with no login, space or #"
+        raise Invalid(value, "is neither a path nor an HTTP URL", remedy)
+    return url
+
+
 def parse_broker_url(value: Any) -> str:
     url = _url(value, "redis://host:6379/1 or amqp://host")
     if "cluster" in url.partition("://")[0]:

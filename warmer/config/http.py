@@ -33,6 +33,10 @@ def build_http(cache: Section, key: KeySchema | None, origin: OriginSettings | N
     if body is not None and method == "GET":
         section.fault("method", "a GET request takes no `body`", "use POST")
     headers = _own_headers(options["headers"]) if "headers" in options else {}
+    if origin and origin.auth and "authorization" in headers:
+        section.fault("headers", "the origin's `auth` sets the Authorization header", "remove it here")
+    if text := options.get("as") == "text":
+        _check_text(section)
     if key:
         inherited = _origin_templates(cache, origin, key, headers) if origin else {}
         used = check_templates(section, setting, [path], key)
@@ -57,7 +61,16 @@ def build_http(cache: Section, key: KeySchema | None, origin: OriginSettings | N
         headers,
         _next(options.get("next")),
         options.get("redirects") == "all",
+        text,
     )
+
+
+def _check_text(section: Section) -> None:
+    if "select" in section:
+        section.fault("select", "`select` picks a part of JSON, and `as` is text", "remove one of them")
+    if section.get("next", "none") != "none":
+        remedy = "set `next: none` for the first page, or use a `python:` loader"
+        section.fault("next", "`next` joins lists of JSON, and `as` is text", remedy)
 
 
 def header_fields(headers: Section) -> dict[str, tuple[str, ...]]:

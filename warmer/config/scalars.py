@@ -57,6 +57,12 @@ def _header_value(value: Any) -> str:
     return _text(value)
 
 
+def _credential(value: Any) -> str:
+    if not _text(value):
+        raise Invalid(value, "is empty", "give the one that the provider issued")
+    return _text(value)
+
+
 def _positive(value: Any) -> float:
     if (seconds := units.parse_duration(value)) < 0.001:
         raise Invalid(value, "is too short", "give at least 1ms")
@@ -102,6 +108,7 @@ def choice(*words: str, **synonyms: str) -> Scalar:
 TEXT = Scalar(_text, _STRING)
 LABEL = Scalar(_text, _LITERAL)
 PASSWORD = Scalar(_verbatim, _LITERAL, secret=True, rereading=reread)
+CREDENTIAL = Scalar(_credential, _LITERAL, secret=True, rereading=reread)
 USERNAME = replace(LABEL, rereading=reread)
 NAME = _name(".-")
 NAMESPACE = _name(".-:")

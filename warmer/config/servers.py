@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import tzinfo
 
 from warmer.config.addresses import broker_node, is_http
+from warmer.config.auth import build_auth
 from warmer.config.follow import origin_follow
 from warmer.config.http import header_fields
 from warmer.config.private import private_socket
@@ -101,6 +102,7 @@ def build_origin(name: str, section: Section, zone: tzinfo) -> OriginSettings:
         values["header_fields"] = header_fields(headers)
         if "url" in values and not is_http(values["url"]):
             section.fault("headers", "`headers` apply only to an HTTP origin", "remove them")
+    values["auth"] = build_auth(section)
     if breaker := section.get("breaker"):
         values["breaker"] = BreakerSettings(**breaker.values)
     return OriginSettings(

@@ -85,6 +85,17 @@ class Window:
 
 
 @dataclass(frozen=True)
+class OAuth2:
+    """The client credentials grant."""
+
+    token_url: str = field(repr=False)  # whole, or a path from the root of the origin's host
+    client_id: str = field(repr=False)
+    client_secret: str = field(repr=False)
+    client_auth: Literal["basic", "body"] = "basic"
+    params: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # `scope` and `audience` among them
+
+
+@dataclass(frozen=True)
 class OriginSettings:
     name: str
     url: str | None = field(default=None, repr=False)
@@ -97,6 +108,7 @@ class OriginSettings:
     header_fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # that each header names
     follow: OriginFollow | None = None
     windows: tuple[Window, ...] = ()
+    auth: OAuth2 | None = None
 
 
 @dataclass(frozen=True)
@@ -127,6 +139,7 @@ class HttpLoader:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     next: Literal["link", "none"] | NextInBody | None = None  # None: a further page fails the load
     all_redirects: bool = False  # 302 and 303 too
+    text: bool = False  # the body is the value, and is not read as JSON
 
     @property
     def paged(self) -> bool:

@@ -6,6 +6,7 @@ from warmer.config.addresses import (
     parse_nodes,
     parse_origin_url,
     parse_redis_url,
+    parse_token_url,
     reread_redis_url,
     reread_url,
 )
@@ -103,10 +104,38 @@ WINDOW = Record(
     "{cron: '0 2 * * *', for: 1h, closed: true}",
 )
 
+OAUTH2 = Record(
+    {
+        "token_url": Setting(
+            Scalar(parse_token_url, _STRING, secret=True),
+            "A whole URL, or a path from the root of the origin's host.",
+            required=True,
+        ),
+        "client_id": Setting(s.CREDENTIAL, "The client's id.", required=True),
+        "client_secret": Setting(s.CREDENTIAL, "The client's secret.", required=True),
+        "client_auth": Setting(
+            s.choice("basic", "body", client_secret_basic="basic", client_secret_post="body"),
+            "Whether the id and secret go in a Basic header or in the form. Default: basic.",
+        ),
+        "scope": Setting(ListOf(s.LABEL), "The scopes to ask for."),
+        "audience": Setting(s.LABEL, "The API that the token is for, if the provider asks."),
+        "params": Setting(
+            Named(s.LABEL, s.PASSWORD, "{resource: 'https://api.example.com'}"), "More fields of the form."
+        ),
+    },
+    "{token_url: /token, client_id: '${ID}', client_secret: '${SECRET}'}",
+)
+
+AUTH = Record(
+    {"oauth2": Setting(OAUTH2, "OAuth2 client credentials.", required=True)},
+    "{oauth2: {token_url: /token, client_id: '${ID}', client_secret: '${SECRET}'}}",
+)
+
 ORIGIN = Record(
     {
         "url": Setting(_ORIGIN_URL, "A SQLAlchemy URL or an HTTP base URL. Python loaders need none."),
         "headers": Setting(_HEADERS, "Sent with each request. A value may hold {field}."),
+        "auth": Setting(AUTH, "How an HTTP origin's requests get an access token."),
         "rate": Setting(s.RATE, "Calls by the whole fleet, such as 600/min. Default: 1000/s; HTTP 50/s."),
         "concurrency": Setting(s.count(1, 10_000), "Calls at once by the whole fleet. Default: 16."),
         "timeout": Setting(s.POSITIVE_DURATION, "Longest time for one call. Default: 5s."),
@@ -161,6 +190,7 @@ HTTP = Record(
             Either(NEXT, s.choice("link", "none", false="none", no="none", off="none")),
             "How to reach further pages: link, or a cursor. none takes the first page alone.",
         ),
+        "as": Setting(s.choice("json", "text"), "text takes the body as a string. Default: json."),
         "redirects": Setting(
             s.choice("moved", "all"), "moved follows 301, 307 and 308; all adds 302 and 303. Default: moved."
         ),

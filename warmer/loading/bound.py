@@ -46,6 +46,8 @@ def fingerprint(cache: CacheSettings, codec: Codec) -> bytes:
             parts.append(sorted(loader.headers.items()))
         if loader.paged:
             parts.append(astuple(loader.next) if isinstance(loader.next, NextInBody) else loader.next)
+        if loader.text:
+            parts.append("text")
     if cache.function and cache.function.keyed_by:
         parts.append("key_by")
     if cache.function and cache.batch:

@@ -1,11 +1,12 @@
 """Errors as one line that is safe to log, store and show."""
 
+import base64
 import re
 from collections.abc import Iterable, Iterator
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from warmer.config.secrets import versions
-from warmer.config.settings import HttpLoader, OriginSettings, Schedule
+from warmer.config.settings import HttpLoader, OAuth2, OriginSettings, Schedule
 
 MAX_LENGTH = 300
 _MAX_SCANNED = 4000
@@ -50,6 +51,21 @@ def origin_secrets(origin: OriginSettings) -> Iterator[str]:
     for url in (*versions(origin.url), *versions(origin.follow.url if origin.follow else None)):
         yield from _url_secrets(url)
     yield from _header_secrets(origin.headers.values())
+    if origin.auth:
+        yield from _client_secrets(origin.auth)
+
+
+def client_login(client_id: str, secret: str) -> str:
+    """An OAuth2 client's Basic credentials, whose halves are percent-encoded first."""
+    return base64.b64encode(f"{quote(client_id, safe='')}:{quote(secret, safe='')}".encode()).decode()
+
+
+def _client_secrets(auth: OAuth2) -> Iterator[str]:
+    for secret in set(versions(auth.client_secret)):
+        yield from (secret, quote(secret, safe=""), quote_plus(secret))
+        yield from (client_login(client_id, secret) for client_id in set(versions(auth.client_id)))
+    yield from _url_secrets(auth.token_url)
+    yield from _header_secrets(value for name, value in auth.params if name not in ("scope", "audience"))
 
 
 def _header_secrets(values: Iterable[str]) -> Iterator[str]:

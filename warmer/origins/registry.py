@@ -149,15 +149,28 @@ class Origins:
         if isinstance(loader, PythonLoader):
             return python.PythonAdapter(cache, loader, self.runner)
         if isinstance(loader, HttpLoader):
-            from warmer.origins.http.adapter import HttpAdapter
-            from warmer.origins.http.transport import Api
-
-            return HttpAdapter(cache, loader, self._pool(cache.origin, Api))
+            return self._build_http(cache, loader)
         from warmer.origins.sql import SqlAdapter
 
         return SqlAdapter(cache, loader, self.database(cache.origin))
 
+    def _build_http(self, cache: CacheSettings, loader: HttpLoader) -> Adapter:
+        from warmer.origins.http.adapter import HttpAdapter
+        from warmer.origins.http.oauth import Tokens
+        from warmer.origins.http.transport import Api
+
+        origin, tokens = cache.origin, None
+        api = self._pool(origin, Api)
+        if auth := origin.auth:  # one for all of the origin's caches, whatever their timeouts
+            tokens = self._shared(
+                (Tokens, origin.name, origin.url, auth), lambda: Tokens(origin, auth, api.url)
+            )
+        return HttpAdapter(cache, loader, api, tokens)
+
     def _pool(self, origin: OriginSettings, make: Callable[[OriginSettings], T]) -> T:
         identity = (make, origin.name, origin.url, origin.timeout, *origin.headers.items())
-        pool: T = self._pools.get(identity) or self._pools.setdefault(identity, make(origin))
+        return self._shared(identity, lambda: make(origin))
+
+    def _shared(self, identity: tuple[Any, ...], make: Callable[[], T]) -> T:
+        pool: T = self._pools.get(identity) or self._pools.setdefault(identity, make())
         return pool

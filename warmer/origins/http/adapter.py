@@ -12,8 +12,10 @@ from warmer.errors import ABSENT, OriginBusy, RetryAfter
 from warmer.origins.calls import NOT_MODIFIED, Call, Tagged
 from warmer.origins.failures import BadKey, Blame, OriginError, blame_status
 from warmer.origins.http import replies, transport
+from warmer.origins.http.oauth import Tokens
 from warmer.origins.http.replies import MISSING, pick
 from warmer.origins.http.requests import Requests, with_cursor
+from warmer.origins.http.sender import Sender
 from warmer.origins.http.transport import Api, Reply, Request
 from warmer.origins.usercode import misconfigured
 
@@ -37,14 +39,16 @@ class _Page(NamedTuple):
 
 
 class HttpAdapter:
-    def __init__(self, cache: CacheSettings, loader: HttpLoader, api: Api) -> None:
-        self._cache, self._loader, self._api = cache, loader, api
+    def __init__(self, cache: CacheSettings, loader: HttpLoader, api: Api, tokens: Tokens | None) -> None:
+        self._cache, self._loader, self._api, self._tokens = cache, loader, api, tokens
         self._name = f"origin {cache.origin.name!r}"
         if "://" in loader.path.partition("?")[0]:
             raise misconfigured(
                 f"cache {cache.name!r}: `http` is a path; the host belongs in the origin's url"
             )
         self._requests = Requests(loader, api.url, self._name)
+        has_accept = "accept" in map(str.lower, cache.origin.headers)
+        self._accept = "*/*" if loader.text and not has_accept else None
         # An item that is picked by its place from the start is the same whatever pages follow.
         self._picks_item = next((step >= 0 for step in loader.select if isinstance(step, int)), False)
 
@@ -56,14 +60,22 @@ class HttpAdapter:
             request = self._requests.first(self._cache.key.fields(key))
         except BadKey as error:
             return [error]
-        return [self._all_pages(request, call) if self._loader.paged else self._one_page(request, call.etag)]
+        if self._accept:
+            request = request._replace(headers={"accept": self._accept, **request.headers})
+        sender = Sender(self._api, self._tokens, call.spend)
+        if self._loader.paged:
+            return [self._all_pages(sender, request)]
+        return [self._one_page(sender, request, call.etag)]
 
     def check(self) -> None:
         self._api.connect()
+        if self._tokens:
+            with self._api.call():
+                self._tokens.renew()
 
-    def _one_page(self, request: Request, etag: str | None) -> Any:
+    def _one_page(self, sender: Sender, request: Request, etag: str | None) -> Any:
         etag = etag if request.method == "GET" else None
-        answered, reply = self._fetch(request, etag)
+        answered, reply = self._fetch(sender, request, etag)
         if reply.status in _ABSENT:
             return ABSENT
         # An ETag is good for one address, and a redirect may lead to another next time.
@@ -76,14 +88,14 @@ class HttpAdapter:
         etag = reply.headers.get("etag", "")
         return Tagged(page.value, etag) if revalidates and _ETAG.fullmatch(etag) else page.value
 
-    def _all_pages(self, request: Request, call: Call) -> Any:
+    def _all_pages(self, sender: Sender, request: Request) -> Any:
         """Uses no ETag: the first page's says nothing of the others, nor of whether there are any."""
         items: list[Any] = []
         asked: list[Request] = []
         size = 0
         while True:
             asked.append(request)
-            answered, reply = self._fetch(request)
+            answered, reply = self._fetch(sender, request)
             if reply.status in _ABSENT:
                 if len(asked) > 1 and reply.status != 204:
                     raise OriginError(f"{self._name} answered {reply.status} for page {len(asked)}")
@@ -100,17 +112,18 @@ class HttpAdapter:
             if following in asked:
                 raise OriginError(f"the pages of {self._name} form a loop after page {len(asked)}")
             if len(asked) == MAX_PAGES:
-                raise OriginError(f"{self._name} has more than {MAX_PAGES:,} pages (ask for larger ones)")
-            if call.spend:
-                call.spend()
+                raise OriginError(
+                    f"{self._name} has more than {MAX_PAGES:,} pages for one key, which is the limit "
+                    "(ask for larger pages, or divide the list by another field of the key)"
+                )
             request = following
 
-    def _fetch(self, request: Request, etag: str | None = None) -> tuple[Request, Reply]:
+    def _fetch(self, sender: Sender, request: Request, etag: str | None = None) -> tuple[Request, Reply]:
         """One call: the request that was answered in the end, and its reply."""
         sent = request._replace(headers={**request.headers, _IF_NONE_MATCH: etag}) if etag else request
         with self._api.call():
             for _ in range(MAX_REDIRECTS + 1):
-                reply = self._api.send(sent)
+                reply = sender.send(sent)
                 if reply.status not in _MOVED + _ELSEWHERE:
                     return request, reply
                 sent = request = self._redirected(request, reply)
@@ -129,7 +142,7 @@ class HttpAdapter:
         return following._replace(method="GET", body=None) if reply.status == 303 else following
 
     def _read(self, request: Request, reply: Reply) -> _Page:
-        status, headers, content = reply
+        status, headers, _ = reply
         if blame_status(status) in (Blame.OUTAGE, Blame.SERVER_ERROR) and (seconds := replies.pause(headers)):
             raise RetryAfter(seconds)  # some APIs throttle with a 403
         if status in (429, 503):
@@ -141,14 +154,30 @@ class HttpAdapter:
             raise OriginError(f"{self._answered(status)}{what}", blame_status(status))
         if part and part.in_bytes and (part.first or part.ends_early):
             raise OriginError(f"{self._name} answered {status}, but with a part of the body (Content-Range)")
-        try:
-            document = json.loads(content)
-        except (ValueError, RecursionError):
-            kind = headers.get("content-type", "no content type")
-            raise OriginError(f"{self._name} answered {status}, but not with JSON ({kind!r:.60})") from None
+        document = self._text(reply) if self._loader.text else self._json(reply)
         if failure := replies.reported_failure(request, headers, document):
             raise OriginError(f"{self._name} answered {status}, but with {failure}")
         return _Page(request, reply, document, self._select(document))
+
+    def _json(self, reply: Reply) -> Any:
+        try:
+            return json.loads(reply.content)
+        except (ValueError, RecursionError):
+            kind = reply.headers.get("content-type", "no content type")
+            raise OriginError(
+                f"{self._name} answered {reply.status}, but not with JSON ({kind!r:.60}); "
+                "if that is the value, set `as: text`"
+            ) from None
+
+    def _text(self, reply: Reply) -> str:
+        """Strictly: httpx's own `text` would store a replacement character for each byte that is wrong."""
+        charset = httpx.Response(reply.status, headers=reply.headers).charset_encoding or "utf-8"
+        try:
+            return reply.content.decode(charset).removeprefix("\ufeff")
+        except (ValueError, LookupError):
+            raise OriginError(
+                f"{self._name} answered {reply.status}, but not with text in the charset {charset!r:.40}"
+            ) from None
 
     def _answered(self, status: int) -> str:
         return f"{self._name} answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
@@ -163,9 +192,10 @@ class HttpAdapter:
     def _require_whole(self, page: _Page) -> None:
         is_item = self._picks_item and not isinstance(page.value, list)
         if self._loader.next is None and not is_item and _has_more(page, paged=False):
+            to_join = "set `next: link` or `next: {select: ..., param: ...}` to load them all, or"
             raise OriginError(
-                f"{self._name} sent one page of several (under `http`, set `next: link` or "
-                "`next: {select: ..., param: ...}` to load them all, or `next: none` to take this one alone)"
+                f"{self._name} sent one page of several (under `http`, "
+                f"{'set' if self._loader.text else to_join} `next: none` to take this one alone)"
             )
 
     def _following(self, page: _Page) -> Request | None:
