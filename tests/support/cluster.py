@@ -4,7 +4,7 @@ import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 from redis.crc import key_slot
 
-from tests.support.process import Service, free_port, wait_until
+from tests.support.process import Service, wait_until
 from tests.support.redis_server import RedisServer
 
 
@@ -27,18 +27,16 @@ class Cluster(Service):
 
     def _open(self):
         self.servers = [
-            self._stack.enter_context(
-                RedisServer(config=self._config | {"cluster-port": free_port()}, **self._options)
-            )
+            self._stack.enter_context(RedisServer(config=self._config, **self._options))
             for _ in range(3 * (1 + self._replicas))
         ]
         self._ids = {server: _cluster(server, "MYID") for server in self.servers}
         for index, server in enumerate(self.servers[:3]):
             _cluster(server, "SET-CONFIG-EPOCH", index + 1)
-            _cluster(server, "ADDSLOTSRANGE", SLOTS * index // 3, SLOTS * (index + 1) // 3 - 1)
+            _cluster(server, "ADDSLOTS", *range(SLOTS * index // 3, SLOTS * (index + 1) // 3))
         for index, server in enumerate(self.servers):
             for other in self.servers[:index]:
-                _cluster(server, "MEET", other.host, other.port, other.config["cluster-port"])
+                _cluster(server, "MEET", other.host, other.port)
         self._wait_for_all(lambda nodes: all(each in nodes for each in self._ids.values()), "nodes to meet")
         for index, replica in enumerate(self.servers[3:]):
             _cluster(replica, "REPLICATE", self._ids[self.servers[index % 3]])

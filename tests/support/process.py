@@ -28,26 +28,31 @@ def _drop_lifelines():
 os.register_at_fork(after_in_child=_drop_lifelines)
 
 
-def free_port():
-    """A TCP port that no other test process will pick.
+def free_port(also_above=0):
+    """A TCP port that no other test process will pick. Nor will one pick the port `also_above` higher.
 
     It lies below the ephemeral range, so no outgoing connection takes it while its server is down.
     The UDP port of the same number, held open, is the reservation that other processes see.
     """
-    for port in random.SystemRandom().sample(range(12000, 32000), 200):
-        claim = socket.socket(type=socket.SOCK_DGRAM)
-        try:
-            claim.bind((HOST, port))
-            with socket.socket() as trial:
-                trial.bind((HOST, port))
-        except OSError:
-            claim.close()
-            continue
-        _reserved.append(claim)
-        if len(_reserved) > 64:
-            _reserved.popleft().close()
-        return port
+    for port in random.SystemRandom().sample(range(12000, 32000 - also_above), 200):
+        if all(map(_reserve, {port, port + also_above})):
+            return port
     raise RuntimeError("found no free port")
+
+
+def _reserve(port):
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        claim.bind((HOST, port))
+        with socket.socket() as trial:
+            trial.bind((HOST, port))
+    except OSError:
+        claim.close()
+        return False
+    _reserved.append(claim)
+    if len(_reserved) > 64:
+        _reserved.popleft().close()
+    return True
 
 
 def wait_until(condition, timeout=20.0, what=None, *, ignore=()):

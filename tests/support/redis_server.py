@@ -13,6 +13,8 @@ from redis.retry import Retry
 from tests.support.certificates import certificates
 from tests.support.process import HOST, Process, Service, free_port
 
+BUS_OFFSET = 10_000  # a cluster's nodes talk on their ports plus this, which Redis 6.2 cannot change
+
 
 def quoted(text):
     """`text` as one word of a Redis configuration file."""
@@ -26,10 +28,10 @@ class RedisServer(Service):
     """
 
     def __init__(self, *, password=None, username=None, tls=False, config=None):
-        self.host, self.port = HOST, free_port()
+        self.config = dict(config or {})
+        self.host, self.port = HOST, free_port(BUS_OFFSET if "cluster-enabled" in self.config else 0)
         self.username, self.password = username, password
         self.tls = certificates() if tls else None
-        self.config = dict(config or {})
 
     @property
     def address(self):

@@ -1,5 +1,6 @@
 """A primary and its replicas, watched by real sentinels that fail over quickly."""
 
+import contextlib
 from collections import Counter
 
 import redis
@@ -52,8 +53,9 @@ class SentinelGroup(Service):
         self._set_periods("publish-period", 1000)
 
     def _set_periods(self, *periods):
-        for sentinel in self.sentinels:
-            sentinel.admin.execute_command("SENTINEL DEBUG", *periods)
+        with contextlib.suppress(redis.ResponseError):  # Redis 6.2 has no such command, and takes its time
+            for sentinel in self.sentinels:
+                sentinel.admin.execute_command("SENTINEL DEBUG", *periods)
 
     def _views(self):
         return [each.admin.sentinel_master(self.master) for each in self.sentinels if each.process.running]

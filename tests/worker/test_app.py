@@ -98,9 +98,7 @@ def test_a_cluster_needs_a_separate_broker():
 @pytest.mark.parametrize("database", [0, 1])
 def test_a_broker_that_is_a_cluster_node_is_refused(redis_server, database):
     with (
-        RedisServer(
-            password="secret", config={"cluster-enabled": "yes", "cluster-port": free_port()}
-        ) as node,
+        RedisServer(password="secret", config={"cluster-enabled": "yes"}) as node,
         publisher_of(redis_server.url, broker=f"{node.url[:-1]}{database}") as publisher,
         pytest.raises(WarmerError, match="is a Redis Cluster node") as refusal,
     ):
