@@ -1,7 +1,7 @@
 """`warmer get` and `warmer invalidate`."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -19,6 +19,7 @@ def get(
     as_json: Annotated[bool, typer.Option("--json", help="The value and its facts as one object.")] = False,
 ) -> None:
     """Read a key as an app would. Exits with 3 if the origin has no value for it."""
+    from warmer.cli.printable import printable
     from warmer.config import format_duration
     from warmer.origins import describe
     from warmer.reader import Reader, Source
@@ -40,7 +41,7 @@ def get(
             raise WarmerError(f"{cache}: {describe(error, settings)}") from None
 
     absent = not result.found and result.source is not Source.DEFAULT
-    value = _jsonable(result.value)
+    value = printable(result.value)
     if as_json:
         facts = {"found": result.found, "source": result.source, "stale": result.stale, "age": result.age}
         say(json.dumps({"value": value, **facts}))
@@ -53,19 +54,6 @@ def get(
         state = f"{'stale' if result.stale else 'fresh'}, {format_duration(round(result.age, 1))} old"
         complain(f"{'absent: the origin has no such key; ' if absent else ''}from {result.source}, {state}")
     raise typer.Exit(ABSENT_STATUS if absent else 0)
-
-
-def _jsonable(value: Any) -> Any:
-    from pydantic_core import to_json
-
-    def other(part: Any) -> Any:
-        fields = getattr(part, "__struct_fields__", None)
-        return repr(part) if fields is None else {name: getattr(part, name) for name in fields}
-
-    try:
-        return json.loads(to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=other))
-    except ValueError:  # such as half of a surrogate pair, or a set as a dict's key
-        return repr(value)
 
 
 def invalidate(
