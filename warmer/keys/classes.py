@@ -11,9 +11,12 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from warmer import hints
+
 _SCRIPTS = ("__main__", "__mp_main__")
 _CONSTANTS = (types.NoneType, bool, int, float, str, bytes)
-_DESCRIBED_BY_REPR = ("__annotations__", "__pydantic_fields__", "model_config", "_field_defaults")
+_ANNOTATIONS = ("__annotations__", "__annotate_func__")  # the second from Python 3.14
+_DESCRIBED_BY_REPR = ("__pydantic_fields__", "model_config", "_field_defaults")
 
 _labels: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
@@ -107,7 +110,9 @@ def _definition(cls: type) -> list[Any]:
         value = getattr(value, "fget", value)
         while hasattr(value, "__wrapped__"):
             value = value.__wrapped__
-        if type(value) is types.FunctionType:
+        if name in _ANNOTATIONS and value is not None:
+            described.append(("__annotations__", repr(hints.annotations(cls))))
+        elif type(value) is types.FunctionType:
             if not name.startswith("__") or value.__qualname__.startswith(cls.__qualname__):
                 described.append((name, _constant(value)))
         elif name in _DESCRIBED_BY_REPR:

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable, I
 from contextlib import contextmanager
 from typing import Any
 
+from warmer import hints
 from warmer.config.settings import CacheSettings, EventId, PythonLoader, Ref
 from warmer.errors import ABSENT, Absent, InvalidKey
 from warmer.keys import SignatureKeys
@@ -118,7 +119,7 @@ def result_type(function: Any, batch: bool) -> Any:
         function = inspect.unwrap(function)
         # Only the return annotation: those of the parameters may name types imported for checkers alone.
         holder = types.SimpleNamespace(
-            __annotations__={"return": inspect.signature(function).return_annotation}
+            __annotations__={"return": hints.signature(function).return_annotation}
         )
         scope = getattr(function, "__globals__", None) or vars(inspect.getmodule(function))
         hint = typing.get_type_hints(holder, scope, include_extras=True)["return"]

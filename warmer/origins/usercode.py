@@ -2,13 +2,12 @@
 
 import functools
 import importlib
-import inspect
 import os
 import sys
 from types import FrameType
 from typing import Any
 
-from warmer import threads
+from warmer import hints, threads
 from warmer.config.settings import Ref
 from warmer.errors import WarmerError
 from warmer.origins.failures import Blame, OriginError
@@ -65,9 +64,9 @@ def check_call(ref: Ref, role: str, arguments: tuple[str, ...] = ()) -> None:
     if not callable(function):
         raise misconfigured(f"{role}: {name} is not callable")
     try:
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = hints.signature(function, follow_wrapped=False)
         if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in signature.parameters.values()):
-            signature = inspect.signature(function)
+            signature = hints.signature(function)
     except ValueError:  # some builtins have none
         return
     try:

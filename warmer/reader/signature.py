@@ -9,6 +9,7 @@ from datetime import date
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from warmer import hints
 from warmer.errors import Fault, InvalidKey, ScheduleError
 from warmer.keys import SignatureKeys
 
@@ -40,7 +41,7 @@ class Arguments(NamedTuple):
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     """The wrapped function's, unless its wrapper plainly takes other parameters."""
-    inner, outer = inspect.signature(function), inspect.signature(function, follow_wrapped=False)
+    inner, outer = hints.signature(function), hints.signature(function, follow_wrapped=False)
     passes_on = any(parameter.kind in PACKED for parameter in outer.parameters.values())
     if passes_on or len(outer.parameters) == len(inner.parameters):
         return inner
