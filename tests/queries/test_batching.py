@@ -45,7 +45,7 @@ def cases(*queries, on=ALL, key=K):
         "SELECT a.k, x.n FROM unnest(:keys::int[]) a(k), LATERAL (SELECT n FROM t WHERE t.k = a.k LIMIT 3) x",
         on=["postgresql"],
     )
-    + cases(f"SELECT k, max(a, b) AS m {IN}", on=["sqlite"])
+    + cases(f"SELECT k, max(a, b) AS m {IN}", f"SELECT k, min(a, max(b, 0)) AS m {IN}", on=["sqlite"])
     + cases("SELECT lower(a) AS k FROM t WHERE LOWER(a) IN :keys", key=TEXT)
     + cases("SELECT k, j, sum(n) AS n FROM t WHERE (k, j) IN :keys GROUP BY j, k", key=PAIR),
 )

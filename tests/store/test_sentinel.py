@@ -39,7 +39,7 @@ def replicated(rig, *keys):
 def stop_replication(primary):
     """The replica keeps what it has, and cannot catch up."""
     primary.admin.execute_command("ACL SETUSER default -psync -sync")
-    primary.admin.client_kill_filter(_type="replica")
+    primary.admin.client_kill_filter(_type="slave")
 
 
 @pytest.mark.parametrize("flavour", ["sync", "async"])

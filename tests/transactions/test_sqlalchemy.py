@@ -22,6 +22,7 @@ from sqlalchemy.orm import (
     scoped_session,
     sessionmaker,
 )
+from sqlalchemy.pool import AsyncAdaptedQueuePool
 
 from warmer.transactions import Holding, holding, ignoring_open, install, watch
 
@@ -475,7 +476,9 @@ class TestAsync:
     @pytest.fixture
     def run(self, engine, url):
         async def with_session(scenario):
-            engine = create_async_engine(url.replace("sqlite:", "sqlite+aiosqlite:"))
+            engine = create_async_engine(
+                url.replace("sqlite:", "sqlite+aiosqlite:"), poolclass=AsyncAdaptedQueuePool
+            )
             try:
                 async with AsyncSession(engine) as session:
                     return await scenario(session)

@@ -139,9 +139,8 @@ class Tracer:
         return cell or Cell()
 
     def _is_aggregate(self, node: Node) -> bool:
-        is_scalar = isinstance(node, exp.Min | exp.Max) and node.expressions  # SQLite's max(a, b)
         listed = function_name(node) in self._catalogue.functions.aggregates
-        if is_scalar or not (listed or isinstance(node, exp.AggFunc | exp.JSONArrayAgg)):
+        if not (listed or isinstance(node, exp.AggFunc | exp.JSONArrayAgg)):
             return False
         while isinstance(node.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls | exp.WithinGroup):
             node = node.parent

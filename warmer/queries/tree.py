@@ -34,6 +34,10 @@ def read(query: str, dialect: str) -> Node:
         if not (name.quoted and dialect == "postgresql"):
             name.set("this", folded(name.this) if dialect in ("postgresql", "sqlite") else name.this.lower())
         name.set("quoted", False)
+    for call in list(tree.find_all(exp.Min, exp.Max)) if dialect == "sqlite" else ():
+        if call.expressions:  # max(a, b), which some releases of sqlglot take for the aggregate
+            scalar = exp.Least if isinstance(call, exp.Min) else exp.Greatest
+            call.replace(scalar(this=call.this, expressions=call.expressions))
     return tree
 
 

@@ -73,7 +73,7 @@ class _Templates(template.Loader):
     def _create_template(self, name: str) -> template.Template:
         source = _PAGE if name == "caches.html" else Path(self.root, name).read_text("utf-8")
         if name == "navbar.html":
-            source = source.replace('<li class="nav-item">', _TAB + '<li class="nav-item">', 1)
+            source = source.replace('<li class="nav-item', _TAB + '<li class="nav-item', 1)
         for control, condition in _CONTROLS.items() if name == "worker.html" else ():
             source = re.sub(control, rf"{{% if {condition} %}}\g<0>{{% end %}}", source, flags=re.DOTALL)
         return template.Template(source, name=name, loader=self)
@@ -197,13 +197,17 @@ def serve(app: Celery, *, address: str, port: int, logins: list[str], url: str) 
         )
     flower.events.run = EventListener(app, flower.events.on_event).run
     try:
-        flower.start_http_server()
+        flower.listen(port, address, ssl_options=flower.ssl_options, xheaders=options.xheaders)
     except OSError as error:
         raise WarmerError(f"Flower cannot listen at {url}: {error.strerror}") from error
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     log.info("flower is ready at %s", url, extra={"event": "ready", "url": url})
     try:
-        flower.start()
+        # Not `flower.start()`: in Flower 2.0 that would listen again.
+        flower.events.start()
+        flower.started = True
+        flower.update_workers()
+        flower.io_loop.start()
     except KeyboardInterrupt:
         pass
     finally:
