@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from warmer.config.settings import CacheSettings, Schedule, SqlLoader
 from warmer.config.statement import sql_binds, sql_dialect
 from warmer.errors import Fault
+from warmer.origins import uuids
 
 if TYPE_CHECKING:
     from warmer.queries import Batching
@@ -39,7 +40,7 @@ def _most_keys(cache: CacheSettings) -> int | None:
     dialect, fields = sql_dialect(cache.origin), len(cache.key.names)
     if dialect == "postgresql":
         return _MOST_POSTGRES_ROWS if fields > 1 else None
-    binds = fields * 3 ** cache.key.types.count("uuid") if dialect == "sqlite" else fields  # its stored forms
+    binds = fields * uuids.forms_of_a_key(cache.key.types) if dialect == "sqlite" else fields
     return max(1, _MOST_BINDS[dialect] // binds) if dialect in _MOST_BINDS else None
 
 

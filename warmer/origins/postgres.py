@@ -13,6 +13,7 @@ from sqlalchemy import URL
 
 from warmer.config.settings import OriginSettings
 from warmer.config.statement import Bind
+from warmer.origins import postgres_urls
 from warmer.origins.database import Query, Table
 from warmer.origins.pages import PAGE
 from warmer.origins.server import GRACE, Server
@@ -20,20 +21,6 @@ from warmer.origins.watchdog import Watchdog
 
 _QUERY_CANCELED = "57014"
 _INDETERMINATE_DATATYPE = "42P18"
-_INT32 = range(-(2**31), 2**31)
-
-# asyncpg's options, in libpq's words. None is for those that concern only that driver.
-_OPTIONS = {
-    "ssl": "sslmode",
-    "timeout": None,
-    "command_timeout": None,
-    "async_fallback": None,
-    "statement_cache_size": None,
-    "prepared_statement_cache_size": None,
-    "max_cached_statement_lifetime": None,
-    "max_cacheable_statement_size": None,
-}
-_SSL_MODES = {"true": "require", "false": "disable"}
 
 _connecting: ContextVar[tuple[ExitStack, float]] = ContextVar("warmer_postgres_connecting")
 
@@ -43,10 +30,13 @@ class Postgres(Server):
 
     def __init__(self, origin: OriginSettings, url: URL) -> None:
         super().__init__(origin, url)
+        from warmer.origins import postgres_types  # only now, when a missing psycopg has been reported
+
+        self._types = postgres_types
         self._watchdog = Watchdog()
         self._untyped: dict[str, frozenset[int]] = {}
         sqlalchemy.event.listen(self._engine, "connect", self._watch_first_queries, insert=True)
-        sqlalchemy.event.listen(self._engine, "connect", _configure)
+        sqlalchemy.event.listen(self._engine, "connect", self._configure)
         self.user = url.username
 
     def read(self, queries: str) -> list[list[Any]]:
@@ -90,10 +80,8 @@ class Postgres(Server):
 
     @contextmanager
     def _pages(self, query: Query) -> Iterator[Iterator[Table]]:
-        from warmer.origins.postgres_types import read_keys
-
         with self._errors(), self._transaction(time.monotonic() + self.origin.timeout) as cursor:
-            read_keys(cursor)
+            self._types.read_keys(cursor)
             with self._step(cursor):
                 cursor.execute("SET LOCAL cursor_tuple_fraction = 1")  # every row will be read
                 self._execute(cursor, (f"DECLARE warmer_keys NO SCROLL CURSOR FOR {query[0]}", query[1]))
@@ -106,18 +94,10 @@ class Postgres(Server):
             yield iter(page, None)
 
     def _driver_url(self, url: URL) -> URL:
-        query = {name: value for given, value in url.query.items() if (name := _OPTIONS.get(given, given))}
-        if isinstance(mode := query.get("sslmode"), str):
-            query["sslmode"] = _SSL_MODES.get(mode.lower(), mode)
-        return url.set(query=query)
+        return postgres_urls.for_libpq(url)
 
     def _engine_options(self, url: URL) -> dict[str, Any]:
-        # No prepared statements and no session settings, so that PgBouncer can be in between.
-        arguments: dict[str, Any] = {"prepare_threshold": None}
-        if "connect_timeout" not in url.query:
-            arguments["connect_timeout"] = math.ceil(self.origin.timeout)
-        if "application_name" not in url.query:
-            arguments["fallback_application_name"] = "warmer"
+        arguments = postgres_urls.connect_arguments(url, self.origin.timeout)
         return {"connect_args": arguments, "pool_reset_on_return": None, "use_native_hstore": False}
 
     def _connection(self, deadline: float) -> Any:
@@ -130,6 +110,11 @@ class Postgres(Server):
         if connecting := _connecting.get(None):
             watches, deadline = connecting
             watches.enter_context(self._watchdog.watch(connection.fileno(), deadline + GRACE))
+
+    def _configure(self, connection: Any, _record: Any) -> None:
+        connection.rollback()
+        connection.autocommit = True  # so that BEGIN and the timeout can share one round trip
+        self._types.read_values(connection)
 
     def _execute(self, cursor: Any, query: Query) -> None:
         """Text is sent with no type, to suit any column. Where nothing implies one, the server says so."""
@@ -147,10 +132,7 @@ class Postgres(Server):
             cursor.execute(f"ROLLBACK; {self._opening()}")
 
     def _bind(self, value: Any, parameters: list[Any]) -> str:
-        from psycopg.types.numeric import Int4
-
-        # As a written number would be. psycopg sends a small one as smallint, whose arithmetic overflows.
-        return super()._bind(Int4(value) if type(value) is int and value in _INT32 else value, parameters)
+        return super()._bind(self._types.as_written(value), parameters)
 
     def _bind_keys(self, bind: Bind, keys: list[Any], parameters: list[Any]) -> str:
         if isinstance(keys[0], tuple):
@@ -177,14 +159,6 @@ class Postgres(Server):
             f"SELECT v, n - 1 AS n FROM unnest(CASE WHEN false THEN ARRAY(SELECT COALESCE(v, NULL) "
             f"FROM ({column}) AS c) ELSE %s END) WITH ORDINALITY AS t (v, n)"
         )
-
-
-def _configure(connection: Any, _record: Any) -> None:
-    from warmer.origins.postgres_types import read_values
-
-    connection.rollback()
-    connection.autocommit = True  # so that BEGIN and the timeout can share one round trip
-    read_values(connection)
 
 
 def _cast_to_text(query: Query, numbers: frozenset[int]) -> Query:

@@ -1,12 +1,14 @@
-"""How PostgreSQL's values are read, where psycopg's own way would fail a load."""
+"""How PostgreSQL's values are read and bound, where psycopg's own way would fail a load."""
 
 from datetime import UTC, date, datetime
 from typing import Any
 
 import psycopg
 from psycopg.adapt import Loader
+from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
+_INT32 = range(-(2**31), 2**31)
 _RANGES = ("int4", "int8", "num", "date", "ts", "tstz")
 _AS_TEXT = ("inet", "cidr", *(f"{of}{kind}" for of in _RANGES for kind in ("range", "multirange")))
 _INFINITIES = {
@@ -14,6 +16,11 @@ _INFINITIES = {
     "timestamp": (datetime.min, datetime.max),
     "timestamptz": (datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)),
 }
+
+
+def as_written(value: Any) -> Any:
+    """Types a number as SQL would. psycopg sends a small one as smallint, whose arithmetic overflows."""
+    return Int4(value) if type(value) is int and value in _INT32 else value
 
 
 def read_values(connection: Any) -> None:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from typing import Any
 from uuid import UUID
 
@@ -35,6 +35,11 @@ def stored_forms(keys: list[Any]) -> list[Any]:
     if isinstance(keys[0], tuple) and UUID in map(type, keys[0]):
         return [form for key in keys for form in itertools.product(*map(_forms, key))]
     return [form for key in keys for form in _forms(key)] if isinstance(keys[0], UUID) else keys
+
+
+def forms_of_a_key(types: Sequence[str]) -> int:
+    """How many keys `stored_forms` makes of one with fields of these types."""
+    return int(len(_forms(UUID(int=0))) ** types.count("uuid"))
 
 
 def as_lists(parts: Parts, names: Set[str]) -> Parts:
