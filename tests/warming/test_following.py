@@ -237,6 +237,42 @@ def test_a_replaced_view_is_a_gap_for_the_caches_that_read_it(rig, db, shop):
     assert reader.cache("product").lookup(1).source == "local"
 
 
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+@pytest.mark.parametrize(
+    ("price", "source"),
+    [
+        ("taxed(price)", "products"),
+        ('"Odd one"(price)', "products"),
+        ("price", "offers"),
+        ("price ### 0", "products"),
+        ("(SELECT taxed_sum(n) FROM (VALUES (price)) v (n))", "products"),
+    ],
+    ids=["directly", "through a function", "through a view", "through an operator", "through an aggregate"],
+)
+def test_a_replaced_function_is_a_gap_for_the_caches_that_call_it(rig, db, shop, price, source):
+    define = "CREATE OR REPLACE FUNCTION {} RETURNS integer IMMUTABLE LANGUAGE sql AS 'SELECT {}'".format
+    db.run(
+        define("taxed(integer)", "$1"),
+        define('"Odd one"(integer)', "TAXED($1)"),
+        define("plus(integer, integer)", "taxed($1) + taxed($2)"),
+        "CREATE OPERATOR ### (function = plus, leftarg = integer, rightarg = integer)",
+        "CREATE AGGREGATE taxed_sum (integer) (sfunc = plus, stype = integer, initcond = 0)",
+        "CREATE VIEW offers AS SELECT id, taxed(price) AS price FROM products",
+    )
+    offer = PRODUCT | {
+        "sql": f"SELECT id, {price} AS price FROM {source} WHERE id = :id",
+        "follow": {"tables": []},
+    }
+    shop.define(product=PRODUCT, offer=offer).start()
+    reader = rig.reader()
+    hold_locally(reader.cache("offer"), 1)
+    hold_locally(reader.cache("product"), 1)
+    db.run(define("taxed(integer)", "$1 * 2"))
+    price_becomes(reader.cache("offer"), 1, 20)
+    wait_until(lambda: shop.gaps()[0].endswith("function or policy has changed (offer)"))
+    assert reader.cache("product").lookup(1).source == "local"
+
+
 @on_sqlite
 def test_a_redis_that_is_set_back_is_a_gap(rig, db, shop):
     staff, admin = shop.define().start(), rig.redis.client()

@@ -136,7 +136,9 @@ class Turn:
             named = ", ".join("the tags" if name == TAGS else name for name in new[:5]) + ", ..." * (
                 len(new) > 5
             )
-            self._bridge(Gap(f"{why if first else 'a table, view or policy has changed'} ({named})"), new)
+            self._bridge(
+                Gap(f"{why if first else 'a table, view, function or policy has changed'} ({named})"), new
+            )
         self._position = joined.position
         self._advance(joined.position)
 

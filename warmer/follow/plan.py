@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from warmer.config.settings import OriginSettings, Schedule
+from warmer.config.settings import CacheSettings, OriginSettings, Schedule, SqlLoader
 from warmer.errors import WarmerError
 from warmer.follow.caches import CacheMap
 from warmer.follow.reverse import MOST_KEYS, MOST_VALUES, reverse_rows
@@ -51,9 +51,18 @@ class _Consulted:
     def names(self) -> Sequence[tuple[str, str]]:
         return self._catalogue.names()
 
+    def definitions(self, texts: Iterable[str]) -> Sequence[str]:
+        return self._catalogue.definitions(texts)
+
+    def signature(self, cache: CacheSettings) -> str:
+        """Of what was looked up, and of the functions that it or the cache's query may call."""
+        texts = [text for _, view, policies in self.seen for text in (view, *policies)]
+        texts += [cache.loader.query] if isinstance(cache.loader, SqlLoader) else []
+        return digest([*sorted(self.seen), *self.definitions(texts)])
+
 
 class Plan:
-    """A cache's signature changes with the schema's part in its query, as when a view is replaced."""
+    """A cache's signature changes with the schema's part in its query: its views, policies and functions."""
 
     def __init__(
         self, caches: Iterable[CacheMap], tags: TagMap | None, primary: Database, signatures: dict[str, str]
@@ -125,7 +134,7 @@ def make_plan(schedule: Schedule, origin: OriginSettings, origins: Origins) -> P
     caches, signatures = [], {}
     for cache in followed_caches(schedule, origin.name):
         caches.append(CacheMap(cache, consulted := _Consulted(catalogue)))
-        signatures[cache.name] = digest(sorted(consulted.seen))
+        signatures[cache.name] = consulted.signature(cache)
     tags = TagMap(follow.tags, catalogue) if follow and follow.tags else None
     return Plan(caches, tags, primary, signatures)
 

@@ -1,7 +1,7 @@
 """What a database's catalogue says of its tables, views and functions."""
 
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -59,3 +59,6 @@ class Catalogue(Protocol):
 
     def names(self) -> Sequence[tuple[str, str]]:
         """The schema and name of each of the user's tables and views. The schema is empty if needless."""
+
+    def definitions(self, texts: Iterable[str]) -> Sequence[str]:
+        """Of the user's functions that these pieces of SQL may call, directly or through each other."""

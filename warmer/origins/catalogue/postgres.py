@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from warmer.origins.database import Database
@@ -34,6 +35,9 @@ _READERS = {
     *(f"crosstab{width}" for width in ("", 2, 3, 4)),
 }
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
+_WORD = re.compile(r"(?<!\w)(?=(\w[\w$]*))")  # also from after each $, which may end a dollar quote
+_QUOTED = re.compile(r'(?="((?:[^"]|"")+)")')  # from each quote, since one may stand in a string or a comment
+_SYMBOLS = re.compile(r"[-+*/<>=~!@#%^&|?`]+")
 
 _RELATION = """
 SELECT c.oid, format('%%I.%%I', n.nspname, c.relname), c.relkind, n.nspname,
@@ -91,6 +95,19 @@ UNION SELECT 'volatile', lower(proname) FROM pg_proc
   WHERE provolatile = 'v' AND oid NOT IN (SELECT oid FROM users)
 UNION SELECT 'aggregates', lower(proname) FROM pg_proc WHERE prokind = 'a'
 """
+# An aggregate has no text, so its parts stand for it. Those of extensions and of triggers are left out.
+_DEFINITIONS = """
+SELECT CASE WHEN p.prokind <> 'a' THEN pg_get_functiondef(p.oid) ELSE (
+  SELECT concat_ws(' ', p.oid::regprocedure, aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn,
+    aggminvtransfn, aggmfinalfn, agginitval) FROM pg_aggregate WHERE aggfnoid = p.oid) END
+FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+WHERE p.oid >= 16384 AND p.prorettype <> 'trigger'::regtype
+  AND (lower(p.proname) = ANY (%s::text[])
+      AND (pg_function_is_visible(p.oid) OR lower(n.nspname) = ANY (%s::text[]))
+    OR p.oid IN (SELECT oprcode FROM pg_operator WHERE oid >= 16384 AND strpos(%s, oprname::text) > 0))
+  AND NOT EXISTS (
+    SELECT FROM pg_depend d WHERE d.classid = 'pg_proc'::regclass AND d.objid = p.oid AND d.deptype = 'e')
+"""
 _NAMES = """
 SELECT CASE WHEN pg_table_is_visible(c.oid) THEN '' ELSE n.nspname END, c.relname
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -117,6 +134,17 @@ class PostgresCatalogue:
 
     def relation(self, name: str, schema: str = "") -> Relation | None:
         return self._relations(name, schema)
+
+    def definitions(self, texts: Iterable[str]) -> list[str]:
+        """Any word may be a call: a body is only text to the server, and `p.total` can mean `total(p)`."""
+        sql, found = _UNSENDABLE.sub("", "\n".join(texts)), list[str]()
+        while True:
+            text = "\n".join([sql, *found]).lower()
+            words = list({*_WORD.findall(text), *(name.replace('""', '"') for name in _QUOTED.findall(text))})
+            rows = _rows(self._database, _DEFINITIONS, words, words, " ".join({*_SYMBOLS.findall(text)}))
+            if not (new := {row[0] for row in rows if row[0]}.difference(found)):
+                return sorted(found)
+            found += new
 
     def _relation(self, name: str, schema: str) -> Relation | None:
         if _UNSENDABLE.search(name + schema) or not (

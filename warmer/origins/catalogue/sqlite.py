@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
@@ -37,6 +38,9 @@ class SqliteCatalogue:
 
     def names(self) -> list[tuple[str, str]]:
         return [("", row[0]) for name, row in sorted(self._schema.items()) if not name.startswith("sqlite_")]
+
+    def definitions(self, texts: Iterable[str]) -> list[str]:
+        return []  # SQLite stores no functions
 
     def relation(self, name: str, schema: str = "") -> Relation | None:
         name = folded(name)
