@@ -177,6 +177,47 @@ def test_check_refuses_a_top_ten_that_is_not_declared_a_list(db, query, key):
 
 
 @pytest.mark.parametrize(
+    ("query", "key"),
+    [
+        ("SELECT id FROM items ORDER BY id DESC", {}),
+        ("SELECT shelf, count(*) AS n FROM items GROUP BY shelf", {}),
+        ("SELECT id, count(*) OVER () AS n FROM items", {}),
+        ("SELECT id FROM items WHERE :shelf = shelf", {"shelf": "int"}),
+        ("SELECT i.shelf, id FROM items i WHERE i.shelf IN :keys", {"shelf": "int"}),
+        ("SELECT name, tag FROM items JOIN tags ON item = id WHERE id = :id", {"id": "int"}),
+        ("SELECT name, tag FROM items JOIN tags ON item = id WHERE tag = :tag", {"tag": "str"}),
+        ("SELECT item, tag FROM tags WHERE (item, tag) IN :keys", {"item": "int", "tag": "str"}),
+        ("SELECT 1 AS n FROM tags WHERE tag = :b AND item IN (:a)", {"a": "int", "b": "str"}),
+    ],
+)
+def test_check_refuses_a_query_that_it_sees_give_several_rows_for_a_key(db, query, key):
+    db.run("CREATE TABLE tags (item integer, tag varchar(9))")
+    db.run("INSERT INTO tags VALUES (1, 'a'), (3, 'b'), (4, 'c'), (4, 'd'), (2, 'e'), (2, 'e'), (1, NULL)")
+    db.cache(query, key, True).check()
+    with pytest.raises(WarmerError, match=r"returns several rows.*set `rows: many`"):
+        db.cache(query, key).check()
+
+
+@pytest.mark.parametrize(
+    ("query", "key"),
+    [
+        ("SELECT id FROM items WHERE name = :name", {"name": "str"}),  # unique, though no index says so
+        ("SELECT id FROM items WHERE shelf = :shelf AND id > 1", {"shelf": "int"}),
+        ("SELECT shelf, max(id) AS id FROM items WHERE shelf IN :keys GROUP BY shelf", {"shelf": "int"}),
+        ("SELECT id FROM items WHERE id + 1 = :n", {"n": "int"}),
+        ("WITH c AS (SELECT id AS n FROM items) SELECT n FROM c WHERE n = :n", {"n": "int"}),
+        ("SELECT id FROM items WHERE id = 1", {}),
+    ],
+)
+def test_check_accepts_a_query_that_only_might_give_several_rows(db, query, key):
+    db.cache(query, key).check()
+
+
+def test_check_accepts_a_query_that_is_too_slow_to_have_its_rows_counted(db):
+    db.cache(f"SELECT id FROM ({COUNT.format(10**15, 'count(*) AS id')}) AS slow", {}, timeout=1).check()
+
+
+@pytest.mark.parametrize(
     ("query", "value"),
     [
         ("SELECT id FROM items ORDER BY id LIMIT 1", {"id": 1}),

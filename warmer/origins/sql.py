@@ -8,7 +8,7 @@ from uuid import UUID
 from sqlalchemy import make_url
 
 from warmer.config.settings import CacheSettings, KeySet, OriginSettings, SqlLoader
-from warmer.config.statement import sql_binds, sql_dialect
+from warmer.config.statement import sql_binds
 from warmer.errors import ABSENT
 from warmer.origins.batches import batching
 from warmer.origins.calls import ALONE, Call
@@ -87,15 +87,10 @@ class SqlAdapter:
             if self._batching and not self._batching.obstacle:
                 self._key_positions(columns)
         if not self._loader.many:
-            self._check_single_row()
+            from warmer.origins import single_row  # imports sqlglot
 
-    def _check_single_row(self) -> None:
-        from warmer.queries import row_limit
-
-        if (limit := row_limit(self._loader.query, sql_dialect(self._database.origin)) or 0) > 1:
-            raise misconfigured(
-                f"cache {self._cache.name!r}: the query asks for up to {limit:,} rows, and the cache holds "
-                "one; set `rows: many` to cache a list, or write LIMIT 1"
+            single_row.check(
+                self._cache, self._loader.query, self._database, lambda key: self._query([key], now)
             )
 
     def _query(self, keys: list[Any], as_of: float) -> Query:

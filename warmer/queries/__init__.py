@@ -2,8 +2,9 @@
 
 from warmer.queries.batching import Batching, batching
 from warmer.queries.instants import compared_with_as_of
-from warmer.queries.order import is_ordered, row_limit
+from warmer.queries.order import is_one_total, is_ordered, row_limit
 from warmer.queries.routes import Mention, Reading, Route, reading, reading_all
+from warmer.queries.samples import key_samples
 
 __all__ = [
     "Batching",
@@ -12,7 +13,9 @@ __all__ = [
     "Route",
     "batching",
     "compared_with_as_of",
+    "is_one_total",
     "is_ordered",
+    "key_samples",
     "reading",
     "reading_all",
     "row_limit",

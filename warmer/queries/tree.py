@@ -41,6 +41,11 @@ def read(query: str, dialect: str) -> Node:
     return tree
 
 
+def write(tree: Node, dialect: str) -> str:
+    """With every name quoted."""
+    return str(tree.sql(_DIALECTS.get(dialect, dialect), identify=True))
+
+
 def binds(tree: Node, name: str) -> list[Node]:
     return [node for node in tree.find_all(exp.Placeholder) if node.name == name]
 
