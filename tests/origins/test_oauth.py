@@ -5,6 +5,7 @@ import multiprocessing
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, quote
 
@@ -47,15 +48,14 @@ class Client:
 @pytest.fixture
 def client(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    made = []
+    with ExitStack() as stack:
 
-    def make(url=None, *args, schedule=None, **origin):
-        made.append(Client(schedule or build_schedule(settings(url, *args, **origin))))
-        return made[-1]
+        def make(url=None, *args, schedule=None, **origin):
+            made = Client(schedule or build_schedule(settings(url, *args, **origin)))
+            stack.callback(made.origins.close)
+            return made
 
-    yield make
-    for each in made:
-        each.origins.close()
+        yield make
 
 
 @pytest.fixture

@@ -74,3 +74,18 @@ def test_serving_hits_imports_no_heavy_library(tmp_path, redis_server, program):
     hits = [("product", 1), ("weather", "Oslo")] * 2
     assert serve(tmp_path, program, hits) == (["redis", "redis", "local", "local"], set())
     assert serve(tmp_path, program, [("product", 2)]) == (["origin"], {"sqlalchemy", "sqlglot"})
+
+
+@pytest.mark.parametrize("program", [SYNC, ASYNC], ids=["sync", "async"])
+def test_a_reader_needs_nothing_that_only_forking_systems_have(tmp_path, redis_server, program):
+    """As on Windows. The standard library decides by `os.fork` whether it has the hook."""
+    with HttpOrigin() as api:
+        (tmp_path / "schedule.yaml").write_text(
+            SCHEDULE.format(redis=redis_server.url, folder=tmp_path, api=api.url)
+        )
+        script = (
+            "import os, sys\ndel os.fork, os.register_at_fork, os.geteuid\nsys.modules['fcntl'] = None\n"
+            f"import warmer\nreads = [('weather', 'Oslo')]\n{program}\nprint(sources[0].value)"
+        )
+        output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment())
+    assert output.strip() == b"origin"

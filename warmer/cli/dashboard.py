@@ -23,6 +23,16 @@ PORT = 5555
 _OAUTH_NEEDS = ("FLOWER_AUTH", "FLOWER_AUTH_PROVIDER")
 _SETTINGS_FILE = Path("flowerconfig.py")
 
+
+def _port(given: str | int) -> int:
+    """For a Service named warmer-flower, Kubernetes sets our variable to that Service's address."""
+    if (text := str(given).strip()).startswith("tcp://"):
+        return PORT
+    if not (text.isdecimal() and 0 < int(text) < 65536):
+        raise typer.BadParameter(f"{text!r} is not a port from 1 to 65535")
+    return int(text)
+
+
 AddressOption = Annotated[
     str,
     typer.Option(
@@ -33,7 +43,7 @@ AddressOption = Annotated[
     ),
 ]
 PortOption = Annotated[
-    int, typer.Option("--flower-port", "--port", envvar="WARMER_FLOWER_PORT", min=1, max=65535)
+    int, typer.Option("--flower-port", "--port", envvar="WARMER_FLOWER_PORT", parser=_port, metavar="PORT")
 ]
 _LOGIN_FLAGS = ("--flower-login", "--login")
 LoginOption = Annotated[
