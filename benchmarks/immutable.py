@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
+import attrs
 import msgspec
 import pydantic
 
@@ -22,6 +23,10 @@ def _model(name: str, fields: Fields) -> Any:
     return pydantic.create_model(name, __config__={"frozen": True}, **dict(fields))
 
 
+def _attrs(name: str, fields: Fields) -> Any:
+    return attrs.frozen(type(name, (), {"__annotations__": dict(fields)}))
+
+
 def _product(record: Any, items: Any = lambda item: tuple[item, ...]) -> Any:
     """The type of `data.nested_100kb`, made of these records and collections."""
     variant = record("Variant", [*_ROW, ("tags", items(str))])
@@ -34,6 +39,7 @@ _FROZEN = {
     "frozen dataclasses": DATACLASSES,
     "frozen Structs": _product(lambda *how: msgspec.defstruct(*how, frozen=True)),
     "frozen pydantic models": _product(_model),
+    "frozen attrs classes": _product(_attrs),
     "named tuples": _product(NamedTuple),
 }
 

@@ -18,7 +18,7 @@ from warmer.codec.extensions import LEAVES
 from warmer.codec.forms import Backlink, Choice, Constant, Form, Instance, Kept, Leaf, Member
 from warmer.codec.limits import Misfit
 from warmer.codec.orm import orm_of
-from warmer.codec.records import DataclassRecord, Record, StructRecord, TupleRecord
+from warmer.codec.records import AttrsRecord, DataclassRecord, Record, StructRecord, TupleRecord
 from warmer.codec.refusals import refuse_annotation
 from warmer.keys.classes import qualified_name
 
@@ -47,7 +47,7 @@ def form_of(annotation: Any) -> Form:
 class _Scope:
     """The definitions that are being read, and what their type variables stand for.
 
-    Without `libraries`, a Counter or an ORM's model has no form.
+    Without `libraries`, a Counter, an attrs class or an ORM's model has no form.
     """
 
     enclosing: dict[Any, Backlink]
@@ -121,6 +121,8 @@ class _Scope:
 
             return ModelRecord(cls, self._field_form)
         orm = orm_of(cls) if self.libraries else None
+        if orm is None and self.libraries and hasattr(cls, "__attrs_attrs__"):
+            return AttrsRecord(cls, self._fields(cls, [field.name for field in cls.__attrs_attrs__]))
         if orm is None:
             return self._standard_record(cls)
         with suppress(Misfit):  # a dataclass that is mapped apart from its definition is still a record

@@ -1,7 +1,8 @@
 """Private copies of a decoded value, for local hits.
 
 The value is examined once. The result is a function that rebuilds only the mutable containers and
-shares every immutable part, which beats decoding or unmarshalling the value again.
+shares every immutable part, which beats decoding or unmarshalling the value again. A value that is
+immutable all the way down is shared whole.
 """
 
 import dataclasses
@@ -14,6 +15,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from warmer.codec.extensions import LEAVES
+from warmer.codec.frozen import is_frozen
 from warmer.codec.objects import is_immutable
 
 Copy = Callable[[], Any]
@@ -23,6 +25,7 @@ Plan = tuple[Copy | None, int]
 _all_leaves = LEAVES.issuperset
 _METHOD_BYTES = 72
 _CLOSURE_BYTES = 400
+_FIELDS_SET = "__pydantic_fields_set__"  # a set, but only pydantic writes to it
 
 
 class Opaque(Exception):
@@ -61,10 +64,11 @@ def _plan(value: Any) -> Plan:
         return lambda: tuple.__new__(kind, items()), size + 2 * (getsizeof(value) + _CLOSURE_BYTES)
     if isinstance(value, Struct):
         return _plan_struct(value)
-    if dataclasses.is_dataclass(kind):
-        return _plan_object(value, kind.__dataclass_params__.frozen)  # type: ignore[attr-defined]
-    if hasattr(kind, "__pydantic_fields__"):
-        return _plan_object(value, frozen=False)  # even a frozen model has assignable private attributes
+    if dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__"):
+        return _plan_object(value)
+    # attrs keeps a cached_property in a slot, and looking at the slots would compute it.
+    if hasattr(kind, "__attrs_attrs__") and not hasattr(kind, "__getattr__"):
+        return _plan_object(value)
     if is_immutable(value):
         return None, getsizeof(value)
     raise Opaque
@@ -126,7 +130,7 @@ def _plan_struct(value: Struct) -> Plan:
     size += getsizeof(value)
     shallow: Copy = value.__copy__  # type: ignore[attr-defined]
     if not copies:
-        return None if value.__struct_config__.frozen else shallow, size
+        return None if is_frozen(type(value)) else shallow, size
 
     def copy() -> Any:
         result = shallow()
@@ -137,7 +141,7 @@ def _plan_struct(value: Struct) -> Plan:
     return copy, size + _CLOSURE_BYTES
 
 
-def _plan_object(value: Any, frozen: bool) -> Plan:
+def _plan_object(value: Any) -> Plan:
     """Copies the instance's dict and slots, so that no constructor or validator runs at a hit."""
     kind: Any = type(value)
     assign = object.__setattr__
@@ -150,7 +154,7 @@ def _plan_object(value: Any, frozen: bool) -> Plan:
     copies, size = _mutable_parts(attributes.items())
     slot_copies, slot_size = _mutable_parts(slots.items())
     size += slot_size + getsizeof(value) + getsizeof(attributes)
-    if frozen and not copies and not slot_copies:
+    if not copies and all(name == _FIELDS_SET for name, _ in slot_copies) and is_frozen(kind):
         return None, size
     new, copy_attributes = object.__new__, _patching(attributes.copy, copies)
 

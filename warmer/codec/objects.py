@@ -85,6 +85,13 @@ _KINDS: Final = {
     "bytes_": _Kind("numpy", lambda data: [bytes.__bytes__(data)], _call),
 }
 _TEXTS = ("SafeString", "Markup", "str_", "bytes_")
+# Of the types that only a pydantic model's fields can have.
+_SCALARS: Final = {
+    "fractions": ["Fraction"],
+    "ipaddress": ["IPv4Address", "IPv6Address"],
+    "pathlib": ["PurePath"],
+    "pydantic": ["AnyUrl", "HttpUrl"],
+}
 
 
 def _loaded(module: str, name: str) -> Any:
@@ -105,7 +112,10 @@ def is_kept_dict(value: Any) -> bool:
 
 
 def is_immutable(value: Any) -> bool:
-    return (type(value).__name__ in _TEXTS and is_kept(type(value))) or standins.is_numpy_scalar(value)
+    if (type(value).__name__ in _TEXTS and is_kept(type(value))) or standins.is_numpy_scalar(value):
+        return True
+    package = type(value).__module__.partition(".")[0]  # not a subclass of the user's
+    return any(standins.is_a(value, package, name) for name in _SCALARS.get(package, ()))
 
 
 def _is_django_row(value: Any) -> bool:

@@ -6,6 +6,7 @@ round trip for classes that have such code, and if the fields change, marks the 
 """
 
 import dataclasses
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -122,7 +123,32 @@ class TupleRecord(Record):
         return super().load(data)
 
 
-class DataclassRecord(Record):
+class _ObjectRecord(Record):
+    """An ordinary object. Its constructor does not take the `_late` fields."""
+
+    _late: list[str]
+
+    def values(self, instance: Any) -> dict[str, Any]:
+        return {name: getattr(instance, name) for name in self.fields if hasattr(instance, name)}
+
+    def build(self, values: dict[str, Any]) -> Any:
+        if not self._late:
+            return self._construct(values)
+        late = {name: values.pop(name) for name in self._late if name in values}
+        return _assign(self._construct(values), late)
+
+    def _construct(self, values: dict[str, Any]) -> Any:
+        return self.cls(**values)
+
+    def restore(self, values: dict[str, Any]) -> Any:
+        try:
+            instance = self.build(deepcopy(values))  # for attributes that are not fields
+        except Exception:
+            instance = object.__new__(self.cls)
+        return _assign(instance, values)
+
+
+class DataclassRecord(_ObjectRecord):
     def __init__(self, cls: type[Any], fields: Mapping[str, Form]) -> None:
         declared = dataclasses.fields(cls)
         missing = dataclasses.MISSING
@@ -131,27 +157,32 @@ class DataclassRecord(Record):
         ]
         super().__init__(cls, fields, frozenset(required))
         self._late = [field.name for field in declared if not field.init]
-        code = getattr(cls.__init__, "__code__", None)
-        generated = code is not None and code.co_filename == "<string>"
         self.runs_user_code = (
-            not generated or hasattr(cls, "__post_init__") or len(cls.__dataclass_fields__) > len(declared)
+            _source_of_init(cls) != "<string>"
+            or hasattr(cls, "__post_init__")
+            or len(cls.__dataclass_fields__) > len(declared)
         )
 
-    def values(self, instance: Any) -> dict[str, Any]:
-        return {name: getattr(instance, name) for name in self.fields if hasattr(instance, name)}
 
-    def build(self, values: dict[str, Any]) -> Any:
-        if not self._late:
-            return self.cls(**values)
-        late = {name: values.pop(name) for name in self._late if name in values}
-        return _assign(self.cls(**values), late)
+class AttrsRecord(_ObjectRecord):
+    def __init__(self, cls: type[Any], fields: Mapping[str, Form]) -> None:
+        declared, missing = cls.__attrs_attrs__, sys.modules["attr"].NOTHING
+        super().__init__(cls, fields, frozenset(f.name for f in declared if f.init and f.default is missing))
+        self._late = [field.name for field in declared if not field.init]
+        self._parameters = {field.name: field.alias for field in declared}
+        self.runs_user_code = (
+            not _source_of_init(cls).startswith("<attrs generated")
+            or hasattr(cls, "__attrs_post_init__")
+            or any(field.converter or field.validator for field in declared)
+        )
 
-    def restore(self, values: dict[str, Any]) -> Any:
-        try:
-            instance = self.build(deepcopy(values))  # for attributes that are not fields
-        except Exception:
-            instance = object.__new__(self.cls)
-        return _assign(instance, values)
+    def _construct(self, values: dict[str, Any]) -> Any:
+        return self.cls(**{self._parameters[name]: value for name, value in values.items()})
+
+
+def _source_of_init(cls: type[Any]) -> str:
+    code = getattr(cls.__init__, "__code__", None)
+    return code.co_filename if code else ""
 
 
 def _assign(instance: Any, values: Mapping[str, Any]) -> Any:

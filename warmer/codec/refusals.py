@@ -13,7 +13,7 @@ def refuse_value(value: Any) -> NotPlain:
     cls = type(value)
     if is_queryset(value) or issubclass(cls, Iterator):
         remedy = "wrap it in list()"
-    elif needs_declaring(cls):
+    elif needs_declaring(cls) or hasattr(cls, "__attrs_attrs__"):
         remedy = "declare it in the cache's type or the function's return annotation"
     elif is_a(value, "numpy", "ndarray"):
         remedy = "convert it with tolist(), or give the cache a codec"
