@@ -21,6 +21,7 @@ class Section(NamedTuple):
     takes: str  # on two idle cores
     function: str
     arguments: tuple[Any, ...] = ()
+    options: tuple[str, ...] = ()  # of the command line, passed after the arguments
 
 
 SECTIONS = {
@@ -37,19 +38,27 @@ SECTIONS = {
     "writes": Section("Setting and invalidating", "15 s", "writes:writes"),
     "parallel": Section("Threads, tail and cores", "30 s", "parallel:parallel"),
     "import": Section("Import time", "10 s", "imports:imports"),
-    "hit-ratio": Section("Hit ratio", "15 s", "hit_ratio:hit_ratio"),
+    "hit-ratio": Section("Hit ratio", "15 s", "hit_ratio:hit_ratio", options=("trace",)),
     "refresh": Section("Refresh", "1 min", "refresh:refresh"),
     "worker-loads": Section("A worker's loads of single keys", "30 s", "worker_loads:worker_loads"),
     "scale": Section("A million keys", "2 min", "scale:scale"),
     "idle": Section("200 idle caches", "40 s", "idle:idle"),
+    "fleet": Section("Many readers on a cluster", "6 min", "fleet:fleet", options=("readers", "keys")),
     "follow-delay": Section("From a commit to a reader", "2 min", "following.delay:delay"),
-    "follow-trace": Section("A shop's trace, with writes", "7 min", "following.trace:trace"),
+    "follow-trace": Section(
+        "A shop's trace, with writes", "7 min", "following.trace:trace", options=("trace",)
+    ),
     "follow-bulk": Section("100,000 products in one statement", "1 min", "following.bulk:bulk"),
     "follow-speed": Section("The feed's speed", "2 min", "following.speed:speed"),
     "writers": Section("Cost to writers", "1 min", "writers:writers"),
 }
-_ON_A_TRACE = ("hit-ratio", "follow-trace")
 _LIBRARIES = ("redis", "hiredis", "msgspec", "celery", "cachebox", "cachekit", "cashews", "dogpile.cache")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,6 +78,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="for hit-ratio and follow-trace: xz of big-endian 32-bit keys",
     )
+    parser.add_argument("--readers", type=_count, default=50, metavar="N", help="for fleet; default 50")
+    parser.add_argument("--keys", type=_count, default=10**6, metavar="N", help="for fleet; default 1000000")
     parser.add_argument("--update", type=Path, metavar="PAGE", help="also replace the tables in this page")
     return parser
 
@@ -91,7 +102,7 @@ def _chosen(parser: argparse.ArgumentParser, options: argparse.Namespace) -> lis
 def main() -> None:
     parser = _parser()
     options = parser.parse_args()
-    names, trace = _chosen(parser, options), options.trace
+    names = _chosen(parser, options)
 
     def publish(name: str, text: str) -> None:
         print(text, flush=True)
@@ -101,12 +112,13 @@ def main() -> None:
     publish("machine", _machine())
     verdicts = []
     for name in names:
-        title, _, function, arguments = SECTIONS[name]
-        print(f"\n## {title}\n", flush=True)
-        if name in _ON_A_TRACE and not trace:
+        section = SECTIONS[name]
+        print(f"\n## {section.title}\n", flush=True)
+        if "trace" in section.options and not options.trace:
             print("Skipped: it needs --trace PATH.")
             continue
-        rows = _run_apart(function, *([trace] if name in _ON_A_TRACE else arguments))
+        given = [getattr(options, option) for option in section.options]
+        rows = _run_apart(section.function, *section.arguments, *given)
         publish(name, report.table(rows))
         verdicts += [row.met for row in rows if row.met is not None]
     if verdicts:

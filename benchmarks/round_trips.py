@@ -13,7 +13,7 @@ import warmer
 from benchmarks import data
 from benchmarks.network import FAR, network, timed
 from benchmarks.report import Row, require
-from benchmarks.shop import create_products
+from benchmarks.shop import create_products, product_cache
 from benchmarks.timing import interleaved
 from tasks.demo import meter
 from tests.support import RedisServer
@@ -30,11 +30,10 @@ print(time.perf_counter() - began, result.source.value)
 
 
 def _sql_schedule(url: str, database: Path) -> dict[str, Any]:
-    query = "SELECT * FROM products WHERE id IN :keys"
     return {
         "redis": url,
         "origins": {"db": {"url": f"sqlite:///{database}", "rate": "200/s", "concurrency": 16}},
-        "caches": {"product": {"origin": "db", "key": {"id": "int"}, "sql": query, "ttl": data.TTL}},
+        "caches": {"product": product_cache(ttl=data.TTL)},
     }
 
 

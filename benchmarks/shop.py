@@ -32,15 +32,14 @@ def create_products(database: Path, count: int) -> None:
         db.executemany("INSERT INTO products VALUES (?, ?, ?, ?, ?, ?)", rows)
 
 
+def product_cache(**settings: Any) -> dict[str, Any]:
+    query = "SELECT * FROM products WHERE id IN :keys"
+    return {"origin": "db", "key": {"id": "int"}, "sql": query, **settings}
+
+
 def write_schedule(folder: Path, server: RedisServer, database: Path, names: list[str], ttl: str) -> Path:
     """Caches that each keep the whole table, with every other setting at its default."""
-    cache = {
-        "origin": "db",
-        "key": {"id": "int"},
-        "sql": "SELECT * FROM products WHERE id IN :keys",
-        "ttl": ttl,
-        "keep": {"sql": "SELECT id FROM products"},
-    }
+    cache = product_cache(ttl=ttl, keep={"sql": "SELECT id FROM products"})
     origins = {"db": {"url": f"sqlite:///{database}"}}
     path = folder / "schedule.yaml"
     path.write_text(

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import warmer
-from benchmarks.following.apart import apart, await_start
+from benchmarks.apart import apart, await_start
 from benchmarks.report import Row, alone, at_most, require
 from drills.shop import Shop, product, reprice, stored
 from drills.stage import Stage, sleep_until

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import redis
 
 import warmer
-from benchmarks.following.apart import apart, await_start
+from benchmarks.apart import apart, await_start
 from benchmarks.report import Row, Target, alone, amount, at_most, require, versus
 from drills.shop import QUERY, Shop, connect, product, reprice
 from drills.stage import Stage, sleep_until

@@ -1,4 +1,4 @@
-"""Small runs of the benchmarks that use a delayed network. Their figures are not judged."""
+"""Small runs of the benchmarks of misses, writes, networks and fleets. Their figures are not judged."""
 
 import contextlib
 import subprocess
@@ -10,6 +10,7 @@ import redis
 
 from benchmarks import misses
 from benchmarks.dependencies import dependencies
+from benchmarks.fleet import fleet
 from benchmarks.immutable import immutable
 from benchmarks.network import Network, network
 from benchmarks.report import Unsound
@@ -67,7 +68,8 @@ def test_a_cache_that_stores_nothing_or_loads_twice_voids_the_run(monkeypatch, c
         (writes, {"rounds": 1, "count": 30}, 2),
         (first_hit, {"rounds": 1}, 2),
         (dependencies, {"rounds": 1, "turn": 0}, 2),
-        (immutable, {"turn": 0}, 5),
+        (immutable, {"turn": 0}, 6),
+        (fleet, {"readers": 2, "size": 2000, "window": 1}, 1),
         (worker_loads, {"count": 40, "rounds": 2}, 2),
     ],
 )
