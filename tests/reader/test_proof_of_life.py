@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import signal
-import socket
 import subprocess
 import sys
 
@@ -12,8 +11,10 @@ import pytest
 import warmer
 from tests.reader.rig import PATIENCE, Rig, comes_to, cut_off, events, hold_locally, pass_time, seen
 from tests.support import Proxy, RedisServer, free_port, wait_until
+from warmer.config import RedisSettings
+from warmer.store.connection.dialer import Dialer
 from warmer.store.connection.exchange import Exchange
-from warmer.store.connection.wire import Wire, pack
+from warmer.store.connection.wire import pack
 
 _READER = """
 import os, signal, sys, warmer
@@ -160,8 +161,9 @@ def test_an_address_that_leads_to_a_replica_counts_as_down_and_the_log_says_why(
 
 def test_a_reply_to_another_call_is_never_accepted(redis_server):
     redis_server.admin.mset({"mine": "mine", "theirs": "theirs"})
-    with socket.create_connection((redis_server.host, redis_server.port)) as shared:
-        wire, mine, theirs = Wire(shared, 5), Exchange(False, 0), Exchange(False, 0)
+    dialer = Dialer(RedisSettings("single"))
+    with contextlib.closing(dialer.open((redis_server.host, redis_server.port), 5)) as wire:
+        mine, theirs = Exchange(False, 0, dialer.login), Exchange(False, 0, dialer.login)
         wire.send(theirs.frame(pack(("GET", "theirs"))) + mine.frame(pack(("GET", "mine"))), 5)
         with pytest.raises(ConnectionError, match="another call"):
             mine.accept(wire.receive(2, 5))

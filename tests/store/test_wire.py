@@ -5,11 +5,14 @@ from contextlib import closing
 import pytest
 
 from warmer.config import RedisSettings
-from warmer.store.connection.wire import Dialer, Wire, pack
+from warmer.store.connection.dialer import Dialer
+from warmer.store.connection.wire import pack
 
 
 def test_a_reply_that_trickles_in_cannot_hold_a_read_for_ever():
-    ours, theirs = socket.socketpair()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        ours = Dialer(RedisSettings("single")).open(listener.getsockname(), 5)
+        theirs, _ = listener.accept()
     stop = threading.Event()
 
     def trickle():
@@ -21,11 +24,11 @@ def test_a_reply_that_trickles_in_cannot_hold_a_read_for_ever():
         theirs.sendall(b"\r\n")
 
     sender = threading.Thread(target=trickle)
-    with ours, theirs:
+    with closing(ours), theirs:
         sender.start()
         try:
             with pytest.raises(TimeoutError, match="too slowly"):
-                Wire(ours, 0).receive(1, 1.0)
+                ours.receive(1, 1.0)
         finally:
             stop.set()
             sender.join()

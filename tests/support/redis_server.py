@@ -24,6 +24,7 @@ def quoted(text):
 class RedisServer(Service):
     """With `username`, that ACL user is the only way in. With `tls`, clients need a certificate too.
 
+    `tls` is true, or the files that `certificates` gives.
     `config` maps directives to their arguments, such as `{"maxmemory": "2mb"}`.
     """
 
@@ -31,7 +32,7 @@ class RedisServer(Service):
         self.config = dict(config or {})
         self.host, self.port = HOST, free_port(BUS_OFFSET if "cluster-enabled" in self.config else 0)
         self.username, self.password = username, password
-        self.tls = certificates() if tls else None
+        self.tls = certificates() if tls is True else tls or None
 
     @property
     def address(self):
@@ -61,6 +62,7 @@ class RedisServer(Service):
         if self.tls:
             options |= {
                 "ssl": True,
+                "ssl_check_hostname": False,
                 "ssl_ca_certs": self.tls["ca"],
                 "ssl_certfile": self.tls["cert"],
                 "ssl_keyfile": self.tls["key"],

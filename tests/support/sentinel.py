@@ -42,7 +42,7 @@ class SentinelGroup(Service):
         config = {f"sentinel {name} {self.master}": value for name, value in watch.items() if value}
         self.sentinels = [
             self._stack.enter_context(
-                _Sentinel(password=self.sentinel_password, tls=bool(first.tls), config=config)
+                _Sentinel(password=self.sentinel_password, tls=first.tls, config=config)
             )
             for _ in range(self._sentinels)
         ]

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from warmer.origins import Origins
 
 
+class _Refused(WarmerError):
+    """What a Redis refuses. It holds no secret, and is printed whole."""
+
+
 def check(
     schedule: ScheduleOption = DEFAULT_SCHEDULE,
     connect: Annotated[
@@ -121,7 +125,7 @@ def _try_connections(schedule: "Schedule") -> bool:
             try:
                 trial()
             except Exception as error:
-                problem = describe(error, schedule)
+                problem = str(error) if isinstance(error, _Refused) else describe(error, schedule)
                 if isinstance(error, WarmerError):
                     problem = problem.removeprefix(f"{type(error).__name__}: ")
                 complain(f"FAILED  {name}: {problem}")
@@ -132,19 +136,28 @@ def _try_connections(schedule: "Schedule") -> bool:
 
 
 def _try_redis(schedule: "Schedule") -> None:
-    from warmer.store.connection import scripts
+    from warmer.store import needs
+    from warmer.store.store import Store
 
-    with tools.connected(schedule) as runtime:
-        runtime.store.link.require([scripts.command(shard, "PING") for shard in runtime.store.layout.shards])
+    private_redis.require_running(schedule)
+    store = Store(schedule, "tool")
+    with contextlib.closing(store.link):
+        refused = needs.refused(store.link.topology, store.layout)
+    if refused.needed:
+        raise _Refused(". ".join(refused.needed))
+    for problem in refused.optional:
+        complain(f"warning: {problem} (warmer works without, with the limits that docs/redis.md gives)")
 
 
 def _try_broker(schedule: "Schedule") -> None:
-    from warmer.worker import create_app
+    from warmer.worker import create_app, needs
     from warmer.worker.publisher import Publisher
 
     if schedule.broker is None:
         private_redis.require_running(schedule)
     with create_app(schedule) as app, contextlib.closing(Publisher(app)) as publisher:
+        if problems := needs.refused(app):
+            raise _Refused("; ".join(problems))
         publisher.queued()
 
 

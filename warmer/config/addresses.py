@@ -12,7 +12,12 @@ from warmer.config.units import parse_count, parse_switch
 from warmer.config.words import Invalid
 
 _ENCODE = "percent-encode any / ? # [ ] or @ in the password"
-_TLS_FILES = {"ssl_ca_certs": "ca", "ssl_certfile": "cert", "ssl_keyfile": "key"}
+_TLS_FILES = {
+    "ssl_ca_certs": "ca",
+    "ssl_ca_path": "ca_path",
+    "ssl_certfile": "cert",
+    "ssl_keyfile": "key",
+}
 _REDIS_OPTIONS = ("db", "username", "password", "ssl_cert_reqs", "ssl_check_hostname", *_TLS_FILES)
 
 
@@ -151,6 +156,6 @@ def _tls(url: str, options: dict[str, str]) -> Tls:
     demand = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
     if demand not in ("none", "optional", "required"):
         raise Invalid(url, "has an unknown ssl_cert_reqs", "use required or none")
-    if demand != "none" and not parse_switch(options.get("ssl_check_hostname", True)):
-        raise Invalid(url, "turns off only the host name check", "remove that, or set ssl_cert_reqs=none")
-    return Tls(**{field: options.get(name) for name, field in _TLS_FILES.items()}, verify=demand != "none")
+    files: dict[str, Any] = {field: options.get(name) for name, field in _TLS_FILES.items()}
+    named = parse_switch(options.get("ssl_check_hostname", True))
+    return Tls(**files, verify=demand != "none", check_hostname=named)

@@ -12,7 +12,7 @@ from warmer.config import scalars, table
 from warmer.config.caches import declared_cache, decorated_cache
 from warmer.config.events import build_event, check_event
 from warmer.config.nodes import Node, Report
-from warmer.config.servers import build_origin, build_redis
+from warmer.config.servers import build_broker, build_origin, build_redis
 from warmer.config.settings import CacheSettings, FunctionSettings, OriginSettings, PythonLoader, Schedule
 from warmer.config.shapes import BAD, Section
 from warmer.keys import KeySchema
@@ -96,6 +96,7 @@ def _build(root: Node, report: Report, path: str | None) -> Schedule:
         report.add(empty.place, "namespace is empty", "give a name, or remove the line to use `warmer`")
     zone = top.get("timezone", UTC)
     redis = build_redis(top, path or default_path())
+    broker = build_broker(top, redis)
 
     origins, sections = _entries(top, "origins")
     for name, section in sections:
@@ -114,11 +115,18 @@ def _build(root: Node, report: Report, path: str | None) -> Schedule:
     own: dict[str, OriginSettings] = {
         cache.origin.name: cache.origin for cache in caches.values() if cache.origin.name not in origins
     }
-    values = top.pick("broker", "namespace", "timezone", "redis_timeout", "fleet", "setup", "around_load")
+    values = top.pick("namespace", "timezone", "redis_timeout", "fleet", "setup", "around_load")
     values["namespace_written"] = "namespace" in values
     imports = tuple(dict.fromkeys(top.get("imports", ())))
     return Schedule(
-        redis, imports=imports, origins=origins | own, caches=caches, events=events, path=path, **values
+        redis,
+        broker=broker,
+        imports=imports,
+        origins=origins | own,
+        caches=caches,
+        events=events,
+        path=path,
+        **values,
     )
 
 

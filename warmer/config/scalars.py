@@ -123,6 +123,7 @@ RATE = Scalar(units.parse_rate, _AMOUNT)
 SIZE = Scalar(units.parse_size, _AMOUNT)
 SHARE = Scalar(units.parse_share, _AMOUNT)
 SWITCH = Scalar(units.parse_switch, {"enum": [True, False, "yes", "no", "on", "off"]})
+TLS_VERSION = Scalar(choice("1.2", "1.3").parse, {"enum": [1.2, 1.3, "1.2", "1.3"]})
 ZONE = Scalar(units.parse_zone, _STRING)
 TIME = Scalar(lambda value: value, _STRING)  # read later, when its zone is known
 FUNCTION = Scalar(lambda value: value if callable(value) else _reference(value), _STRING)

@@ -24,10 +24,24 @@ def build_redis(top: Section, path: str) -> RedisSettings:
     redis = _from_mapping(given) if isinstance(given, Section) else given
     place = top.nodes.get("redis", top.node).place
     redis = replace(redis or RedisSettings("private", socket=private_socket(path)), place=place)
-    if redis.kind == "cluster" and broker_node(top.get("broker", "")) in redis.nodes:
+    return redis
+
+
+def build_broker(top: Section, redis: RedisSettings) -> str | RedisSettings | None:
+    broker: str | RedisSettings | None
+    if isinstance(given := top.get("broker"), Section):
+        if "cluster" in given:
+            given.fault("cluster", "Celery cannot use a Redis Cluster", "use `url` or `sentinels`")
+        if "read_from" in given:
+            given.fault("read_from", "`read_from` does not apply to a broker", "remove it")
+        broker = _from_mapping(given)
+        node = broker.nodes[0] if broker and broker.kind == "single" and broker.nodes else None
+    else:
+        broker, node = given, broker_node(given or "")
+    if redis.kind == "cluster" and node in redis.nodes:
         problem = "broker names a node of the Redis Cluster, which Celery cannot use"
         top.report.add(top.nodes["broker"].place, problem, "use a separate single Redis, or RabbitMQ")
-    return redis
+    return broker
 
 
 def _from_mapping(section: Section) -> RedisSettings | None:
@@ -48,11 +62,15 @@ def _from_mapping(section: Section) -> RedisSettings | None:
         if "cluster" in section:
             redis = RedisSettings("cluster", nodes, shards=CLUSTER_SHARDS)
     _check_topology(section, redis)
-    given = section.pick("username", "password", "db", "shards", *_SENTINEL_ONLY)
+    given = section.pick("username", "password", "credential_provider", "db", "shards", *_SENTINEL_ONLY)
     for name in ("username", "password", "db"):
         if (in_url := getattr(redis, name)) and str(given.get(name, in_url)) != str(in_url):
             section.fault(name, f"`{name}` differs from the one in `url`", "give it once")
-    return replace(redis, **given, tls=_tls(section, redis))
+    redis = replace(redis, **given, tls=_tls(section, redis))
+    if redis.credential_provider is not None and (redis.username or redis.password):
+        problem = "`credential_provider` and a user name or password exclude each other"
+        section.fault("credential_provider", problem, "have the provider return the user name too")
+    return redis
 
 
 def _check_topology(section: Section, redis: RedisSettings) -> None:
@@ -82,6 +100,8 @@ def _tls(section: Section, redis: RedisSettings) -> Tls | None:
         section.fault("tls", "a Unix socket takes no TLS", "remove `tls`")
     if tls.key and not tls.cert:
         section.fault("tls", "the TLS `key` has no certificate", "add `cert`")
+    if tls.key_password and not tls.cert:
+        section.fault("tls", "the TLS `key_password` has no certificate", "add `cert`")
     return tls
 
 

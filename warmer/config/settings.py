@@ -27,6 +27,13 @@ class Tls:
     cert: str | None = None
     key: str | None = None
     verify: bool = True
+    check_hostname: bool = True
+    server_name: str | None = None
+    ca_path: str | None = None
+    ca_data: str | None = field(default=None, repr=False)
+    key_password: str | None = field(default=None, repr=False)
+    min_version: str | None = None
+    ciphers: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class RedisSettings:
     sentinel_username: str | None = None
     sentinel_password: str | None = field(default=None, repr=False)
     read_from: Literal["primary", "replica"] = "primary"
+    credential_provider: object = field(default=None, repr=False, hash=False)  # or its `module:name`
     shards: int = 1  # 32 by default on a cluster
     place: str = field(default="", compare=False)  # where it was declared, for messages
 
@@ -265,7 +273,7 @@ class EventSettings:
 @dataclass(frozen=True)
 class Schedule:
     redis: RedisSettings
-    broker: str | None = field(default=None, repr=False)  # None: the same Redis
+    broker: str | RedisSettings | None = field(default=None, repr=False)  # None: the same Redis
     namespace: str = "warmer"
     namespace_written: bool = False  # whoever writes the same one is the same app
     timezone: tzinfo = UTC

@@ -35,6 +35,13 @@ TLS = Record(
         "cert": Setting(s.TEXT, "File of the client's certificate."),
         "key": Setting(s.TEXT, "File of the client's private key."),
         "verify": Setting(s.SWITCH, "Whether to check the server's certificate and name. Default: true."),
+        "check_hostname": Setting(s.SWITCH, "false checks the certificate, but not its name. Default: true."),
+        "server_name": Setting(s.TEXT, "A name that the servers' certificates may have, beside their hosts."),
+        "ca_path": Setting(s.TEXT, "Folder of the authorities to trust, with OpenSSL's hashed names."),
+        "ca_data": Setting(s.TEXT, "The authorities to trust, as PEM text."),
+        "key_password": Setting(s.PASSWORD, "The password of the client's private key."),
+        "min_version": Setting(s.TLS_VERSION, "The oldest version of TLS to use: 1.2 or 1.3. Default: 1.2."),
+        "ciphers": Setting(s.TEXT, "The ciphers of TLS 1.2, as OpenSSL lists them."),
     },
     "{ca: ca.pem}",
 )
@@ -47,6 +54,9 @@ REDIS = Record(
         "cluster": Setting(_nodes(6379), "Some nodes of a Redis Cluster, as host:port."),
         "username": Setting(s.USERNAME, "The ACL user."),
         "password": Setting(s.PASSWORD, "The password of the data servers."),
+        "credential_provider": Setting(
+            s.OBJECT, "module:name of a redis-py credential provider, or of what makes one."
+        ),
         "tls": Setting(Either(TLS, s.SWITCH), "true, or the files to use."),
         "db": Setting(s.count(0, 999_999_999), "The database's number. Default: 0."),
         "read_from": Setting(
@@ -298,8 +308,8 @@ SCHEDULE = Record(
     {
         "redis": Setting(Either(REDIS, _REDIS_URL), "Omitted or empty: the server that `warmer up` starts."),
         "broker": Setting(
-            Scalar(parse_broker_url, _STRING, secret=True, rereading=reread_url),
-            "A Celery broker URL. Default: the same Redis.",
+            Either(REDIS, Scalar(parse_broker_url, _STRING, secret=True, rereading=reread_url)),
+            "A Celery broker URL, or a mapping as under `redis`. Default: the same Redis.",
         ),
         "namespace": Setting(s.NAMESPACE, "Prefix of every Redis key and queue. Default: warmer."),
         "timezone": Setting(s.ZONE, "Of cron lines, times without an offset, and today. Default: UTC."),

@@ -5,10 +5,10 @@ import weakref
 from typing import Protocol
 
 from warmer.config import CacheSettings, EventSettings, Schedule, add_caches, suggest
+from warmer.config.search_path import search_working_directory
 from warmer.errors import Fault, ScheduleError, UnknownCache, UnknownEvent
 from warmer.origins import Origins, describe
 from warmer.origins.batches import with_true_batches
-from warmer.origins.usercode import search_working_directory
 
 
 class Declared(Protocol):

@@ -75,10 +75,14 @@ def _header_secrets(values: Iterable[str]) -> Iterator[str]:
 
 
 def _schedule_secrets(schedule: Schedule) -> Iterator[str]:
-    yield from versions(schedule.redis.password)
-    yield from versions(schedule.redis.sentinel_password)
-    for url in ";".join(versions(schedule.broker)).split(";"):
-        yield from _url_secrets(url)
+    for server in (schedule.redis, schedule.broker):
+        if isinstance(server, str):
+            for url in ";".join(versions(server)).split(";"):
+                yield from _url_secrets(url)
+        elif server:
+            key_password = server.tls.key_password if server.tls else None
+            for secret in (server.password, server.sentinel_password, key_password):
+                yield from versions(secret)
     for origin in schedule.origins.values():
         yield from origin_secrets(origin)
     for cache in schedule.caches.values():

@@ -8,15 +8,10 @@ from types import FrameType
 from typing import Any
 
 from warmer import hints, threads
+from warmer.config.search_path import search_working_directory
 from warmer.config.settings import Ref
 from warmer.errors import WarmerError
 from warmer.origins.failures import Blame, OriginError
-
-
-def search_working_directory() -> None:
-    # It stays on the path, for the imports that a loader makes when it runs.
-    if "" not in sys.path and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
 
 
 def resolve(ref: Any) -> Any:

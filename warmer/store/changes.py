@@ -10,7 +10,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
 
 from warmer import threads
@@ -68,6 +68,46 @@ class Listener(Protocol):
     def unsubscribed(self) -> None: ...
 
 
+class _Line:
+    """The subscribed connection. It cannot log in again, so under a new token another takes over.
+
+    The successor subscribes before a ping and is read from after the pong. A change may so come twice,
+    and none is missed.
+    """
+
+    def __init__(self, server: Server, channel: str, timeout: float) -> None:
+        self._server, self._channel, self._timeout = server, channel, timeout
+        self._token = server.dialer.login.token()
+        self._successor: _Line | None = None
+        self.wire: Wire = server.dialer.open(server.address, timeout)
+
+    def subscribe(self) -> object:
+        return self.wire.ask([pack(("SUBSCRIBE", self._channel))], self._timeout)[0]
+
+    def prepare_successor(self) -> None:
+        if self._server.dialer.login.token() == self._token:
+            return
+        with suppress(OSError):  # this one still works, and the next ping tries again
+            self._successor = successor = _Line(self._server, self._channel, self._timeout)
+            if not isinstance(successor.subscribe(), Refusal):
+                return
+        self._drop_successor()
+
+    def hand_over(self) -> None:
+        if successor := self._successor:
+            self.wire.close()
+            self.wire, self._token, self._successor = successor.wire, successor._token, None
+
+    def close(self) -> None:
+        self._drop_successor()
+        self.wire.close()
+
+    def _drop_successor(self) -> None:
+        if self._successor:
+            self._successor.close()
+        self._successor = None
+
+
 class Subscription:
     def __init__(
         self, link: Link, layout: Layout, clock: Clock, fleet: Fleet, me: str, listener: Listener
@@ -109,17 +149,16 @@ class Subscription:
     def _session(self, server: Server, version: int) -> None:
         timeout, demotions = self._link.timeout, server.demotions
         try:
-            with closing(server.dialer.open(server.address, timeout)) as wire:
+            with closing(_Line(server, self._layout.channel, timeout)) as line:
                 asked_at = time.monotonic()
-                wire.send(pack(("SUBSCRIBE", self._layout.channel)), timeout)
-                if self._was_refused(wire.receive(1, timeout)[0]):
+                if self._was_refused(line.subscribe()):
                     return
                 self._listener.subscribed(self._catch_up())
                 self._listener.alive_until(asked_at + PROOF_LASTS)
                 self.tried.set()
                 try:
                     self._listen(
-                        wire, lambda: (self._link.topology.version, server.demotions) == (version, demotions)
+                        line, lambda: (self._link.topology.version, server.demotions) == (version, demotions)
                     )
                 except ConnectionError:
                     # It may be a failover or a restart from a snapshot, which no other call has noticed.
@@ -159,19 +198,20 @@ class Subscription:
         self._sure_until = self._clock.now()
         return whole
 
-    def _listen(self, wire: Wire, still_primary: Callable[[], bool]) -> None:
+    def _listen(self, line: _Line, still_primary: Callable[[], bool]) -> None:
         pinged_at, answered, published = time.monotonic(), True, 0.0
         # Within a cluster a message may arrive after the pong, and a replaced server is told by discovery.
         self._tick = math.inf if len(self._layout.shards) > 1 else self._clock.now() + _CLOCK_ERROR
         while not self._stop.is_set() and still_primary():
             waited = time.monotonic() - pinged_at
             if answered and waited >= _PING_EVERY:
+                line.prepare_successor()
                 pinged_at, answered, published = time.monotonic(), False, self._fleet.tick
-                wire.send(_PING, _PONG_WITHIN)
+                line.wire.send(_PING, _PONG_WITHIN)
             elif not answered and waited > _PONG_WITHIN:
                 return
             try:
-                reply = wire.receive(1, _PING_EVERY / 2)[0]
+                reply = line.wire.receive(1, _PING_EVERY / 2)[0]
             except TimeoutError:
                 continue
             if not serves_reads(reply):
@@ -181,6 +221,7 @@ class Subscription:
                     raise ConnectionError("the subscription is on another server than the heartbeat")
                 answered, self._sure_until = True, self._clock.now()
                 self._listener.alive_until(pinged_at + PROOF_LASTS)
+                line.hand_over()
             elif reply[0] == b"message":
                 self._deliver(reply[2])
 

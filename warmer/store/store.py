@@ -5,11 +5,14 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from functools import partial
 
+from warmer import threads
+from warmer.access.login import FIRST_TOKEN_WITHIN, Login
 from warmer.config import CacheSettings, EventSettings, OriginSettings, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.policy import apps
-from warmer.store import triggers
+from warmer.store import needs, triggers
 from warmer.store.apps import App
 from warmer.store.budget import Budget
 from warmer.store.census import Census
@@ -43,8 +46,14 @@ class Store:
         self.layout = Layout(schedule)
         self._role = role
         timeout = self._timeout(schedule)
+        if not topology and (provider := schedule.redis.credential_provider):
+            # A reader goes on without Redis until the token is there. Others have nothing to do without it.
+            Login(None, None, provider).token(0.0 if role == "reader" else FIRST_TOKEN_WITHIN)
         topology = topology or connect(schedule.redis, timeout, self.layout.slots)
         self.link = Link(topology, timeout, schedule.redis.read_from == "replica")
+        self.link.on_script_denied = partial(
+            threads.start, "probe", partial(needs.log_refused, topology, self.layout)
+        )
         self.fleet = Fleet(self.link, self.layout, self.clock, role, self.me, schedule.fleet)
         for origin in schedule.origins.values():
             self.fleet.heed_windows(origin)

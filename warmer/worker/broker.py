@@ -9,11 +9,14 @@ import redis
 from kombu import Connection
 from kombu.exceptions import OperationalError
 
+from warmer.access.login import Login
+from warmer.access.tls import least_version
 from warmer.config import broker_faults
 from warmer.config.private import ensure_private_dir
+from warmer.config.secrets import Secret
 from warmer.config.settings import RedisSettings, Schedule, Tls
 from warmer.errors import ScheduleError, WarmerError
-from warmer.worker.login import credentials_of
+from warmer.worker.login import Credentials, broker_server
 
 RECONNECT_WAIT = 0.25
 CONNECT_TIMEOUT = 1.5
@@ -35,14 +38,13 @@ def broker_settings(schedule: Schedule) -> dict[str, Any]:
     """The `broker_*` settings of a Celery app that serves `schedule`."""
     if faults := broker_faults(schedule):
         raise ScheduleError(faults)
-    server = schedule.redis
-    if schedule.broker is None:
+    if server := broker_server(schedule):
         if server.kind == "private" and server.socket:
             ensure_private_dir(server.socket)  # or another user could pose as the broker
         url, tls = _url_of(server), server.tls
     else:
         # For Flower's Broker page, which connects by itself and not through `VerifiedConnection`.
-        url, tls = str(schedule.broker), Tls() if schedule.broker.startswith("rediss:") else None
+        url, tls = str(schedule.broker), Tls() if str(schedule.broker).startswith("rediss:") else None
     options: dict[str, Any] = {"interval_start": RECONNECT_WAIT, "interval_max": RECONNECT_WAIT}
     scheme = url.partition(":")[0]
     if scheme in _REDIS_SCHEMES:
@@ -55,7 +57,7 @@ def broker_settings(schedule: Schedule) -> dict[str, Any]:
             "ack_emulation": False,  # a lost nudge is sent again, so none is worth restoring
         }
     if scheme == "sentinel":
-        options |= _sentinel_options(url, server, tls)
+        options |= _sentinel_options(url, server or schedule.redis, tls)
     return {
         "broker_url": url,
         "broker_use_ssl": _tls_options(tls) or False,
@@ -81,15 +83,22 @@ def _url_of(server: RedisSettings) -> str:
 
 
 def _tls_options(tls: Tls | None) -> dict[str, Any]:
+    """In redis-py's words."""
     if tls is None:
         return {}
-    return {
+    options = {
         "ssl_cert_reqs": ssl.CERT_REQUIRED if tls.verify else ssl.CERT_NONE,
-        "ssl_check_hostname": tls.verify,
+        "ssl_check_hostname": tls.verify and tls.check_hostname,
         "ssl_ca_certs": tls.ca,
         "ssl_certfile": tls.cert,
         "ssl_keyfile": tls.key,
+        "ssl_password": tls.key_password and str(tls.key_password),
+        "ssl_ca_path": tls.ca_path,
+        "ssl_ca_data": tls.ca_data,
+        "ssl_min_version": tls.min_version and least_version(tls.min_version),
+        "ssl_ciphers": tls.ciphers,
     }
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _sentinel_options(url: str, server: RedisSettings, tls: Tls | None) -> dict[str, Any]:
@@ -104,8 +113,8 @@ def _sentinel_options(url: str, server: RedisSettings, tls: Tls | None) -> dict[
     if server.master is None:
         raise UnusableBroker("a sentinel:// broker must name its primary (add ?master_name=NAME to the URL)")
     access: dict[str, Any] = {"username": server.sentinel_username, "password": server.sentinel_password}
-    if credentials := credentials_of(server.sentinel_username, server.sentinel_password):
-        access = {"credential_provider": credentials}
+    if any(isinstance(each, Secret) for each in access.values()):
+        access = {"credential_provider": Credentials(Login(**access))}
     access["ssl"] = bool(tls)
     return {"master_name": server.master, "sentinel_kwargs": sentinel | access | _tls_options(tls)}
 

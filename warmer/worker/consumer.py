@@ -16,6 +16,7 @@ from kombu import Connection
 from kombu.utils.url import maybe_sanitize_url
 
 from warmer.worker.broker import RECONNECT_WAIT, refuse_cluster
+from warmer.worker.login import renew_subscriptions
 from warmer.worker.primary import PrimaryMoved, PrimaryWatch
 
 log = logging.getLogger("warmer")
@@ -63,7 +64,7 @@ class PromptConsumer(Consumer):
 
 
 class BrokerWatch(bootsteps.StartStopStep):
-    """Follows a failover. The old primary may live on, and then no connection breaks."""
+    """Follows a new token, and a failover: the old primary may live on, and then no connection breaks."""
 
     requires = (_CONNECTION_STEP,)
     _timer: Any = None
@@ -71,8 +72,13 @@ class BrokerWatch(bootsteps.StartStopStep):
     def start(self, consumer: Consumer) -> None:
         refuse_cluster(consumer.connection)
         watch = PrimaryWatch(consumer.connection)
+
+        def check() -> None:
+            watch.check()
+            renew_subscriptions(consumer.connection)
+
         if consumer.hub is not None:
-            self._timer = consumer.hub.call_repeatedly(0.5, watch.check)
+            self._timer = consumer.hub.call_repeatedly(0.5, check)
 
     def stop(self, consumer: Consumer) -> None:
         if self._timer is not None:

@@ -9,6 +9,7 @@ from celery import Celery
 from kombu import Connection
 
 from warmer.worker.broker import RECONNECT_WAIT, drop
+from warmer.worker.login import renew_subscriptions
 from warmer.worker.primary import PrimaryWatch
 
 log = logging.getLogger("warmer")
@@ -44,6 +45,7 @@ class EventListener:
             nonlocal check_at
             if time.monotonic() >= check_at:
                 watch.check()
+                renew_subscriptions(connection)
                 check_at = time.monotonic() + RECONNECT_WAIT
             if self._away:
                 self._away = False

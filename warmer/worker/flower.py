@@ -67,6 +67,14 @@ _CONTROLS = {
 }
 
 
+class _Flower(Flower):
+    @property
+    def broker_uri_with_password(self) -> str:
+        """For the Broker page. Flower's own keeps the first password or token for ever."""
+        with self.capp.connection() as connection:
+            return str(connection.as_uri(include_password=True))
+
+
 class _Templates(template.Loader):
     """Flower's, with one more page and a tab for it, and without the controls that would fail."""
 
@@ -189,7 +197,7 @@ def serve(app: Celery, *, address: str, port: int, logins: list[str], url: str) 
     ]
     templates = _Templates(urls.settings["template_path"])
     ours = {"observer": observer, "details": details, "template_loader": templates, "compress_response": True}
-    flower = Flower(capp=app, options=options, **ours, **urls.settings)
+    flower = _Flower(capp=app, options=options, **ours, **urls.settings)
     if prefix := (options.url_prefix or "").strip("/"):
         flower.add_handlers(
             ".*",

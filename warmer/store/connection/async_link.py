@@ -2,57 +2,85 @@
 
 import asyncio
 import contextlib
-import ssl
+import sys
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-import hiredis
+import redis.asyncio
 
-from warmer.store.connection.exchange import Demoted, Exchange
+from warmer.store.connection.exchange import Demoted
 from warmer.store.connection.link import Link
 from warmer.store.connection.scripts import Command
 from warmer.store.connection.server import Server
-from warmer.store.connection.wire import Refusal, ReplyDeadline, check_greeting
+from warmer.store.connection.wire import Parser, Refusal, cause_of
 
 _MOST_CONNECTIONS = 32
 
 
-class _Wire:
-    def __init__(
-        self, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter], exchange: Exchange
-    ) -> None:
-        self.exchange = exchange
-        self._reader, self._writer = streams
-        self._parser = hiredis.Reader()
+class _Parser(Parser):
+    async def read_response(self, **_: object) -> list[Any]:
+        replies = None
+        while replies is None:
+            try:
+                async with asyncio.timeout(self._timeout):
+                    piece = await self.source.read(1 << 20)
+            except TimeoutError:
+                # A busy loop finds the reply and the deadline in the same turn.
+                async with asyncio.timeout(0):
+                    piece = await self.source.read(1 << 20)
+            replies = self._take(piece)
+        return replies
 
-    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
-        await self._writer.start_tls(context, server_hostname=host)
+
+class _Wire:
+    def __init__(self, server: Server) -> None:
+        self.exchange = server.exchange()
+        self._connection: Any = None
+        self._writer: Any = None
+
+    async def open(self, server: Server, timeout: float) -> None:
+        address, dialer = server.address, server.dialer
+        greeting = dialer.greeting(0.0)
+        options: dict[str, Any] = {
+            "protocol": 2,
+            "parser_class": _Parser,
+            "redis_connect_func": lambda _: None,
+            "socket_timeout": None,
+            "socket_connect_timeout": timeout,
+        }
+        if isinstance(address, str):
+            dialer.check_owner(address)
+            self._connection = redis.asyncio.UnixDomainSocketConnection(path=address, **options)
+        else:
+            # Names are looked up by the blocking link, to which any failure here falls back.
+            at = dialer.reached.get(address[0], address[0])
+            self._connection = redis.asyncio.Connection(host=at, port=address[1], **options)
+        await self._connection.connect()
+        self._connection._parser.source, self._writer = self._connection._reader, self._connection._writer
+        if dialer.securer:
+            context, name = dialer.securer.context.get(0.0), dialer.securer.names(address[0])[0]
+            async with asyncio.timeout(2 * timeout):  # up to two round trips
+                await self._writer.start_tls(context, server_hostname=name)
+        # A send then never waits, and the reply's deadline covers it.
+        self._writer.transport.set_write_buffer_limits(sys.maxsize // 2)
+        if greeting:
+            dialer.check_greeting(await self.call(b"".join(greeting), len(greeting), timeout))
 
     async def call(self, packed: bytes, count: int, timeout: float) -> list[Any]:
-        self._writer.write(packed)
-        replies: list[Any] = []
-        while len(replies) < count:
-            data, deadline = b"", None
-            while (reply := self._parser.gets()) is False:
-                if data:
-                    deadline = deadline or ReplyDeadline(timeout)
-                    deadline.check(len(data))
-                try:
-                    async with asyncio.timeout(timeout):
-                        data = await self._reader.read(1 << 20)
-                except TimeoutError:
-                    # A busy loop finds the reply and the deadline in the same turn.
-                    async with asyncio.timeout(0):
-                        data = await self._reader.read(1 << 20)
-                if not data:
-                    raise ConnectionError("Redis closed the connection")
-                self._parser.feed(data)
-            replies.append(reply)
+        self._connection._parser.expect(count, timeout)
+        try:
+            await self._connection.send_packed_command((packed,), False)
+            replies: list[Any] = await self._connection.read_response(disconnect_on_error=False)
+        except redis.RedisError as error:
+            raise cause_of(error) from None
         return replies
 
     def close(self) -> None:
-        with contextlib.suppress(RuntimeError):  # its loop has closed
-            self._writer.transport.abort()
+        """At once, since redis-py's `disconnect` needs a running loop and takes leave of the server."""
+        if self._writer:
+            self._connection._writer = None
+            with contextlib.suppress(RuntimeError):  # its loop has closed
+                self._writer.transport.abort()
 
 
 class AsyncLink:
@@ -101,7 +129,7 @@ class AsyncLink:
                 idle.pop().close()
             try:
                 wire = idle.pop() if idle else await self._open(server, timeout)
-            except (OSError, hiredis.ProtocolError):
+            except (OSError, redis.RedisError):
                 return None  # a slow handshake is no outage, and the blocking link has a connection
             try:
                 packed = wire.exchange.frame(b"".join([c.packed for c in calls]))
@@ -112,7 +140,7 @@ class AsyncLink:
                 wire.close()
                 if isinstance(error, TimeoutError | Demoted):
                     server.failed(error)
-                if isinstance(error, OSError | hiredis.ProtocolError):
+                if isinstance(error, OSError):
                     return None
                 raise
             idle.append(wire)
@@ -131,21 +159,9 @@ class AsyncLink:
             self._janitor = self._close_with_loop()
             await anext(self._janitor)
         await asyncio.sleep(0)  # the burst of reads that needs this connection is no part of its time
-        address, dialer, exchange = server.address, server.dialer, server.exchange()
-        async with asyncio.timeout(timeout):
-            if isinstance(address, str):
-                dialer.check_owner(address)
-                wire = _Wire(await asyncio.open_unix_connection(address), exchange)
-            else:
-                # Names are looked up by the blocking link, to which any failure here falls back.
-                at = dialer.reached.get(address[0], address[0])
-                wire = _Wire(await asyncio.open_connection(at, address[1]), exchange)
+        wire = _Wire(server)
         try:
-            if (context := dialer.context()) and not isinstance(address, str):
-                async with asyncio.timeout(2 * timeout):  # up to two round trips
-                    await wire.start_tls(context, address[0])
-            for command in dialer.greeting:
-                check_greeting((await wire.call(command, 1, timeout))[0])
+            await wire.open(server, timeout)
         except BaseException:
             wire.close()
             raise

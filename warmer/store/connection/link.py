@@ -4,8 +4,9 @@ import contextlib
 import copy
 import logging
 import math
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from warmer.errors import RedisUnavailable
@@ -25,6 +26,7 @@ log = logging.getLogger("warmer")
 _SLOWEST_UPLOAD = 10e6  # bytes a second; a large write gets time in proportion
 _MOST_LAG = 1.75  # with the time for which a replica's answer is kept, the 2 s in which a change is seen
 _UP = Health.UP
+_DENIED_IN_SCRIPT = re.compile("user executing the script|ACL failure in script|command called from.* script")
 _ASKING = pack(("ASKING",))
 
 
@@ -38,6 +40,7 @@ class Link:
     def __init__(self, topology: Topology, timeout: float, prefer_replica: bool = False) -> None:
         self.topology = topology
         self.timeout = timeout
+        self.on_script_denied: Callable[[], object] = lambda: None  # at most once a minute
         self._prefer_replica = prefer_replica
         self._complained: dict[str, float] = {}
         self._on_loops: dict[AbstractEventLoop, AsyncLink] = {}
@@ -200,7 +203,9 @@ class Link:
             return [self._failed(server, error, patient)] * count
 
     def _ask(self, server: Server | None, packed: bytes, count: int, patient: bool) -> list[Any]:
-        return self._receive(server, self._send(server, packed, patient), packed, count, patient)
+        """Several commands are steps of one call, so a refusal of the first is the answer to all."""
+        replies = self._receive(server, self._send(server, packed, patient), packed, count, patient)
+        return replies[:1] * count if isinstance(replies[0], Refusal) else replies
 
     def _failed(self, server: Server, error: OSError, patient: bool) -> RedisUnavailable:
         server.failed(error, confirmed=patient and isinstance(error, TimeoutError))
@@ -236,7 +241,10 @@ class Link:
         return self.topology.server((host or server.address[0], int(port)))
 
     def _complain(self, refusal: str) -> None:
-        code = refusal.partition(" ")[0]
+        denied = _DENIED_IN_SCRIPT.search(refusal)
+        code = "denied" if denied else refusal.partition(" ")[0]
         if time.monotonic() >= self._complained.get(code, 0.0):
             self._complained[code] = time.monotonic() + 60
             log.warning("Redis refused a command: %s", refusal, extra={"event": "redis_refused"})
+            if denied:
+                self.on_script_denied()

@@ -4,6 +4,7 @@ A failed call only raises a suspicion, since a stalled event loop or one huge va
 dead server. Reads skip the server from that moment, and a probe on a new connection gives the verdict.
 """
 
+import contextlib
 import enum
 import logging
 import math
@@ -14,8 +15,9 @@ from typing import Any
 
 from warmer import threads
 from warmer.errors import RedisUnavailable
+from warmer.store.connection.dialer import Dialer
 from warmer.store.connection.exchange import Demoted, Exchange
-from warmer.store.connection.wire import Address, Dialer, Wire, pack, serves_reads, show
+from warmer.store.connection.wire import Address, Wire, pack, serves_reads, show
 
 log = logging.getLogger("warmer")
 
@@ -86,7 +88,7 @@ class Server:
             wire.send(exchange.frame(packed), timeout)
         except BaseException as error:
             wire.close()
-            if not _was_dropped(error):
+            if not was_dropped(error):
                 raise
             return self._send_anew(packed, timeout)
         return wire, exchange, True
@@ -97,7 +99,7 @@ class Server:
             replies = exchange.accept(wire.receive(count + exchange.extra, timeout))
         except BaseException as error:
             wire.close()
-            if not (reused and _was_dropped(error)):
+            if not (reused and was_dropped(error)):
                 raise
             # The server may have closed the connection while it was idle.
             return self.receive(self._send_anew(packed, timeout), packed, count, timeout)
@@ -109,7 +111,8 @@ class Server:
 
     def exchange(self) -> Exchange:
         """For a new connection."""
-        return Exchange(self._primary_only, -1 if self._closed.is_set() else self.generation)
+        generation = -1 if self._closed.is_set() else self.generation
+        return Exchange(self._primary_only, generation, self.dialer.login)
 
     def failed(self, error: OSError, confirmed: bool = False) -> None:
         """Note a failed call. It is `confirmed` if it already waited as long as a probe would."""
@@ -128,8 +131,9 @@ class Server:
         """Those that are in use, or that belong to an event loop, are closed when they are next handled."""
         self.generation += 1
         idle, self._idle = self._idle, []
-        for wire, _ in idle:
-            wire.close()
+        with contextlib.suppress(IndexError):  # one by one, since a caller may still be taking from this list
+            while True:
+                idle.pop()[0].close()
 
     def close(self) -> None:
         self._closed.set()
@@ -151,7 +155,7 @@ class Server:
         except OSError as error:
             self._cause = str(error) or type(error).__name__
             # Whatever cut the caller's connection may cut the probe's too, and trying again takes no time.
-            cut = _was_dropped(error) and not isinstance(error, ConnectionRefusedError)
+            cut = was_dropped(error) and not isinstance(error, ConnectionRefusedError)
             return cut and tries > 1 and self._answers(tries - 1)
         if not serves_reads(pong):
             self._cause = str(pong)
@@ -184,5 +188,5 @@ class Server:
         self._on_change(self, Health.UP)
 
 
-def _was_dropped(error: BaseException) -> bool:
+def was_dropped(error: BaseException) -> bool:
     return isinstance(error, OSError) and not isinstance(error, TimeoutError | Demoted)

@@ -8,13 +8,13 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from typing import Any
 
 from warmer import threads
 from warmer.config.settings import RedisSettings
-from warmer.store.connection.server import Health, Server
-from warmer.store.connection.wire import Address, Dialer, Refusal, pack, show
+from warmer.store.connection.dialer import Dialer
+from warmer.store.connection.server import Health, Server, was_dropped
+from warmer.store.connection.wire import Address, Refusal, Wire, pack, show
 
 log = logging.getLogger("warmer")
 
@@ -32,7 +32,7 @@ class Topology:
         self.on_ready: Callable[[], None] = lambda: None  # once that server can be asked
         self._settings = settings
         self._timeout = timeout
-        self._dialer = Dialer(settings)
+        self.dialer = Dialer(settings)
         self._servers: dict[Address, Server] = {}
         self._wake = threading.Event()
         self._closed = False
@@ -47,7 +47,7 @@ class Topology:
         # Nobody tells of a failover behind a single address, so there each connection has to ask.
         return self._servers.get(address) or self._servers.setdefault(
             address,
-            Server(address, self._dialer, self._timeout, self._health_changed, isinstance(self, Single)),
+            Server(address, self.dialer, self._timeout, self._health_changed, isinstance(self, Single)),
         )
 
     def close(self) -> None:
@@ -79,10 +79,11 @@ class Single(Topology):
 class Discovered(Topology):
     """Asks a list of servers in turn, once a second, and more often while a primary is missing."""
 
-    def __init__(self, settings: RedisSettings, timeout: float, dialer: Dialer) -> None:
+    def __init__(self, settings: RedisSettings, timeout: float, dialer: Dialer | None = None) -> None:
         super().__init__(settings, timeout)
         self._informants: list[Address] = list(settings.nodes)
-        self._informant_dialer = dialer
+        self._informant_dialer = dialer or self.dialer
+        self._wires: dict[Address, Wire] = {}
         self._known = threading.Event()
         threads.start("topology", self._watch)
 
@@ -129,19 +130,36 @@ class Discovered(Topology):
                 log.warning("Found Redis's primary", extra={"event": "redis_up"})
             self._known.set()
             if not threads.may_linger():
-                return
+                return self._hang_up(keep=())
+            self._hang_up(keep=self._informants)
             settled = all(server and server.health is Health.UP for server in self.primaries)
             if self._wake.wait(1.0 if settled else 0.2) and not self._closed:
                 time.sleep(0.05)  # every refusal wakes us, and a full Redis refuses without end
+        self._hang_up(keep=())
         self.close()
 
+    def _hang_up(self, keep: Sequence[Address]) -> None:
+        for informant in self._wires.keys() - keep:
+            self._wires.pop(informant).close()
+
+    def _answers(self, informant: Address) -> list[Any]:
+        if not (reused := informant in self._wires):
+            self._wires[informant] = self._informant_dialer.open(informant, self._timeout)
+        try:
+            answers = self._wires[informant].ask(self._questions(), self._timeout)
+            if isinstance(answers[0], Refusal):
+                raise ConnectionError(answers[0])
+        except OSError as error:
+            self._wires.pop(informant).close()
+            if not (reused and was_dropped(error)):
+                raise
+            return self._answers(informant)  # it was closed while idle, or its token has ended
+        return answers
+
     def _ask(self) -> bool:
-        questions = self._questions()
         for informant in list(self._informants):
             try:
-                with closing(self._informant_dialer.open(informant, self._timeout)) as wire:
-                    wire.send(b"".join(questions), self._timeout)
-                    answers = wire.receive(len(questions), self._timeout)
+                answers = self._answers(informant)
                 for answer in answers:
                     if (not answer and answer != []) or isinstance(answer, Refusal):
                         raise ConnectionError(answer or f"it knows no master {self._settings.master!r}")
@@ -188,7 +206,7 @@ class Sentinel(Discovered):
 class Cluster(Discovered):
     def __init__(self, settings: RedisSettings, timeout: float, slots: Sequence[int]) -> None:
         self._slots = slots
-        super().__init__(settings, timeout, Dialer(settings))
+        super().__init__(settings, timeout)
 
     def _questions(self) -> list[bytes]:
         return [pack(("CLUSTER", "SLOTS"))]

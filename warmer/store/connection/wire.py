@@ -1,27 +1,16 @@
-"""One connection to one Redis server: a socket, and hiredis for the protocol.
+"""One connection to one Redis server. redis-py connects, sends and closes, with one attempt at each."""
 
-redis-py's clients retry, rediscover and build a TLS context inside a call, none of which fits in a
-read's deadline. Here a call is one attempt, and an error reply is a value.
-"""
-
-import contextlib
-import ipaddress
 import os
 import socket
-import ssl
-import threading
 import time
 import weakref
 from collections.abc import Callable
-from functools import partial
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import hiredis
+import redis
 
 from warmer import threads
-from warmer.config.private import is_private
-from warmer.config.secrets import current
-from warmer.config.settings import RedisSettings
 
 Address = tuple[str, int] | str
 Refusal = hiredis.ReplyError
@@ -34,55 +23,120 @@ def show(address: Address) -> str:
     return address if isinstance(address, str) else f"{address[0]}:{address[1]}"
 
 
-class ReplyDeadline:
-    """The deadline of a reply that comes in pieces. Each piece earns time, so size alone never breaks it."""
+def _refusal(text: str) -> Exception:
+    # These two answer no command: Redis says them to a new connection, and closes it.
+    if text.startswith("ERR max number of clients"):
+        raise ConnectionRefusedError("it is at its `maxclients` limit, and takes no new connection")
+    if text.startswith("DENIED"):
+        raise ConnectionRefusedError("it is in protected mode, and takes no connection from another host")
+    return Refusal(text)
 
-    def __init__(self, timeout: float) -> None:
-        self._deadline = time.monotonic() + timeout
 
-    def check(self, received: int) -> None:
-        self._deadline += received / _SLOWEST_REPLY
-        if time.monotonic() > self._deadline:
-            raise TimeoutError("the reply comes too slowly")
+class Parser:
+    """Takes the place of redis-py's, which waits anew for each piece of a reply, and so perhaps for ever.
+
+    Here each piece earns time by its size. A response is all the replies to one call, errors among them.
+    """
+
+    source: Any
+
+    def __init__(self, socket_read_size: int) -> None:
+        self._reader = hiredis.Reader(replyError=_refusal)
+
+    def expect(self, count: int, timeout: float) -> None:
+        self._count, self._timeout, self._deadline = count, timeout, 0.0
+        self._replies: list[Any] = []
+
+    def read_response(self, **_: object) -> Any:
+        replies = self._parse(0)
+        while replies is None:
+            replies = self._take(self.source.recv(65536))
+        return replies
+
+    def on_disconnect(self) -> None:
+        """There is nothing to release."""
+
+    def _take(self, piece: bytes) -> list[Any] | None:
+        if not piece:
+            raise ConnectionError("Redis closed the connection")
+        self._reader.feed(piece)
+        return self._parse(len(piece))
+
+    def _parse(self, received: int) -> list[Any] | None:
+        replies = self._replies
+        try:
+            while (reply := self._reader.gets()) is not False:
+                replies.append(reply)
+                if len(replies) == self._count:
+                    return replies
+                received, self._deadline = 0, 0.0
+        except hiredis.ProtocolError:
+            raise ConnectionError("the server does not speak Redis's protocol") from None
+        if received:
+            now = time.monotonic()
+            self._deadline = (self._deadline or now + self._timeout) + received / _SLOWEST_REPLY
+            if now > self._deadline:
+                raise TimeoutError("the reply comes too slowly")
+        return None
+
+
+def cause_of(error: redis.RedisError) -> OSError:
+    """The error that redis-py wrapped. Its kind says whether to try again."""
+    return error.__context__ if isinstance(error.__context__, OSError) else ConnectionError(str(error))
+
+
+def _stay_closed(_: object) -> NoReturn:
+    raise redis.ConnectionError("the connection has been closed")
 
 
 class Wire:
     """Every failure is an OSError, after which the wire must be closed."""
 
-    def __init__(self, sock: socket.socket, timeout: float) -> None:
-        self._sock = sock
+    def __init__(self, kind: Callable[..., Any], timeout: float, **place: object) -> None:
+        # A function of our own replaces redis-py's greeting, whose HELLO and CLIENT calls cost round trips.
+        self._connection = connection = kind(
+            **place,
+            protocol=2,
+            parser_class=Parser,
+            redis_connect_func=lambda _: None,
+            socket_timeout=timeout,
+            socket_connect_timeout=timeout,
+        )
+        try:
+            connection.connect()
+        except redis.RedisError as error:
+            raise cause_of(error) from None
+        connection.redis_connect_func = _stay_closed  # or a send would connect again, and not log in
+        self._parser: Parser = connection._parser
+        self._sock = self._parser.source = connection._sock
         self._timeout = timeout
-        self._parser = hiredis.Reader()
         _open_wires.add(self)
 
     def send(self, packed: bytes, timeout: float) -> None:
         if timeout != self._timeout:
             self._limit(timeout)
-        self._sock.sendall(packed)
+        try:
+            self._connection.send_packed_command((packed,), False)
+        except redis.RedisError as error:
+            raise cause_of(error) from None
 
     def receive(self, count: int, timeout: float) -> list[Any]:
-        """The next replies. `timeout` bounds each silence, and `ReplyDeadline` a reply that trickles."""
+        """The next replies. `timeout` bounds each silence, and a reply that trickles."""
         if timeout != self._timeout:
             self._limit(timeout)
-        parser = self._parser
-        replies: list[Any] = []
+        self._parser.expect(count, timeout)
         try:
-            while len(replies) < count:
-                data, deadline = b"", None
-                while (reply := parser.gets()) is False:
-                    if data:
-                        deadline = deadline or ReplyDeadline(timeout)
-                        deadline.check(len(data))
-                    if not (data := self._sock.recv(65536)):
-                        raise ConnectionError("Redis closed the connection")
-                    parser.feed(data)
-                replies.append(reply)
-        except hiredis.ProtocolError:
-            raise ConnectionError("the server does not speak Redis's protocol") from None
+            replies: list[Any] = self._connection.read_response(disconnect_on_error=False)
+        except redis.RedisError as error:
+            raise cause_of(error) from None
         return replies
 
+    def ask(self, commands: list[bytes], timeout: float) -> list[Any]:
+        self.send(b"".join(commands), timeout)
+        return self.receive(len(commands), timeout)
+
     def close(self) -> None:
-        self._sock.close()
+        self._connection.disconnect()
 
     def sever(self) -> None:
         """In a forked child: leave the connection to the parent, and fail whoever is using it here."""
@@ -105,122 +159,6 @@ def _sever_inherited() -> None:
         wire.sever()
 
 
-class Dialer:
-    """Opens logged-in connections to the data servers of a schedule, or to its sentinels."""
-
-    def __init__(self, settings: RedisSettings, sentinel: bool = False) -> None:
-        self._private = settings.kind == "private"
-        self._pid = os.getpid()
-        self._login = settings.username, settings.password
-        if sentinel:
-            self._login = settings.sentinel_username, settings.sentinel_password
-        self._selection = [pack(("SELECT", str(settings.db)))] if settings.db and not sentinel else []
-        self._names = _Names()
-        self.reached: dict[str, str] = {}  # the address at which each host last answered
-        self._tls = settings.tls
-        self._context: ssl.SSLContext | None = None
-
-    @property
-    def greeting(self) -> list[bytes]:
-        user, password = current(self._login[0]), current(self._login[1])
-        if not (user or password):
-            return self._selection
-        return [pack(("AUTH", user, password or "") if user else ("AUTH", password)), *self._selection]
-
-    def context(self) -> ssl.SSLContext | None:
-        if self._tls and not self._context:
-            context = ssl.create_default_context(cafile=self._tls.ca)
-            if not self._tls.verify:
-                context.check_hostname = False
-                context.verify_mode = ssl.CERT_NONE
-            if self._tls.cert:
-                context.load_cert_chain(self._tls.cert, self._tls.key)
-            self._context = context
-        return self._context
-
-    @property
-    def inherited(self) -> bool:
-        """Under gevent, a call that was under way goes on in a forked child."""
-        return os.getpid() != self._pid
-
-    def check_owner(self, path: str) -> None:
-        if self._private and not is_private(path):
-            raise ConnectionError("no private Redis is running for this schedule; `warmer up` starts one")
-
-    def open(self, address: Address, timeout: float) -> Wire:
-        if self.inherited:
-            raise ConnectionError("this call began before the process forked")
-        sock = self._unix(address, timeout) if isinstance(address, str) else self._tcp(address, timeout)
-        wire = Wire(sock, timeout)
-        try:
-            for command in self.greeting:
-                wire.send(command, timeout)
-                check_greeting(wire.receive(1, timeout)[0])
-        except BaseException:
-            wire.close()
-            raise
-        return wire
-
-    def _unix(self, path: str, timeout: float) -> socket.socket:
-        self.check_owner(path)
-        sock = socket.socket(socket.AF_UNIX)
-        try:
-            sock.settimeout(timeout)
-            sock.connect(path)
-        except OSError:
-            sock.close()
-            raise
-        return sock
-
-    def _tcp(self, address: tuple[str, int], timeout: float) -> socket.socket:
-        context = self.context()
-        *others, last = self._names.addresses(address[0], timeout)
-        for host in others:
-            with contextlib.suppress(OSError):
-                sock = socket.create_connection((host, address[1]), timeout / 2)
-                break
-        else:
-            sock = socket.create_connection((last, address[1]), timeout)
-        self.reached[address[0]] = sock.getpeername()[0]
-        sock.settimeout(timeout)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        return context.wrap_socket(sock, server_hostname=address[0]) if context else sock
-
-
 def serves_reads(pong: Any) -> bool:
     """A server that cannot save its data refuses a PING, and still does."""
     return not isinstance(pong, Refusal) or str(pong).startswith("MISCONF")
-
-
-def check_greeting(reply: Any) -> None:
-    if isinstance(reply, Refusal):
-        # Only the error's code: some replies quote the command, and so the password.
-        raise ConnectionError(f"Redis refused the login or the database ({str(reply).split()[0]})")
-
-
-class _Names:
-    """Looks up host names, which has no timeout of its own. When that is slow, the last answer will do."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, list[str]] = {}
-        self._asking: dict[str, threading.Event] = {}
-
-    def addresses(self, host: str, timeout: float) -> list[str]:
-        with contextlib.suppress(ValueError):
-            return [str(ipaddress.ip_address(host))]
-        answered = threading.Event()
-        if (asking := self._asking.setdefault(host, answered)) is answered:
-            threads.start("lookup", partial(self._look_up, host))
-        asking.wait(timeout / 2 if host in self._known else timeout)
-        if host not in self._known:
-            raise ConnectionError(f"cannot find the host {host!r}")
-        return self._known[host]
-
-    def _look_up(self, host: str) -> None:
-        try:
-            with contextlib.suppress(OSError, UnicodeError):
-                found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-                self._known[host] = [str(address[0]) for *_, address in found]
-        finally:
-            self._asking.pop(host).set()
