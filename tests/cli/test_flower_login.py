@@ -44,6 +44,12 @@ def test_flowers_own_variable_gives_a_login(redis_server, tmp_path, variables):
             assert [http.get(page, auth=each).status_code for each in logins] == [401, 401, 200, 200]
 
 
+def test_without_a_login_no_other_site_may_read_the_caches_page(redis_server, tmp_path):
+    with flower(redis_server, tmp_path) as http:
+        for reply in map(http.get, ("/caches", "/caches/content")):
+            assert (reply.status_code, reply.headers.get("access-control-allow-origin")) == (200, None)
+
+
 def test_flowers_oauth_guards_the_caches_page(redis_server, tmp_path):
     with flower(redis_server, tmp_path, **OAUTH, FLOWER_BASIC_AUTH="") as http:
         for page in ("/", "/caches", "/caches/content"):

@@ -127,7 +127,8 @@ def progress_bar(name: str) -> Iterator[Callable[[int, int], None]]:
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
     )
-    with progress.Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
+    bar = progress.Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal)
+    with bar if screen.is_terminal else contextlib.nullcontext():  # older ones end with a line, even disabled
         task = bar.add_task(printable(name), total=None)
         yield lambda total, done: bar.update(task, total=total, completed=done)
 

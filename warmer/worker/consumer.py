@@ -11,6 +11,7 @@ from celery.app.utils import filter_hidden_settings
 from celery.events.dispatcher import EventDispatcher
 from celery.utils.serialization import jsonify
 from celery.worker.consumer import Consumer
+from celery.worker.consumer.consumer import CONNECTION_RETRY
 from celery.worker.state import maybe_shutdown
 from kombu import Connection
 from kombu.utils.url import maybe_sanitize_url
@@ -24,12 +25,20 @@ log = logging.getLogger("warmer")
 _CONNECTION_STEP = "celery.worker.consumer.connection:Connection"
 
 
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """Celery 5.5 logs a whole traceback for a lost connection, where the error says enough."""
+    if record.msg == CONNECTION_RETRY and record.exc_info:
+        record.msg, record.args, record.exc_info = "%s (%r)", (record.msg, record.exc_info[1]), None
+    return True
+
+
 class PromptConsumer(Consumer):
     """Celery's own waits between attempts grow to 30 s, and have no setting."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         # Celery warns that a task may now run twice, which does a nudge no harm.
         warnings.filterwarnings("ignore", r"(?s).*worker_cancel_long_running_tasks_on_connection_loss")
+        logging.getLogger(Consumer.__module__).addFilter(_without_traceback)
         # Greeting other workers takes a second at each reconnection, and nudges gain nothing by it.
         super().__init__(*args, **options | {"without_mingle": True, "without_gossip": True})
 

@@ -41,6 +41,10 @@ _TAB = """<li class="nav-item">
     {% if active_tab == 'caches' %}aria-current="page"{% end %}>Caches</a>
 </li>"""
 
+# Before Flower 2.2, a page cannot set its title.
+_HEAD = """<title>{% block title %}Flower{% end %}</title>
+<link rel="icon" href="{{ static_url('favicon.ico') }}">"""
+
 _PAGE = """{% extends "base.html" %}
 {% block title %}Caches · Flower{% end %}
 {% block navbar %}{% module Template("navbar.html", active_tab="caches") %}{% end %}
@@ -57,13 +61,14 @@ _PAGE = """{% extends "base.html" %}
 # Flower offers these for every worker, and they fail on one that cannot do them, such as warmer's own.
 _CAN_GROW = "'prefork' in worker['stats'].get('pool', {}).get('implementation', '')"
 _CONTROLS = {
-    r'<li>\s*<button id="worker-pool-restart".*?</li>': (
+    r'<li>\s*<\w+ id="worker-pool-restart".*?</li>': (
         f"{_CAN_GROW} and worker.get('conf', {{}}).get('worker_pool_restarts')"
     ),
-    r'<div class="worker-control-group">\s*<label for="min-autoscale".*?</div>\s*</div>': (
+    r'<div class="[^"]*">\s*<label for="min-autoscale"(?:(?!</?div).|<div.*?</div>)*</div>': (
         "worker['stats'].get('autoscaler')"
     ),
     r'<section class="worker-panel worker-controls-panel" aria-labelledby="pool-.*?</section>': _CAN_GROW,
+    r"<form[^>]*>\s*<legend[^>]*>Pool size control.*?</form>": _CAN_GROW,  # the same, in Flower 2.0
 }
 
 
@@ -80,6 +85,8 @@ class _Templates(template.Loader):
 
     def _create_template(self, name: str) -> template.Template:
         source = _PAGE if name == "caches.html" else Path(self.root, name).read_text("utf-8")
+        if name == "base.html":
+            source = source.replace("<title>Flower</title>", _HEAD)
         if name == "navbar.html":
             source = source.replace('<li class="nav-item', _TAB + '<li class="nav-item', 1)
         for control, condition in _CONTROLS.items() if name == "worker.html" else ():
@@ -90,6 +97,7 @@ class _Templates(template.Loader):
 class _Private(BaseHandler):
     def prepare(self) -> None:
         self.set_header("Cache-Control", "no-store")
+        self.clear_header("Access-Control-Allow-Origin")  # with no login, an older Flower lets any site read
 
     def cache(self, name: str) -> CacheSettings:
         schedule: Schedule = self.settings["observer"].schedule

@@ -66,7 +66,7 @@ class RegisterFile:
     def _connect(self) -> sqlite3.Connection:
         deadline = time.monotonic() + self._origin.timeout
         connection = sqlite3.connect(
-            self.path, self._origin.timeout, isolation_level=None, check_same_thread=False
+            self.path, timeout=self._origin.timeout, isolation_level=None, check_same_thread=False
         )
         while True:
             try:
