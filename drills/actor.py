@@ -47,7 +47,9 @@ def remove_fencing():
     if test not in source:
         raise LookupError("commit.lua has changed: name its test of the lease here")
     source = source.replace(test, b"local valid = ")
-    unfenced = scripts.Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest())
+    unfenced = original("commit")._replace(
+        source=source, sha=hashlib.sha1(source, usedforsecurity=False).hexdigest()
+    )
     scripts.script = lambda name: unfenced if name == "commit" else original(name)
 
 

@@ -1,9 +1,12 @@
 import os
+import runpy
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import MariaDb, MariaDbMissing, Postgres, PostgresMissing, RedisServer
+from warmer.store.connection import scripts
 
 settings.register_profile(
     "quick",
@@ -14,6 +17,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+# In this process and in those that it starts, a script that touches an undeclared key fails its test.
+KEY_GUARD = Path(__file__).parent / "support" / "key_guard"
+if str(KEY_GUARD) not in os.environ.get("PYTHONPATH", ""):
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(KEY_GUARD)]))
+    runpy.run_path(str(KEY_GUARD / "sitecustomize.py"))
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -26,6 +35,12 @@ def _own_servers_only():
         for name in ("REDIS_URL", "BROKER_URL", "DATABASE_URL"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_keys_learnt():
+    """Keys that scripts asked for in earlier tests would hide an undeclared one from the guard."""
+    scripts._declaration.cache_clear()
 
 
 @pytest.fixture

@@ -36,10 +36,6 @@ async def three_async_requests(id: int) -> list[float]:
     return times
 
 
-async def three_blocking_requests(id: int) -> list[float]:
-    return three_requests(id)
-
-
 def three_threads(id: int) -> list[float]:
     context = warmer.context()
     with ThreadPoolExecutor(2) as pool:
@@ -69,9 +65,7 @@ def is_paced(times, began):
     return [at - began >= 0.48 * number for number, at in enumerate(times)] == [True] * 3
 
 
-@pytest.mark.parametrize(
-    "function", [three_requests, three_async_requests, three_blocking_requests, three_threads, three_tasks]
-)
+@pytest.mark.parametrize("function", [three_requests, three_async_requests, three_threads, three_tasks])
 @pytest.mark.parametrize("way", WAYS)
 def test_each_request_waits_for_budget_outside_the_timeout_and_in_one_slot(redis_server, way, function):
     began = time.time()

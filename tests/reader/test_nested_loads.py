@@ -234,9 +234,9 @@ def test_a_value_that_follows_a_whole_cache_gets_the_terms_of_a_write_during_its
 def test_many_dependencies_are_committed_in_several_scripts(sync_rig, monkeypatch):
     reader, sizes, call = sync_rig.reader(), [], Shards.call
 
-    def noting(self, script, shard, **arguments):
+    def noting(self, script, *where, **arguments):
         sizes.extend([len(arguments["texts"])] if script == "commit" else [])
-        return call(self, script, shard, **arguments)
+        return call(self, script, *where, **arguments)
 
     @reader.cached(ttl="1h", batch=500)
     def cards(ids: list[int]) -> dict[int, int]:

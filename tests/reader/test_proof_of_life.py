@@ -132,7 +132,8 @@ def test_when_an_address_moves_to_the_promoted_replica_old_connections_are_given
         wait_until(
             lambda: all(
                 link.server.getpeername()[1] == new.port for link in endpoint.links if link.subscribed
-            )
+            ),
+            ignore=OSError,  # a link that is closing
         )
         wait_until(lambda: writer.invalidate(2), 5)
         comes_to(held, 2, "v2")

@@ -65,7 +65,9 @@ def read(raw, ttl=math.inf):
 def lua():
     """Evaluates an expression of `raw` and `now` with the scripts' own library."""
     folder = Path(warmer.store.__file__).parent / "lua"
-    library = "".join((folder / name).read_text() for name in ("_base.lua", "_cache.lua", "_entry.lua"))
+    library = "".join(
+        (folder / name).read_text() for name in ("_base.lua", "_keys.lua", "_cache.lua", "_entry.lua")
+    )
     with RedisServer() as server:
         client = server.client()
 
@@ -121,7 +123,7 @@ def test_each_shard_has_its_own_range_of_redis_s_slots(shards):
 @given(st.integers(0, 3 * PAGE), st.sampled_from([1, 2, 32]))
 def test_splitting_puts_each_key_in_one_bounded_page_of_its_shard(count, shards):
     layout = Layout(build_schedule({"redis": {"cluster": ["127.0.0.1:1"], "shards": shards}}))
-    split = layout.split("c", map(str, range(count)))
+    split = layout.split("c", map(str, range(count)), PAGE)
     assert sorted(int(text) for _, page in split for text in page) == list(range(count))
     assert all(0 < len(page) <= PAGE and {layout.shard("c", t) for t in page} == {at} for at, page in split)
 

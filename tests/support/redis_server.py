@@ -77,9 +77,17 @@ class RedisServer(Service):
     def _open(self):
         program = shutil.which("redis-server") or shutil.which("valkey-server") or "redis-server"
         self.process = Process([program, *self._arguments()], self.folder / "log", cwd=self.folder)
+        self._stack.callback(self._check_log)
         self._stack.callback(self.kill)
         self.admin = self.client(decode_responses=True)
         self.start()
+
+    def _check_log(self):
+        """warmer takes a script's error for an outage and carries on, so the guard also writes to the log."""
+        if faults := {
+            line.partition("# ")[2] for line in self.process.log().splitlines() if "# guard: " in line
+        }:
+            raise AssertionError("\n".join(sorted(faults)[:10]))
 
     def _arguments(self):
         return [self.folder / "redis.conf"]

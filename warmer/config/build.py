@@ -12,6 +12,7 @@ from warmer.config import scalars, table
 from warmer.config.caches import declared_cache, decorated_cache
 from warmer.config.events import build_event, check_event
 from warmer.config.nodes import Node, Report
+from warmer.config.publish import check_published
 from warmer.config.servers import build_broker, build_origin, build_redis
 from warmer.config.settings import CacheSettings, FunctionSettings, OriginSettings, PythonLoader, Schedule
 from warmer.config.shapes import BAD, Section
@@ -106,6 +107,7 @@ def _build(root: Node, report: Report, path: str | None) -> Schedule:
     caches, sections = _entries(top, "caches")
     for name, section in sections:
         caches[name] = declared_cache(name, section, origins, zone)
+    check_published(caches, sections, redis, top.get("namespace", Schedule.namespace))
 
     events, sections = _entries(top, "events")
     for name, section in sections:

@@ -27,7 +27,7 @@ Origins = Mapping[str, OriginSettings | None]
 _AS_GIVEN = (
     *("ttl", "jitter", "jitter_by", "refresh_ahead", "stale_while_revalidate", "stale_if_error"),
     *("soft_timeout", "wait", "missing_ttl", "fallback", "version", "refresh", "on_miss", "tags"),
-    *("type", "codec", "validate", "timeout", "answer_on", "outage_on"),
+    *("type", "codec", "validate", "timeout", "answer_on", "outage_on", "publish"),
 )
 
 

@@ -229,6 +229,7 @@ class CacheSettings:
     refresh: Literal["routine", "events"] = "routine"
     on_miss: Literal["load", "background"] = "load"
     tags: tuple[str, ...] = ()  # templates over the key's fields
+    publish: str | None = None  # a template over the key's fields
     type: Any = None  # `module:name`, or an annotation
     codec: Any = None  # `module:name`, or an object with `encode` and `decode`
     validate: Ref | None = None

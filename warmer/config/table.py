@@ -256,6 +256,9 @@ CACHE = Record(
         "follow": Setting(
             Either(CACHE_FOLLOW, s.SWITCH), "How the cache follows its database; false leaves it to its ttl."
         ),
+        "publish": Setting(
+            s.TEXT, "A Redis key such as product:{id}, under which values are also plain JSON."
+        ),
         "type": Setting(s.OBJECT, "module:name of the value's dataclass, pydantic model or Struct."),
         "codec": Setting(s.OBJECT, "module:name of an object with encode and decode."),
         "validate": Setting(s.FUNCTION, "module:name of a function that can reject a loaded value."),
@@ -265,7 +268,7 @@ CACHE = Record(
     "{python: 'myapp.loaders:rates', ttl: 1h}",
 )
 
-DECORATED = Record(CACHE.without("key", "sql", "rows", "http", "python").settings, 'ttl="1h"')
+DECORATED = Record(CACHE.without("key", "sql", "rows", "http", "python", "publish").settings, 'ttl="1h"')
 
 _WARM_ENTRY = Either(WARM, s.choice("kept", "always"), _KEYS)
 

@@ -11,20 +11,20 @@ from warmer.errors import InvalidKey
 
 
 @functools.lru_cache(maxsize=1024)
-def _pieces(template: str) -> tuple[tuple[str, str | None], ...]:
-    pieces = []
+def pieces(template: str) -> tuple[tuple[str, str | None], ...]:
+    found = []
     for literal, name, spec, conversion in Formatter().parse(template):
         if name is not None and (spec or conversion or not name.isidentifier()):
             raise ValueError(
                 f"{template!r} may hold only plain fields such as {{id}}; write {{{{ for a brace"
             )
-        pieces.append((literal, name))
-    return tuple(pieces)
+        found.append((literal, name))
+    return tuple(found)
 
 
 def template_fields(template: str) -> list[str]:
     """The fields that a template names, in order, each once. Raises ValueError if it is malformed."""
-    return list(dict.fromkeys(name for _, name in _pieces(template) if name))
+    return list(dict.fromkeys(name for _, name in pieces(template) if name))
 
 
 def plain_text(value: Any) -> str:
@@ -37,8 +37,6 @@ def plain_text(value: Any) -> str:
 
 def render(template: str, fields: Mapping[str, Any]) -> str:
     try:
-        return "".join(
-            [text + plain_text(fields[name]) if name else text for text, name in _pieces(template)]
-        )
+        return "".join([text + plain_text(fields[name]) if name else text for text, name in pieces(template)])
     except KeyError as error:
         raise InvalidKey(f"{template!r} names {error}, which is not a field of the key") from None

@@ -13,6 +13,7 @@ from warmer.errors import ABSENT, InvalidKey, InvalidValue
 from warmer.keys import Key
 from warmer.loading.failure_log import FailureLog
 from warmer.loading.jobs import Executor
+from warmer.loading.publication import JsonPublication
 from warmer.origins import Blame, Origins, blame, describe, resolve
 from warmer.origins.batches import true_batch
 from warmer.origins.failures import Rejected
@@ -73,6 +74,8 @@ class BoundCache:
         self.definition = fingerprint(cache, self.codec)
         self.app = store.app(schedule)
         self.shards = store.shards(schedule, cache, self.definition, self.tags)
+        if cache.publish:
+            self.shards.publication = JsonPublication(cache, cache.publish, self.codec)
         self.entries = store.entries(self.shards)
         self.ledger = store.ledger(self.shards)
         self.failures = FailureLog(cache, schedule)

@@ -35,7 +35,7 @@ def table_digest(event: EventSettings, query: PolledQuery) -> str:
 
 def terms_of(cache: CacheSettings, calendar: str) -> str:
     timings = cache.ttl, cache.jitter, cache.refresh_ahead, cache.missing_ttl, cache.refresh
-    return digest(timings, key_parts(cache.keep), calendar)
+    return digest(timings, key_parts(cache.keep), calendar, *filter(None, [cache.publish]))
 
 
 def calendar_of(schedule: Schedule, cache: str) -> str:

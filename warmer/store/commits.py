@@ -1,12 +1,13 @@
 """The end of a lease: its keys' values are stored, or the keys are given up."""
 
+import contextlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from warmer.errors import RedisUnavailable
 from warmer.policy.failures import Failure
 from warmer.store import entry as entry_format
-from warmer.store import large
+from warmer.store import large, published
 from warmer.store.connection import scripts
 from warmer.store.dependencies import Dependencies
 from warmer.store.entry import APART, STAGED, Entry
@@ -16,8 +17,6 @@ from warmer.store.reads import Reads
 from warmer.store.shards import Shards
 
 SHARE_FAILURE = 1.0
-_PAGE_BYTES = 1 << 20
-_DEPENDENCY_BYTES = 500  # listing a kept key under one takes a script about as long as that many do
 
 
 class Commits:
@@ -62,7 +61,11 @@ class Commits:
             storing = {text: entry for text, entry in storing.items() if text not in lost}
             self.release(lease, lost)
         outcomes = {text: Outcome(Kind.UNSTORED, loaded[text]) for text in loaded.keys() - storing.keys()}
-        split = [(shard, part) for shard, page in shards.split(storing) for part in _by_size(page, storing)]
+        split = [
+            (shard, part)
+            for shard, page in shards.split(storing)
+            for part in shards.parts(page, loaded if shards.publication else storing)
+        ]
         calls, outage = [], Failure.OUTAGE
         for shard, page in split:
             entries = [loaded[text] for text in page]
@@ -71,10 +74,12 @@ class Commits:
                 f"{int((e.expires_at + (_past_expiry(e, stale, lease) if e.flags else stale)) * 1000) + 1}"
                 for e in entries
             ]
+            keys, publishing = shards.publishing(page, entries)
             calls.append(
                 shards.call(
                     "commit",
                     shard,
+                    keys + self._more_keys(shard, page, entries),
                     token=lease.token,
                     joined=lease.joined or None,
                     refresh=lease.insist is Insist.TAKE or None,
@@ -87,6 +92,7 @@ class Commits:
                     staged=bool(entries[0].flags & STAGED),
                     in_turn=lease.in_turn,
                     last=not stamps,
+                    **publishing,
                 )
             )
         former = []
@@ -110,11 +116,24 @@ class Commits:
                 )
                 outcomes[page[index - 1]] = Outcome(kind, entry, stored_at=now)
         stored = self._reads.fetch(former) if former else {}
+        if former and shards.publication:  # only a read finds for how long these are served
+            with contextlib.suppress(RedisUnavailable):
+                published.publish_stored(shards, self._reads, former)
         for text in former:
             outcomes[text] = Outcome(
                 Kind.STORED if stored.get(text) else Kind.FENCED, stored.get(text) or loaded[text]
             )
         return outcomes
+
+    def _more_keys(self, shard: int, page: list[str], entries: list[Entry]) -> list[str]:
+        shards = self._shards
+        own, tags = shards.prefixes[shard], {each.tag for entry in entries for each in entry.dependencies}
+        keys = [f"{own}needs:{tag}" for tag in tags]
+        if self._cache.origin.lag:
+            tags.update(*shards.tags_of(page) or ())
+            keys += [f"{own}lag", *(f"{own}lag:{text}" for text in page)]
+            keys += [f"{shards.layout.prefixes[shard]}@lag:{tag}" for tag in tags]
+        return keys
 
     def release(self, lease: Lease, errors: Mapping[str, tuple[str, Failure]]) -> dict[str, int]:
         """Take keys off the lease, each with its failure's message, or "" if it was not tried.
@@ -158,20 +177,3 @@ class Commits:
 def _past_expiry(entry: Entry, stale: float, lease: Lease) -> float:
     """How long Redis keeps an expired entry. A kept absence is needed while its origin is closed."""
     return max(0.0 if entry.absent and not lease.in_turn else stale, entry.margin if entry.outdated else 0.0)
-
-
-def _by_size(page: list[str], loaded: Mapping[str, Entry]) -> list[list[str]]:
-    sizes = [
-        len((entry := loaded[text]).payload) + _DEPENDENCY_BYTES * len(entry.dependencies) for text in page
-    ]
-    if sum(sizes) <= _PAGE_BYTES:
-        return [page]
-    parts: list[list[str]] = [[]]
-    size = 0
-    for text, its in zip(page, sizes, strict=True):
-        if size > _PAGE_BYTES:
-            parts.append([])
-            size = 0
-        parts[-1].append(text)
-        size += its
-    return parts

@@ -1,7 +1,10 @@
 """Ends values at a cutover that no index has opened. They stay in Redis, as any expired value does."""
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
+from warmer.store.connection import scripts
+from warmer.store.layout import PAGE, pages
 from warmer.store.shards import Shards
 
 
@@ -19,12 +22,18 @@ def cut_off_loads(shards: Shards, instants: Collection[float], texts: Iterable[s
 
 def cut_off_all(shards: Shards, shard: int, instants: Collection[float]) -> None:
     """As `cut_off`, for every key of the cache in one shard."""
-    cursor = b"0"
-    while (cursor := _step(shards, shard, instants, cursor=cursor)) != b"0":
-        pass
+    prefix, cursor = f"{shards.prefixes[shard]}v:".encode(), b"0"
+    _step(shards, shard, instants, texts=[], all=True)  # first, for the values that are stored meanwhile
+    while True:
+        # Names hold no character that a pattern would take for its own.
+        scan = scripts.command(shard, "SCAN", cursor, "MATCH", prefix + b"*", "COUNT", PAGE)
+        cursor, names = shards.link.one(scan)
+        for page in pages([name.removeprefix(prefix) for name in names]):
+            _step(shards, shard, instants, texts=page, all=True)
+        if cursor == b"0":
+            return
 
 
-def _step(shards: Shards, shard: int, instants: Collection[float], **which: object) -> bytes:
+def _step(shards: Shards, shard: int, instants: Collection[float], **which: Any) -> None:
     linger = shards.cache.origin.timeout + 1
-    call = shards.call("cut_off", shard, instants=list(instants), linger=linger, **which)
-    return bytes(shards.link.one(call))
+    shards.link.one(shards.call("cut_off", shard, instants=list(instants), linger=linger, **which))

@@ -19,7 +19,7 @@ from warmer.store.connection import scripts
 from warmer.store.entry import Entry
 from warmer.store.history import history
 from warmer.store.invalidations import Invalidations
-from warmer.store.layout import pages
+from warmer.store.layout import generation_key, pages
 from warmer.store.outcomes import Kind, Lease, Outcome
 from warmer.store.shards import Shards
 
@@ -144,6 +144,7 @@ class Dependencies:
                 self._shards.layout.prefixes[shard] + "@invalidated",
                 {"tags": page, "since": [since[shard, tag] for tag in page], **making}
                 | {"make": [(shard, tag) in made for tag in page]},
+                more_keys=[self._shards.layout.prefixes[shard] + generation_key(tag) for tag in page],
             )
             for shard, page in split
         ]

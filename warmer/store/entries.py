@@ -7,7 +7,7 @@ from functools import partial
 from warmer.errors import RedisUnavailable
 from warmer.policy.failures import Failure
 from warmer.store import entry as entry_format
-from warmer.store import large, sample
+from warmer.store import large, published, sample
 from warmer.store.clock import Clock
 from warmer.store.commits import Commits
 from warmer.store.connection import scripts
@@ -60,6 +60,10 @@ class Entries:
         """Of a call that had overrun, and has now returned."""
         self._leases.end(lease)
 
+    def publish(self, texts: list[str]) -> None:
+        """Publish values that are stored already. Raises RedisUnavailable."""
+        published.publish_stored(self._shards, self.reads, texts)
+
     def set(self, text: str, entry: Entry) -> bool:
         """Whether the value was stored. If not, the key is invalidated, now or when Redis is back."""
         return self._invalidations.set(self._cache.name, text, partial(self._set, text, entry))
@@ -91,6 +95,7 @@ class Entries:
             shards.call(
                 "lease",
                 shard,
+                () if lease and lease.in_turn else [f"{shards.prefixes[shard]}v:{text}" for text in page],
                 texts=page,
                 loaded_after=[loaded_after[text] for text in page],
                 asked_at=asked_at and [asked_at[text] + self._clock.offset for text in page],
@@ -152,7 +157,7 @@ class Entries:
 
     def _set(self, text: str, entry: Entry, receipt: tuple[str, int]) -> bool | None:
         shards = self._shards
-        shard = shards.layout.shard(self._cache.name, text)
+        shard, whole = shards.layout.shard(self._cache.name, text), entry
         if len(entry.payload) > large.LARGE:
             if not (uploaded := large.upload(shards, {text: entry})):
                 (dropped,) = self._link.run([shards.invalidation(shard, [text], receipt)])
@@ -162,6 +167,7 @@ class Entries:
             shard,
             [text],
             receipt,
+            whole,
             value=entry_format.pack(entry, shards.definition, bytes(8)),
             tags=shards.tags_of([text]),
             token=os.urandom(8),
@@ -170,7 +176,10 @@ class Entries:
             deadline=self._clock.now() + 1.0 + 4 * self._link.timeout,
         )
         reply = self._link.run([call])[0]
-        return None if isinstance(reply, RedisUnavailable) else bool(reply)
+        if isinstance(reply, RedisUnavailable):
+            return None
+        published.sweep(self._link, shards.layout, reply[1])
+        return bool(reply[0])
 
     def _outcome(self, text: str, status: bytes, detail: list[bytes], stamp: bytes) -> Outcome:
         if status == b"found":

@@ -65,6 +65,7 @@ class Fleet:
         self.alive = dict.fromkeys(ROLES, 0)
         self.upcoming: list[Upcoming] = []
         self.on_decision: Callable[[], None] = lambda: None  # a pause, or a closing of breakers
+        self.unswept = False  # published keys have outlived an invalidation
         self.tick = 0.0  # when the primary last published a sign of life
 
     @property
@@ -120,6 +121,7 @@ class Fleet:
             "me": self._me,
             "epoch": os.urandom(8),
             "counters": counters,
+            "minute": str(int(self._clock.now() // 60)),
             "pauses": {**self._pauses, **(pauses or {})},
             "leaving": leaving,
             "channel": self._layout.channel,
@@ -127,7 +129,7 @@ class Fleet:
         call = scripts.evaluate("heartbeat", self._shard, self._key, arguments)
         sent = time.monotonic()
         try:
-            now, self.epoch, alive, known, upcoming, self.tick = self._link.one(call)
+            now, self.epoch, alive, known, upcoming, self.tick, self.unswept = self._link.one(call)
         except RedisUnavailable:
             with self._lock:
                 self._counters.update(counters)

@@ -46,6 +46,7 @@ class Claim:
 class Kept(NamedTuple):
     unanswered: set[int]  # shards
     dependents: list[str]  # keys that are new to the index and have dependencies
+    unpublished: list[str]  # those whose values were stored before the cache had `publish`
 
 
 class Edit(NamedTuple):
@@ -99,7 +100,8 @@ class Index:
             asked["may_depend"] = isinstance(self._cache.loader, PythonLoader)
             calls = [self.call("poll", at, **asked, **terms if repair else {}) for at in shards]
             self._polls[repair] = made_for, calls
-        return self._polls[repair][1]
+        # Packed again, since a poll may have asked for more keys.
+        return [each.call.command() for each in self._polls[repair][1] if each.call]
 
     def polled(self, replies: Sequence[Any]) -> dict[int, ShardState]:
         """The state of each shard that answered."""
@@ -143,6 +145,7 @@ class Index:
                 round=round_id,
                 record=source and (source.expires_at, source.cuts, source.lead, source.terms),
                 queues=queues,
+                publishes=bool(self._cache.publish),
                 marks=edit and [edit.marks[text] for text in page],
                 outdated_before=edit and edit.outdated_before,
             )
@@ -150,9 +153,11 @@ class Index:
         ]
         # One at a time: Redis would run a pipeline of them without serving a read in between.
         replies = [(call.shard, self._link.run([call])[0]) for call in calls]
+        results = [reply for _, reply in replies if isinstance(reply, list)]
         return Kept(
             {shard for shard, reply in replies if isinstance(reply, RedisUnavailable)},
-            [text.decode() for _, reply in replies if isinstance(reply, list) for text in reply],
+            [text.decode() for dependents, _ in results for text in dependents],
+            [text.decode() for _, unpublished in results for text in unpublished],
         )
 
     def shift(self, shards: Iterable[int], shift: Shift) -> None:

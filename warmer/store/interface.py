@@ -17,6 +17,14 @@ Fetched = tuple[Found, bool]
 OnThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
+class Publication(Protocol):
+    """How a cache's values appear to readers that know nothing of warmer. None: they do not."""
+
+    def name(self, text: str) -> str | None: ...
+
+    def body(self, text: str, entry: Entry) -> bytes | None: ...
+
+
 class EntryReads(Protocol):
     """`Reads` documents the methods."""
 
@@ -54,6 +62,8 @@ class EntryStore(Protocol):
     def release(self, lease: Lease, errors: Mapping[str, tuple[str, Failure]]) -> dict[str, int]: ...
 
     def end(self, lease: Lease) -> None: ...
+
+    def publish(self, texts: list[str]) -> None: ...
 
     def set(self, text: str, entry: Entry) -> bool: ...
 

@@ -17,6 +17,7 @@ from warmer.config import Schedule
 from warmer.errors import RedisUnavailable
 from warmer.policy.dependencies import ANY_TAG, CACHED, EVERY_TAG, Dependency
 from warmer.policy.grace import Grace
+from warmer.store import published
 from warmer.store.clock import Clock
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
@@ -115,6 +116,7 @@ class Invalidations:
                 taken = not isinstance(reply, RedisUnavailable)
                 self._ended(sort, page, taken)
                 whole &= taken
+                published.sweep(self._link, self._layout, reply[1] if taken else [])
         return whole
 
     def queue(self, sort: Sort, names: list[str]) -> None:
@@ -193,7 +195,7 @@ class Invalidations:
 
     def _pages(self, sort: Sort, names: list[str]) -> list[Page]:
         if sort.cache:
-            return [self._note(sort, *each) for each in self._layout.split(sort.cache, names)]
+            return [self._note(sort, *each) for each in self._caches[sort.cache].split(names)]
         return [self._note(sort, shard, page) for page in pages(names) for shard in self._layout.shards]
 
     def _command(self, sort: Sort, page: Page) -> Command:
@@ -203,9 +205,8 @@ class Invalidations:
             return self._caches[sort.cache].invalidation(page.shard, page.names, receipt, **gently)
         terms = {"remember": self._remember, "channel": self._layout.channel, "sender": self._me, **gently}
         key = self._layout.prefixes[page.shard] + "@voided"
-        return scripts.evaluate(
-            "drop_generations", page.shard, key, {sort.of: page.names, "receipt": receipt, **terms}
-        )
+        terms |= {sort.of: page.names, "receipts": receipt[0], "receipt": receipt[1]}
+        return scripts.evaluate("drop_generations", page.shard, key, terms)
 
     def _note(self, sort: Sort, shard: int, names: list[str], again: bool = False) -> Page:
         """Before it is sent, so that a failover during the call still finds it."""

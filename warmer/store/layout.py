@@ -19,6 +19,9 @@ SLOTS = 16384
 PAGE = 500
 """The most keys that one script handles, so that none holds Redis for long."""
 
+MOST_KEYS = 3500
+"""The most Redis keys that one command names for its page. ElastiCache Serverless takes 3,999 arguments."""
+
 T = TypeVar("T")
 
 
@@ -68,12 +71,12 @@ class Layout:
         shard = self.shard(name)
         return shard, f"{self.prefixes[shard]}@{name}"
 
-    def split(self, cache: str, texts: Iterable[str]) -> list[tuple[int, list[str]]]:
+    def split(self, cache: str, texts: Iterable[str], size: int) -> list[tuple[int, list[str]]]:
         """A cache's keys by shard, in pages."""
         if len(self.shards) == 1:
             listed = list(texts)
-            return [(0, listed)] if 0 < len(listed) <= PAGE else [(0, page) for page in pages(listed)]
+            return [(0, listed)] if 0 < len(listed) <= size else [(0, page) for page in pages(listed, size)]
         groups: dict[int, list[str]] = {}
         for text in texts:
             groups.setdefault(self.shard(cache, text), []).append(text)
-        return [(shard, page) for shard, group in groups.items() for page in pages(group)]
+        return [(shard, page) for shard, group in groups.items() for page in pages(group, size)]

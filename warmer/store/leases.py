@@ -25,12 +25,15 @@ class Leases:
         self._started = time.monotonic()
         # Weakly, so that the lease of a load that an interrupt has cut short lapses.
         self._held: weakref.WeakKeyDictionary[Lease, tuple[list[str], Renewals]] = weakref.WeakKeyDictionary()
+        self._untidy: dict[tuple[int, str], bytes] = {}  # where leases were taken, with a cursor
         self._data_since: dict[int, float] = {}
         self.emptied_at = 0.0  # when Redis last lost its data, if it has in this process's life
 
     def hold(self, lease: Lease, prefixes: list[str], renewals: Renewals) -> None:
         """Renew a lease, and what else its load needs, until `let_go`."""
         self._held[lease] = prefixes, renewals
+        for shard in lease.shards:
+            self._untidy.setdefault((shard, prefixes[shard]), b"0")
 
     def let_go(self, lease: Lease) -> None:
         self._held.pop(lease, None)
@@ -46,6 +49,14 @@ class Leases:
         life = int(LEASE * 1000)
         calls = [scripts.command(shard, "SET", key, 1, "PX", life) for shard, key in self._keys()]
         self._link.run(calls + [call for lease, _, renewals in self._leases() for call in renewals(lease)])
+
+    def tidy(self) -> None:
+        """Take one step in clearing away the leases of killed processes. Raises RedisUnavailable."""
+        for shard, prefix in list(self._untidy)[:1]:
+            arguments = {"cursor": self._untidy.pop((shard, prefix))}
+            call = scripts.evaluate("tidy", shard, f"{prefix}meta", arguments, scripts.encode({}))
+            if (cursor := self._link.one(call)) != b"0":
+                self._untidy[shard, prefix] = cursor
 
     def end_all(self) -> None:
         """So that nobody waits for loads that end with this process."""

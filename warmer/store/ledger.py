@@ -107,7 +107,8 @@ class Ledger:
             if top
         ]
         home = shards.layout.shard(shards.cache.name)
-        shards.link.one(shards.call("ledger", home, hour=hour, day=day, tops=listed, size=tops.SIZE))
+        terms = {"tops": listed, "measures": [top[0] for top in listed], "size": tops.SIZE}
+        shards.link.one(shards.call("ledger", home, hour=hour, day=day, **terms))
         self._sample.send(uses, share)
 
     def _add(self, counts: dict[str, float], **amounts: float) -> None:

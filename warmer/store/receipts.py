@@ -30,8 +30,8 @@ class Receipts:
         self.issue = itertools.count(1).__next__
 
     def place(self, receipt: int) -> tuple[str, int]:
-        """The key within a shard, and the bit in it, as a script takes them."""
-        return f"@sent:{self._me}:{receipt // _BLOCK}", receipt % _BLOCK
+        """The name of its block, and the bit in that."""
+        return f"{self._me}:{receipt // _BLOCK}", receipt % _BLOCK
 
     def look_for(self, receipts: Mapping[int, Collection[int]]) -> dict[int, Held]:
         """By shard. One that does not answer is left out."""
@@ -49,7 +49,7 @@ class Receipts:
         return found
 
     def _keys(self, blocks: list[int]) -> list[str]:
-        return ["@born", *(self.place(block * _BLOCK)[0] for block in blocks)]
+        return ["@born", *("@sent:" + self.place(block * _BLOCK)[0] for block in blocks)]
 
 
 def _is_set(bitmap: bytes | None, bit: int) -> bool:

@@ -12,7 +12,7 @@ from warmer.access.login import FIRST_TOKEN_WITHIN, Login
 from warmer.config import CacheSettings, EventSettings, OriginSettings, Schedule
 from warmer.errors import RedisUnavailable
 from warmer.policy import apps
-from warmer.store import needs, triggers
+from warmer.store import needs, published, triggers
 from warmer.store.apps import App
 from warmer.store.budget import Budget
 from warmer.store.census import Census
@@ -30,6 +30,8 @@ from warmer.store.layout import Layout
 from warmer.store.leases import Leases
 from warmer.store.ledger import Ledger
 from warmer.store.shards import Shards
+
+_LONGEST_SWEEP = 0.3  # at one heartbeat, which must also renew the leases
 
 
 class Store:
@@ -130,6 +132,9 @@ class Store:
             app.renew(self.fleet.epoch)
         self.invalidations.check()
         self.census.renew()
+        self.leases.tidy()
+        if self.fleet.unswept and (self._role == "worker" or not self.fleet.alive["worker"]):
+            published.sweep(self.link, self.layout, None, _LONGEST_SWEEP)
 
     def close(self, leave_fleet: bool) -> None:
         if self._subscription:

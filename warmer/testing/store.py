@@ -195,6 +195,9 @@ class MemoryEntries:
                 record.leases.pop(lease.token, None)
         return dict.fromkeys(errors, 1)
 
+    def publish(self, texts: list[str]) -> None:
+        pass
+
     def set(self, text: str, entry: Entry) -> bool:
         with self._memory.lock:
             self._changed(Change("dropped", self._name, [text]))

@@ -33,11 +33,19 @@ def cut_since_audit(state: ShardState) -> list[KeySource]:
     return [source for source in sources if any(audited <= cut < until for cut in source.cuts)]
 
 
+def cut_since_published(state: ShardState) -> list[KeySource]:
+    sources = *state.sources.values(), *state.foreign
+    return [
+        each for each in sources if any(state.number("published") < cut <= state.now for cut in each.cuts)
+    ]
+
+
 @dataclass
 class IndexJobs:
     keep: bool = False
     hot: bool = False
     audit: bool = False
+    publish: bool = False
     events: list[Occurrence] = field(default_factory=list)
     expired: set[str] = field(default_factory=set)
     withdrawn: list[tuple[int, KeySource]] = field(default_factory=list)  # with the shard
@@ -48,7 +56,7 @@ class IndexJobs:
     def without_origin(self) -> "IndexJobs":
         """Those that go on in a pause, which must not let a cancelled sale go live, nor an old price stay."""
         blind = [each for each in self.cutoffs if each.blind]
-        return IndexJobs(withdrawn=self.withdrawn, shift=self.shift, cutoffs=blind)
+        return IndexJobs(withdrawn=self.withdrawn, shift=self.shift, cutoffs=blind, publish=self.publish)
 
     def of_slot(self, slot: int) -> "IndexJobs":
         """Each of `RESOLVE_SLOTS` is a task of its own, so that a slow key query holds up nothing else."""
@@ -59,7 +67,7 @@ class IndexJobs:
             missed = [each for each in self.cutoffs if not each.blind]
             return IndexJobs() if self.withdrawn else IndexJobs(events=self.events, cutoffs=missed)
         if slot == 2:
-            return replace(self, keep=False, events=[], withdrawn=[], shift=None, cutoffs=[])
+            return replace(self, keep=False, events=[], withdrawn=[], shift=None, cutoffs=[], publish=False)
         return self.without_origin()
 
     def __bool__(self) -> bool:
@@ -73,7 +81,7 @@ class Agenda:
         self._keep = cache.settings.keep
         self._versions: dict[bytes, str] = {}
         self._occurrences = Occurrences(schedule, cache.name, cache.index.calendar)
-        self._next_row_opens = math.inf
+        self._next_row_opens = self._next_cut = math.inf
 
     @property
     def keep_note(self) -> str:
@@ -109,6 +117,10 @@ class Agenda:
             and (s.number("audited") < self.voided_at(s, dependents) or cut_since_audit(s))
             for s in shards
         )
+        if self._cache.settings.publish:
+            jobs.publish = any(s.number("next:publish") <= now and cut_since_published(s) for s in shards)
+            cuts = (cut for s in shards for each in (*s.sources.values(), *s.foreign) for cut in each.cuts)
+            self._next_cut = min((cut for cut in cuts if cut > now), default=math.inf)
         for name, source in sources.items():
             unwanted = (name == "keep" and not self._keep.declared) or (name == "hot" and not self._keep.hot)
             if unwanted or 0 < source.expires_at <= now:
@@ -151,7 +163,7 @@ class Agenda:
         return state.number("voided")
 
     def next_opening(self) -> float:
-        return min(self._occurrences.next_opening(), self._next_row_opens)
+        return min(self._occurrences.next_opening(), self._next_row_opens, self._next_cut)
 
     def _version(self) -> str:
         """An index that another key set or definition left has no record under this name."""

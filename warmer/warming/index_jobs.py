@@ -1,6 +1,7 @@
 """A cache's index jobs. All of them come down to keeping some keys and letting others go."""
 
 import contextlib
+import itertools
 import logging
 import math
 import time
@@ -21,7 +22,7 @@ from warmer.store.index import Edit
 from warmer.store.index_state import KeySource, ShardState
 from warmer.store.layout import pages
 from warmer.warming import keysets
-from warmer.warming.agenda import Agenda, cut_since_audit, held
+from warmer.warming.agenda import Agenda, cut_since_audit, cut_since_published, held
 from warmer.warming.occurrences import Triggered, event_and_start
 from warmer.warming.openings import notes_of, queues_of, source_of
 from warmer.warming.row_occurrences import RowOccurrence
@@ -62,6 +63,8 @@ class Round:
                 self._index.shift(self._states, shift)
                 self._index.note(self._states, {f"shifted:{shift.stage}": repr(shift.closure.starts_at)})
                 self.report["shifted"] = f"to {shift.stage} a closed window"
+        if jobs.publish:
+            self._attempt("publish", "next:publish", self._publish)
         if jobs.cutoffs:  # before any opening, whose note would hide an earlier miss
             with contextlib.suppress(RedisUnavailable):
                 self._cut_off(jobs.cutoffs)
@@ -138,6 +141,15 @@ class Round:
                 self._index.note({shard: state}, {"audited": state.now})
         self.report["audited"] = count
         return _BETWEEN_AUDITS, {}
+
+    def _publish(self) -> tuple[float, dict[str, object]]:
+        """Publish the values that a cutover has brought into force, with the most read first."""
+        (state,) = self._states.values()
+        found = [self._index.members(0, each.name, each.revision) for each in cut_since_published(state)]
+        for page in itertools.chain(pages(self._index.hot.hottest(_HOTTEST)), *found):
+            self._cache.entries.publish(self._known(page))
+            self.report["published"] = self.report.get("published", 0) + len(page)
+        return 0.0, {"published": state.now}
 
     def _was_cleared(self, state: ShardState) -> bool:
         voided_at = state.voided_at if self._cache.settings.tags else state.number("voided")
@@ -277,6 +289,7 @@ class Round:
             kept = self._index.keep(self._known(page), began, routine, source, round_id, queues, edit)
             self._lose(kept.unanswered)
             self._cache.entries.reads.outdate_dependents(kept.dependents)
+            self._cache.entries.publish(kept.unpublished)
 
     def _sweep(self, source: str, round_id: int | None) -> int:
         total = 0

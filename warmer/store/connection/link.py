@@ -25,6 +25,7 @@ log = logging.getLogger("warmer")
 
 _SLOWEST_UPLOAD = 10e6  # bytes a second; a large write gets time in proportion
 _MOST_LAG = 1.75  # with the time for which a replica's answer is kept, the 2 s in which a change is seen
+_MOST_TRIES = 10
 _UP = Health.UP
 _DENIED_IN_SCRIPT = re.compile("user executing the script|ACL failure in script|command called from.* script")
 _ASKING = pack(("ASKING",))
@@ -84,7 +85,7 @@ class Link:
         primaries = self.topology.primaries
         replies = self._exchange(calls, [primaries[call.shard] for call in calls], patient=True)
         return [
-            scripts.decode(reply) if call.script and isinstance(reply, bytes) else reply
+            scripts.decode(reply) if call.call and isinstance(reply, bytes) else reply
             for call, reply in zip(calls, replies, strict=True)
         ]
 
@@ -212,14 +213,19 @@ class Link:
         return server.error()
 
     def _mend(self, call: Command, server: Server | None, reply: Any, patient: bool) -> Any:
-        """Deal with an error reply: load the script, follow the slot, or give up."""
-        for _ in range(3):
+        """Deal with a reply that is no result: declare more keys, load the script, or follow the slot."""
+        for _ in range(_MOST_TRIES):
+            if call.call and reply.__class__ is list:
+                call = call.call.again(reply)
+                reply = self._ask(server, call.packed, 1, patient)[0]
+                continue
             if not isinstance(reply, Refusal):
                 return reply
             code, _, rest = str(reply).partition(" ")
-            if code == "NOSCRIPT" and call.script:
-                load = pack(("SCRIPT", "LOAD", call.script.source))
-                reply = self._ask(server, load + call.packed, 2, patient)[1]
+            if code == "NOSCRIPT" and call.call:
+                load = pack(("SCRIPT", "LOAD", call.call.declaration.script.source))
+                loaded, reply = self._ask(server, load + call.packed, 2, patient)
+                reply = loaded if isinstance(loaded, Refusal) else reply
             elif code == "MOVED" and server and len(self.topology.primaries) > 1:
                 self.topology.look_again()
                 server = self._redirected(server, rest)
@@ -230,6 +236,8 @@ class Link:
                 reply = self._ask(self._redirected(server, rest), _ASKING + call.packed, 2, patient)[1]
             else:
                 break
+        if call.call and reply.__class__ is list:
+            return RedisUnavailable("the keys that a script needs kept changing")
         if not isinstance(reply, Refusal):
             return reply
         self.topology.look_again()

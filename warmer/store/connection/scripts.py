@@ -1,8 +1,23 @@
-"""The Lua scripts, and how arguments and results travel: each as one MessagePack string."""
+"""The Lua scripts, the keys that each call declares, and how arguments and results travel.
 
+Arguments and results are each one MessagePack string. Redis asks that a script be given every key that it
+touches. The `-- Keys:` lines of a script and its libraries name them:
+
+    @born        in the shard
+    :calls       after the first key
+    leases       beside the first key, in place of what follows its last colon
+    v:{texts}    one for each value of that argument, if it is given
+    {cache}      stands for the name of the first key's cache
+
+A script that finds it needs more asks for them (`_keys.lua`), and is called again.
+"""
+
+import codecs
 import functools
 import hashlib
 import re
+import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,27 +26,111 @@ import msgpack
 from warmer.store.connection.wire import pack
 
 FOLDER = Path(__file__).parents[1] / "lua"
+_PREFIXES_LAST = 600.0
+_FUNCTION = re.compile(r"local function (\w+).*(?: end|(?:\n .*|\n)*\nend)\n+")
 
 
 class Script(NamedTuple):
     source: bytes
     sha: str
+    keys: tuple[str, ...] = ()
 
 
 class Command(NamedTuple):
     shard: int
     packed: bytes
-    script: Script | None = None
+    call: "ScriptCall | None" = None
 
 
 @functools.cache
 def script(name: str) -> Script:
-    """A script, behind `_base.lua` and the libraries that its `-- Uses:` line names."""
+    """A script, behind the libraries of all scripts and those that its `-- Uses:` line names."""
     body = (FOLDER / f"{name}.lua").read_text()
     uses = re.search(r"^-- Uses: (.+)$", body, re.MULTILINE)
-    libraries = ["_base.lua", *(uses[1].split() if uses else ())]
-    source = "".join([*((FOLDER / library).read_text() for library in libraries), body]).encode()
-    return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest())
+    libraries = ["_base.lua", "_keys.lua", *(uses[1].split() if uses else ())]
+    shared = "".join((FOLDER / library).read_text() for library in libraries)
+    keys = " ".join(re.findall(r"^-- Keys: (.+)$", shared + body, re.MULTILINE)).split()
+    source = _without_unused(shared, body)
+    return Script(
+        source.encode(),
+        hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(),
+        tuple(codecs.decode(key, "unicode_escape") for key in dict.fromkeys(keys)),
+    )
+
+
+def _without_unused(libraries: str, body: str) -> str:
+    """Lua defines every function again at each call, and allows a script only 200 local names."""
+    kept, used = [body], set(re.findall(r"\w+", body))
+    for statement in reversed(
+        re.split(r"^(?=local )", re.sub(r"(?m)^ *--.*\n", "", libraries), flags=re.MULTILINE)
+    ):
+        if not (function := _FUNCTION.fullmatch(statement)) or function[1] in used:
+            kept.append(statement)
+            used.update(re.findall(r"\w+", statement))
+    return "".join(reversed(kept))
+
+
+class Declaration:
+    """The keys of one script that has a given first key. What it has asked for is offered from then on."""
+
+    def __init__(self, name: str, first: str) -> None:
+        self.script = script(name)
+        self.fixed = [first.encode()]
+        self.patterns: list[tuple[bytes, str, bytes]] = []
+        self.lasting: list[bytes] = []
+        self.prefixes: dict[bytes, float] = {}  # with when each is forgotten
+        shard, folder = first[: first.index("}:") + 2], first[: first.rindex(":") + 1]
+        for key in self.script.keys:
+            start = {"@": shard, ":": first}.get(key[0], folder)
+            head, *pattern = re.split(r"\{(\w+)\}", key.replace("{cache}", folder[len(shard) : -1]))
+            if pattern:
+                self.patterns.append(((start + head).encode(), pattern[0], pattern[1].encode()))
+            elif (whole := (start + head).encode()) not in self.fixed:
+                self.fixed.append(whole)
+
+    def keys(self, arguments: dict[str, Any]) -> list[bytes]:
+        keys, values = self.fixed + self.lasting, dict[str, list[bytes]]()
+        patterns = self.patterns
+        if prefixes := self.prefixes:
+            now = time.monotonic()
+            patterns = patterns + [(head, "texts", b"") for head, until in prefixes.items() if until > now]
+        for head, name, tail in patterns:
+            if name in arguments:
+                if name not in values:
+                    values[name] = _words(arguments[name])
+                keys += [head + word + tail for word in values[name]]
+        return keys
+
+    def learn(self, lasting: list[bytes], prefixes: list[bytes]) -> None:
+        self.lasting = [key for key in dict.fromkeys(lasting) if key not in self.fixed]
+        self.prefixes = self.prefixes | dict.fromkeys(prefixes, time.monotonic() + _PREFIXES_LAST)
+
+
+_declaration = functools.lru_cache(maxsize=100_000)(Declaration)
+
+
+class ScriptCall(NamedTuple):
+    declaration: Declaration
+    shard: int
+    arguments: dict[str, Any]
+    encoded: bytes
+    context: bytes
+    more_keys: Sequence[bytes]
+    tries: int
+
+    def command(self) -> Command:
+        keys, sha = self.declaration.keys(self.arguments), self.declaration.script.sha
+        count = str(len(keys) + len(self.more_keys))
+        words = "EVALSHA", sha, count, *keys, *self.more_keys, self.encoded, self.context, str(self.tries)
+        return Command(self.shard, pack(words), self)
+
+    def again(self, asked: list[list[bytes]]) -> Command:
+        """With the keys that the script has asked for."""
+        once, lasting, prefixes = asked
+        self.declaration.learn(lasting, prefixes)
+        # Another thread's call may replace what has just been learnt.
+        more = list(dict.fromkeys([*self.more_keys, *once, *lasting]))
+        return self._replace(more_keys=more, tries=self.tries + 1).command()
 
 
 def encode(value: Any) -> bytes:
@@ -45,11 +144,29 @@ def decode(reply: bytes) -> Any:
     return msgpack.unpackb(reply, raw=True, strict_map_key=False)
 
 
-def evaluate(name: str, shard: int, key: str, arguments: dict[str, Any], context: bytes = b"") -> Command:
-    found = script(name)
-    return Command(shard, pack(("EVALSHA", found.sha, "1", key, encode(arguments), context)), found)
+def evaluate(
+    name: str,
+    shard: int,
+    key: str,
+    arguments: dict[str, Any],
+    context: bytes = b"",
+    more_keys: Iterable[str] = (),
+) -> Command:
+    more = [each.encode() for each in more_keys]
+    return ScriptCall(
+        _declaration(name, key), shard, arguments, encode(arguments), context, more, 0
+    ).command()
 
 
 def command(shard: int, *words: Any) -> Command:
     # hiredis crashes if a signal handler raises while it turns a number into text.
     return Command(shard, pack(tuple([word if isinstance(word, bytes) else str(word) for word in words])))
+
+
+def _words(value: Any) -> list[bytes]:
+    """An argument is a word, a list of words, or a list of such lists."""
+    if not isinstance(value, list | tuple):
+        return [value if isinstance(value, bytes) else str(value).encode()]
+    if value and isinstance(value[0], list):
+        return list({word.encode() for words in value for word in words})
+    return [word if isinstance(word, bytes) else word.encode() for word in value]

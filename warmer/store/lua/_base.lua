@@ -1,5 +1,6 @@
 -- Put before every script. ARGV[1] is a MessagePack map of arguments, here `a`; results are MessagePack.
--- Times are seconds on Redis's clock. Keys other than KEYS[1] are derived from it, and share its slot.
+-- Times are seconds on Redis's clock. A script finds its keys' names from KEYS[1], whose slot they share.
+-- Keys: @nothing @born @invalidated @log
 local a = cmsgpack.unpack(ARGV[1])
 local call = redis.call
 local clock = call('TIME')
@@ -7,6 +8,13 @@ local now = tonumber(clock[1]) + tonumber(clock[2]) / 1e6
 local SHARD = string.match(KEYS[1], '^.-}:')
 
 local function ms(seconds) return math.ceil(seconds * 1000) end
+
+-- Has a key gone by `instant`, unless it goes sooner. Redis keeps a key through its last millisecond.
+local function gone_by(instant) return math.floor(instant * 1000) - 1 end
+local function end_by(key, instant)
+  local left = call('PTTL', key)
+  if left == -1 or now + left / 1000 > instant - 0.002 then call('PEXPIREAT', key, gone_by(instant)) end
+end
 
 -- Numbers become text with all their digits; `..` keeps only fourteen.
 local function exact(number) return string.format('%.17g', number) end

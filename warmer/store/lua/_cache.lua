@@ -1,5 +1,6 @@
 -- For scripts about one shard of one cache. KEYS[1] is its `meta` hash. ARGV[2] is the cache's context,
 -- here `c`: name, definition, app, ttl, stale, swr, lag, is_function, followed, channel, sender.
+-- Keys: guard leases
 local c = cmsgpack.unpack(ARGV[2])
 local CACHE = string.sub(KEYS[1], 1, -5)
 local MARKER = '\0'  -- no key's text; its absence shows that a collection was evicted
@@ -24,7 +25,17 @@ local HOLDER = 22
 local function token_of(holder) return holder and string.sub(string.sub(holder, -HOLDER), 1, 8) end
 local function definition_of(holder) return string.sub(holder, -14, -9) end
 local function stamp_held(holder) return string.sub(holder, -8) end
-local function lease_lives(holder) return holder and call('EXISTS', CACHE .. 'lease:' .. token_of(holder)) == 1 end
+
+-- One that has turned up only since the script first asked has just been taken.
+local alive = {}
+local function lease_lives(holder)
+  if not holder then return false end
+  if alive[holder] == nil then
+    local key = CACHE .. 'lease:' .. token_of(holder)
+    alive[holder] = not would_like(key) or call('EXISTS', key) == 1
+  end
+  return alive[holder]
+end
 
 -- A source's members carry a short mark of the round that named them; its MARKER has the latest in full.
 local function round_mark(round) return string.format('%x', round % 65521) end

@@ -1,12 +1,30 @@
 -- Both ends of a dependency. The values built on a cache's keys carry those keys' generations. And so that
 -- workers need not wait for a read, `needs:<tag>` lists this cache's kept keys that were built on a tag.
+-- Keys: needs @tag:\x01{cache}: @was:\x01{cache}:
+local OWN_TAG = CACHED .. c.name .. ':'
+
+-- Call before `outdate_dependents`, with at least its keys.
+local built_on = {}
+local function need_dependents(texts)
+  if not need_each(SHARD .. '@tag:' .. OWN_TAG, texts) then return end
+  local tags = prefixed(OWN_TAG, texts)
+  tags[#tags + 1] = OWN_TAG
+  for _, tag in ipairs(with_generations(tags)) do
+    built_on[tag] = tag == OWN_TAG or need_of(history_key(OWN_TAG), sub(tag, #OWN_TAG + 1))
+  end
+end
+
 local function outdate_dependents(texts, mark, invalidated)
-  local tags = prefixed(CACHED .. c.name .. ':', texts)
+  local tags, ended = prefixed(OWN_TAG, texts), {}
   if invalidated then
-    tags[#tags + 1] = CACHED .. c.name .. ':'
+    tags[#tags + 1] = OWN_TAG
     remember_invalidated(tags, mark)
   end
-  local ended = end_generations(tags, mark)
+  for _, tag in ipairs(next(built_on) and tags or {}) do
+    if built_on[tag] then ended[#ended + 1], built_on[tag] = tag, nil end
+  end
+  end_generations(ended, mark)
+  sweep_later(ended, mark)
   if #ended > 0 then log_voided(ended) end
 end
 

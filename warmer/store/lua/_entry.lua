@@ -1,4 +1,5 @@
 -- The entry format of entry.py, its generations, and the deadlines that cut a value's life short.
+-- Keys: @tag:{tags}
 local VERSION, HEADER, HEADER_SIZE = '\1', '>c6c8BdddfBI4', 48
 local WITH_DEPENDENCIES = '\2'
 local ABSENT, STAGED, HARD, SOFTENED, LAGGED, APART, SHORT, OUTDATED = 1, 2, 4, 8, 16, 32, 64, 128
@@ -50,12 +51,15 @@ end
 
 -- A large payload lies apart, under its digest, where no script has to copy it.
 local function digest(slot) return has(slot, APART) and sub(body(slot), slot.etag + 1, slot.etag + slot.size) end
-local function uploaded(text, slot) return not has(slot, APART) or call('HEXISTS', CACHE .. 'large:' .. text, digest(slot)) == 1 end
+local function uploaded(text, slot)
+  return not has(slot, APART) or not need_of(CACHE .. 'large:', text) or call('HEXISTS', CACHE .. 'large:' .. text, digest(slot)) == 1
+end
 
--- Stores a key's slots until `drop_at`, with the large payloads of those and of no others.
+-- Stores a key's slots until `drop_at`, with the large payloads of those and of no others, if there may be any.
 local function store(text, slots, drop_at)
   call('SET', CACHE .. 'v:' .. text, serialise(slots), 'PXAT', ms(drop_at))
   local LARGE, used = CACHE .. 'large:' .. text, {}
+  if not declared(LARGE) then return end
   for _, slot in ipairs(slots) do used[digest(slot)] = true end
   for _, field in ipairs(call('HKEYS', LARGE)) do
     if not used[field] then call('HDEL', LARGE, field) end
@@ -121,8 +125,10 @@ local function stamp_of(tags, token, life)
     if generations[key] == nil then
       generations[key] = call('GET', key)
       if token and not generations[key] then
-        call('SET', key, token)
-        generations[key] = token
+        -- Not the token itself: a call that is repeated must not bring back a generation that has ended since.
+        local random = redis.sha1hex(token .. exact(now))
+        generations[key] = struct.pack('>I4I4', tonumber(sub(random, 1, 8), 16), tonumber(sub(random, 9, 16), 16))
+        call('SET', key, generations[key])
       end
     end
     return generations[key] or ''

@@ -1,5 +1,6 @@
 -- Ending generations, at once or gently. A tag here is a user's, or one of those in policy/dependencies.py.
 -- A mark is {at, deadline, soft}. One without a deadline fences loads, as a plain invalidation does.
+-- Keys: @publishers @unpublish
 local CACHED, EVERY_TAG = '\1', '\2'
 local AFTER_WITHIN, AFTER_SOFT = '\255\255', '\255\254'  -- how a generation that has a history begins
 local MARK, STEP, MOST_STEPS, HISTORY_LIFE = '>ddB', 25, 1000, 30 * 86400000
@@ -38,16 +39,30 @@ local function succeed(tag, mark)
   call('SET', key, successor, 'KEEPTTL')
 end
 
--- Returns the tags that had a generation. Most have none, and cost one lookup.
-local function end_generations(tags, mark)
-  local keys, ended = {}, {}
+-- Those of the tags that have a generation. Most have none, and cost one lookup.
+local function with_generations(tags)
+  local keys, found = {}, {}
   for i, tag in ipairs(tags) do keys[i] = generation_key(tag) end
   for i, token in ipairs(call('MGET', unpack(keys))) do
-    if token then
-      ended[#ended + 1] = tags[i]
-      if mark then succeed(tags[i], mark) else call('DEL', keys[i], history_key(tags[i])) end
-    end
+    if token then found[#found + 1] = tags[i] end
   end
-  return ended
+  return found
+end
+
+local function end_generations(tags, mark)
+  for _, tag in ipairs(tags) do
+    if mark then succeed(tag, mark) else call('DEL', generation_key(tag), history_key(tag)) end
+  end
+end
+
+-- A published key carries no generation, so it has to be swept; see unpublish.lua.
+local unswept = {}
+local function sweep_later(tags, mark)
+  if #tags == 0 or call('EXISTS', SHARD .. '@publishers') == 0 then return end
+  local UNPUBLISH, deadline = SHARD .. '@unpublish', mark and mark.deadline or 0
+  for i, earlier in ipairs(call('HMGET', UNPUBLISH, unpack(tags))) do
+    call('HSET', UNPUBLISH, tags[i], cmsgpack.pack({now, math.min(deadline, earlier and cmsgpack.unpack(earlier)[2] or deadline)}))
+    unswept[#unswept + 1] = tags[i]
+  end
 end
 

@@ -1,5 +1,6 @@
 -- The scores of hot keys count time in half-lives. The count is stored, so that it goes on without a jump when
 -- the half-life changes, and revisions that differ in it can share the scores.
+-- Keys: hot hot:clock
 local HEAT_CLOCK = CACHE .. 'hot:clock'
 
 local half_lives

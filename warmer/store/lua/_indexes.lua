@@ -1,6 +1,7 @@
 -- A cache has an index for each revision of it that is running, and `indexes` lists them. One has the plain
 -- names (`due`, `meta`, ...), which are all that 0.1.0 knows; the others have `i:<revision>:` before them.
 -- An index is {revision, definition, app, life, plain, calendar, since, seen, back}, and here also its `prefix`.
+-- Keys: indexes due sources cutoffs:
 local INDEXES = CACHE .. 'indexes'
 
 local function prefix_of(index) return index.plain and CACHE or CACHE .. 'i:' .. index.revision .. ':' end
@@ -63,9 +64,44 @@ end
 
 local function stage_queue(index, instant) return index.prefix .. 'stage:' .. exact(instant) end
 
+-- The names that an index has or may have, less its prefix.
+local COLLECTIONS = {'due', 'urgent', 'wanted', 'tagged'}
+local function names_of(index)
+  local names = {'sources', unpack(COLLECTIONS)}
+  for name in pairs(sources(index)) do names[#names + 1] = 'in:' .. name end
+  for instant in pairs(stages(index)) do names[#names + 1] = 'stage:' .. exact(instant) end
+  return names
+end
+
+local function need_index(index, prefix)
+  prefix = prefix or index.prefix
+  need_always(prefix .. 'meta')
+  if not need_always(index.prefix .. 'sources') then return end
+  for _, name in ipairs(names_of(index)) do need_always(prefix .. name) end
+end
+
 -- The instants of cut_off.lua, each scored by when it may be forgotten. MARKER among an instant's keys means all.
 local CUTOFFS = CACHE .. 'cutoffs:' .. (c.app or '')
 local function cutoff_keys(instant) return CUTOFFS .. ':' .. instant end
+
+-- Of every index, what the change of a value may touch: its due keys and its cutovers.
+local function need_schedules()
+  for _, index in ipairs(indexes()) do
+    need_always(index.prefix .. 'due')
+    if need_always(index.prefix .. 'sources') then
+      for name, source in pairs(sources(index)) do
+        if #source[2] > 0 then need_always(index.prefix .. 'in:' .. name) end
+      end
+      for instant in pairs(stages(index)) do need_always(stage_queue(index, instant)) end
+    end
+  end
+end
+
+local cutoffs
+local function need_cutoffs()
+  cutoffs = need_always(CUTOFFS) and call('ZRANGEBYSCORE', CUTOFFS, now, '+inf') or {}
+  for _, instant in ipairs(cutoffs) do need_always(cutoff_keys(instant)) end
+end
 
 -- {the key of its members, its instants} for each cutover of every index of this app, which share values.
 local function cutovers()
@@ -81,7 +117,7 @@ end
 -- The same, with the cutovers that no index has opened. Nothing is staged for those.
 local function cutovers_and_cutoffs()
   local found = cutovers()
-  for _, instant in ipairs(call('ZRANGEBYSCORE', CUTOFFS, now, '+inf')) do
+  for _, instant in ipairs(cutoffs) do
     local members = cutoff_keys(instant)
     found[#found + 1] = {members, {tonumber(instant)}, unopened = true, all = call('HEXISTS', members, MARKER) == 1}
   end

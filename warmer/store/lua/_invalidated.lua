@@ -28,16 +28,6 @@ local function remember_invalidated(tags, mark)
   tidy_invalidated()
 end
 
--- Shows the sender that this took effect; see receipts.py. With an expiry, receipts would be evicted.
-local function give_receipt()
-  call('SETBIT', SHARD .. a.receipt[1], a.receipt[2], 1)
-  call('ZADD', SHARD .. '@sent', now, a.receipt[1])
-  for _, old in ipairs(call('ZRANGEBYSCORE', SHARD .. '@sent', 0, now - 600, 'LIMIT', 0, 10)) do
-    call('DEL', SHARD .. old)
-    call('ZREM', SHARD .. '@sent', old)
-  end
-end
-
 local function invalidations_complete_since()
   tidy_invalidated()
   return -call('ZSCORE', INVALIDATED, '\0')

@@ -1,4 +1,5 @@
 -- Counts by period. A hash has a field for each of the latest periods, and each new one takes the place of the oldest.
+-- Keys: ledger:minutes ledger:hours
 local function add_to_period(name, length, periods, amounts)
   local key, start = CACHE .. 'ledger:' .. name, math.floor(now / length) * length
   local field = start / length % periods

@@ -1,6 +1,4 @@
 -- Emptying and moving whole indexes, in time that does not grow with their keys.
-local COLLECTIONS = {'due', 'urgent', 'wanted', 'tagged'}
-
 local function take_notes(index)
   local notes = pairs_of(call('HGETALL', index.prefix .. 'meta'))
   for field in pairs(notes) do
@@ -41,9 +39,7 @@ end
 
 -- Gives an index the plain names, or its own.
 local function rename(index, plain)
-  local from, names = index.prefix, {'sources', unpack(COLLECTIONS)}
-  for name in pairs(sources(index)) do names[#names + 1] = 'in:' .. name end
-  for instant in pairs(stages(index)) do names[#names + 1] = 'stage:' .. exact(instant) end
+  local from, names = index.prefix, names_of(index)
   local notes = take_notes(index)
   index.plain = plain
   index.prefix = prefix_of(index)

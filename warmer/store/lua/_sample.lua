@@ -1,5 +1,6 @@
 -- The sampled keys of sample.py, each with what cache-aside would hold of it. A value is known by its `as_of`.
 -- The field `share` has the part of all keys that is sampled, and when the sample was last thinned.
+-- Keys: ledger:sample
 local SAMPLE, SAMPLED = CACHE .. 'ledger:sample', '>I4dddddB'
 
 local function sample_field(text) return string.sub(redis.sha1hex(text), 1, 12) end

@@ -1,5 +1,6 @@
 -- The tags that were invalidated lately, by time, so that workers need look only at the keys that have them.
 -- An invalidation that the log does not show (it was trimmed or evicted, or is 0.1.0's) counts as one of all tags.
+-- Keys: @voided @voided:tags
 local VOIDED, VOIDED_TAGS, ANY_TAG = SHARD .. '@voided', SHARD .. '@voided:tags', '\0'
 local LOGGED_FOR, MOST_LOGGED = 600, 100000
 

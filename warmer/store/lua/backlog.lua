@@ -1,8 +1,11 @@
 -- Counts the overdue keys in one shard of a cache. Writes nothing.
 -- Uses: _cache.lua _indexes.lua
+-- Keys: {queues}
 -- Arguments: revision; queues; before (keys due by then are overdue); claim (how far ahead a claim moves a key).
 -- Result: {overdue keys in each queue, whether a worker has keys in hand}.
 local INDEX, counts, total, taken = shown_index().prefix, {}, 0, false
+for _, queue in ipairs(a.queues) do need_always(INDEX .. queue) end
+if lacking then return lacking end
 for i, queue in ipairs(a.queues) do
   counts[i] = call('ZCOUNT', INDEX .. queue, '-inf', exact(a.before))
   total = total + counts[i]

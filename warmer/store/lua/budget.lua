@@ -1,6 +1,7 @@
 -- One process's exchange with an origin's fleet-wide budget and breaker.
 -- KEYS[1] holds the state; `KEYS[1]:calls` counts calls by ten seconds, for the last hour;
 -- `KEYS[1]:active` has the time of each cache's last call.
+-- Keys: :calls :active
 -- Arguments: me; rate, burst, concurrency, timeout; failures, failure_rate, recovery, probes, window;
 --   background_slots, cache_slots (see policy/budget.py);
 --   holding ({the slots that I still use by cache, those of background work}); results (of my finished calls: 'ok', 'failed', 'outage',

@@ -1,5 +1,6 @@
 -- Records the caches that a process names, and lists those that nobody has named for long.
 -- KEYS[1] is `@fleet`. `@fleet:caches` has when each was last named, and `@fleet:caches:counted` the sum of its counters then.
+-- Keys: :caches :caches:counted :counters
 -- Arguments: names; at (if not now); with review, also silence (seconds) and most (names to return).
 -- Result: the caches that nobody has named for `silence`.
 local NAMED, COUNTED = KEYS[1] .. ':caches', KEYS[1] .. ':caches:counted'

@@ -1,11 +1,13 @@
 -- Claims due keys by moving their due times a few seconds ahead. If the worker dies, they fall due again.
 -- A claim is not a lease: a reader that needs one of these keys does not wait behind it.
 -- Uses: _cache.lua _indexes.lua _fenced.lua
+-- Keys: {queue}
 -- Arguments: revision; queue; limit; horizon (the latest due time to take); mark (the new due time).
 -- Result: {texts, the due times that they had, as text}.
 local index = own_index()
 if not index then return cmsgpack.pack({{}, {}}) end
 local QUEUE, LEASES, mark = index.prefix .. a.queue, CACHE .. 'leases', exact(a.mark)
+if not need_always(QUEUE) then return lacking end
 local texts, times, moves, start, size, n = {}, {}, {}, 0, a.limit, 0
 local leased = call('HLEN', LEASES) > 1
 repeat
@@ -26,5 +28,6 @@ repeat
   local more = count == size
   start, size = start + size, 250
 until not more or n == a.limit or start > a.limit + 2000
+if lacking then return lacking end
 if n > 0 then call('ZADD', QUEUE, unpack(moves)) end
 return cmsgpack.pack({texts, times})

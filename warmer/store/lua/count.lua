@@ -2,9 +2,15 @@
 -- A score is log2 of the reads, each weighted by 2^(time / half_life), so old reads fade with no rewrite.
 -- Keys read only once wait in a set of their own, where a flood of them cannot push out a hot key.
 -- Uses: _cache.lua _indexes.lua _heat.lua
+-- Keys: seen once
 -- Arguments: texts; counts; half_life; size (of the hot set); rewarm (after a flush: reorder what is due).
 -- Result: true.
 local HOT, SEEN, ONCE = CACHE .. 'hot', CACHE .. 'seen', CACHE .. 'once'
+for _, index in ipairs(a.rewarm and indexes() or {}) do
+  need_always(index.prefix .. 'due')
+  need_always(index.prefix .. 'meta')
+end
+if lacking then return lacking end
 local scores = call('ZMSCORE', HOT, unpack(a.texts))
 local once = call('ZMSCORE', ONCE, unpack(a.texts))
 local hot, seen, first, at = {}, {}, {}, exact(now)

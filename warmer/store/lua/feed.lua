@@ -1,5 +1,6 @@
 -- Takes or renews the right to read one feed, and records what its reader reports.
 -- KEYS[1] is `@feeds`; the other keys extend its name.
+-- Keys: :lead:{feed} :report:{feed} :gaps:{origin} :current :counters
 -- Arguments: feed; origin; me; life (ms); identity (used if there is none); leaving;
 --   known (the identity that the report is about); report; current (subjects) and current_at; gaps (reasons); rows (how many were read).
 -- Result: the identity of this Redis's data, or false if another process reads the feed.

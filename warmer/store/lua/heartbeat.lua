@@ -1,7 +1,8 @@
 -- Says that a process is alive, adds its counters, and tells it what the whole fleet should know.
 -- KEYS[1] is `@fleet`; the other keys extend its name.
--- Arguments: role; me; epoch (used if there is none); counters; pauses (as I remember them); leaving; channel.
--- Result: {now, epoch, {role -> processes alive}, pauses, cutovers, the latest tick}.
+-- Keys: :reader :worker :beat :runs :counters :counters:{minute} :pauses :tick :upcoming @unpublish
+-- Arguments: role; me; epoch (used if there is none); counters; minute (theirs); pauses (as I remember them); leaving; channel.
+-- Result: {now, epoch, {role -> processes alive}, pauses, cutovers, the latest tick, whether published keys await a sweep}.
 even_when_full()
 local FLEET, alive = KEYS[1], {}
 for _, role in ipairs({'reader', 'worker', 'beat'}) do
@@ -24,7 +25,7 @@ local function recur(name)
   call('HSET', RUNS, name, cmsgpack.pack({run and now < run[2] + 120 and run[1] or now, now}))
 end
 if a.role == 'worker' or a.role == 'beat' then recur('|' .. a.role) end
-local MINUTE = FLEET .. ':counters:' .. math.floor(now / 60)
+local MINUTE = FLEET .. ':counters:' .. a.minute
 for field, amount in pairs(a.counters) do
   local cache, counter = string.match(field, '^(.*|)(.*)$')
   if RUN_OF[counter] then recur(cache .. RUN_OF[counter]) end
@@ -54,4 +55,4 @@ end
 
 call('ZREMRANGEBYSCORE', FLEET .. ':upcoming', '-inf', now)
 local upcoming = call('ZRANGE', FLEET .. ':upcoming', 0, 199)
-return cmsgpack.pack({now, call('GET', FLEET), alive, pauses, upcoming, tick})
+return cmsgpack.pack({now, call('GET', FLEET), alive, pauses, upcoming, tick, call('EXISTS', SHARD .. '@unpublish') == 1})

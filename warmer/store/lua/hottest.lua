@@ -1,5 +1,6 @@
 -- One page of the most read keys.
 -- Uses: _cache.lua
+-- Keys: hot seen
 -- Arguments: start; size; idle (seconds without a read after which a key is left out).
 -- Result: {whether more follow, texts, scores}.
 local found = call('ZREVRANGE', CACHE .. 'hot', a.start, a.start + a.size - 1, 'WITHSCORES')

@@ -1,10 +1,13 @@
 -- Describes keys from their headers alone, so that large values cost no more than small ones. Writes nothing.
 -- Uses: _cache.lua _indexes.lua _entry.lua
+-- Keys: v:{texts} f:{texts}
 -- Arguments: revision; texts; tags; reasons (to also name the sources that keep each key).
 -- Result: for each key {slots, due, queued for an event, leased, failure record, sources, superseded}.
 --   Superseded: it has a value from before a `clear` or a tag's invalidation with `within`.
 --   A slot is {flags, loaded_at, as_of, expires_at, size}; only this definition's valid ones are given.
 local texts, found, index = a.texts, {}, shown_index()
+need_index(index)
+if lacking then return lacking end
 local dues = call('ZMSCORE', index.prefix .. 'due', unpack(texts))
 local urgent = call('ZMSCORE', index.prefix .. 'urgent', unpack(texts))
 local holders = call('HMGET', CACHE .. 'leases', unpack(texts))
@@ -43,4 +46,4 @@ for i, text in ipairs(texts) do
     older and was_invalidated_within(tags) or false,
   }
 end
-return cmsgpack.pack(found)
+return lacking or cmsgpack.pack(found)

@@ -1,18 +1,30 @@
 -- Drops keys, marks them, or sets one. It fences the loads in progress by deleting their leases, or with
 -- `within` marks those too.
--- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _sample.lua
--- Arguments: texts; receipt; longest_load (seconds); grace ({soft, within});
+-- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _published.lua _sample.lua _receipts.lua
+-- Keys: failing unannounced v:{texts} large:{texts} @tag:\x01{cache}:{texts}
+-- Arguments: texts; receipts and receipt; longest_load (seconds); grace ({soft, within});
 --   or value (a one-slot string), with tags, token, life, deadline and sampled ({rank, most}).
--- Result: whether the value was stored. If it was not, the key is dropped.
+-- Result: {whether the value was stored, the tags whose published keys are to be swept}. A value that is not stored drops the key.
 local texts, mark = a.texts, mark_of(a.grace)
 local names = prefixed(CACHE .. 'v:', texts)
+
+need_schedules()
+if a.value then need_cutoffs() end
+need_dependents(texts)
+need_published(texts)
+if c.lag > 0 then need_each(CACHE .. 'lag:', texts) end
+local failing = call('EXISTS', CACHE .. 'failing') == 1 and need_each(FAILURE, texts)
+local large = prefixed(CACHE .. 'large:', texts)
+local any_large = call('EXISTS', unpack(large)) > 0 and need_each(CACHE .. 'late:', texts)
+if lacking then return lacking end
 
 -- A write that sat in a frozen server's socket must not land after a later one, hence the deadline.
 -- This comes first, so that a full Redis refuses it.
 local stored = a.value and now <= a.deadline and uploaded(texts[1], parse(a.value)[1])
   and not redis.pcall('SET', names[1], '').err
 local holders = call('HMGET', CACHE .. 'leases', unpack(texts))
-call('DEL', unpack(prefixed(FAILURE, texts)))
+even_when_full()
+if failing then call('DEL', unpack(prefixed(FAILURE, texts))) end
 if mark and mark.deadline then
   for i, holder in ipairs(holders) do
     local first = holder and #holder > HOLDER and unpack_mark(holder) or mark
@@ -36,6 +48,7 @@ if stored then
   store(texts[1], {slot}, drop_at)
   prolong_generations(a.tags and a.tags[1], drop_at)
   note_set(texts[1], unpack(a.sampled))
+  if a.names then publish_value(1, slot, a.tags and a.tags[1]) end
 elseif mark then
   for i, raw in ipairs(call('MGET', unpack(names))) do
     local slots = {}
@@ -50,13 +63,12 @@ elseif mark then
 else
   call('UNLINK', unpack(names))
   -- A read that is waiting may yet take the payload of a fenced load.
-  local awaited, unwanted = call('MGET', unpack(prefixed(CACHE .. 'late:', texts))), {}
-  for i, key in ipairs(prefixed(CACHE .. 'large:', texts)) do
-    if awaited[i] then call('PEXPIRE', key, 2 * LATE_FOR) else unwanted[#unwanted + 1] = key end
+  for i, awaited in ipairs(any_large and call('MGET', unpack(prefixed(CACHE .. 'late:', texts))) or {}) do
+    if awaited then call('PEXPIRE', large[i], 2 * LATE_FOR) else call('UNLINK', large[i]) end
   end
-  if #unwanted > 0 then call('UNLINK', unpack(unwanted)) end
 end
 
+for _, text in ipairs(stored and a.names and {} or texts) do end_published(text, mark and mark.deadline or 0) end
 for _, text in ipairs(c.lag > 0 and texts or {}) do
   call('SET', CACHE .. 'lag:' .. text, exact(now), 'PX', ms(c.lag + a.longest_load))
 end
@@ -66,4 +78,4 @@ if c.followed then call('ZREM', CACHE .. 'unannounced', unpack(texts)) end
 outdate_dependents(texts, mark, true)
 announce(mark and 'softened' or 'dropped', texts, a.grace)
 give_receipt()
-return cmsgpack.pack(stored or false)
+return cmsgpack.pack({stored or false, unswept})

@@ -1,14 +1,47 @@
 -- Keeps a page of keys for one reason, and makes due in time those whose values are missing or end early.
--- Uses: _cache.lua _indexes.lua _entry.lua _heat.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _restage.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _heat.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _published.lua _restage.lua
+-- Keys: v:{texts}
 -- Arguments: revision; texts; slots (each key's next); tags; began (the start of this round); half_life; never;
 --   margin (before a value's end; without it, values run out); missing_ttl;
 --   source, round and record (see _indexes.lua), unless this is only an audit;
 --   queues ({name, due time, perhaps an expiry}) of an event; marks and outdated_before (see `Edit`) of a row.
--- Result: the newly kept keys that have dependencies, which may have ended before they were listed.
+--   publishes.
+-- Result: {the newly kept keys that have dependencies, which may have ended before they were listed;
+--   the newly kept keys that have values, if those are to be published}.
 local index = own_index()
-if not index then return cmsgpack.pack({}) end
+if not index then return cmsgpack.pack({{}, {}}) end
 local texts, DUE = a.texts, index.prefix .. 'due'
 local cuts = a.source and a.record[2] or {}
+local names = prefixed(CACHE .. 'v:', texts)
+if a.source and need_always(index.prefix .. 'sources') then sources(index)[a.source] = a.record end
+need_index(index)
+need_schedules()
+for _, queue in ipairs(a.queues) do need_always(index.prefix .. queue[1]) end
+if #cuts > 0 then
+  need_dependents(texts)
+  need_published(texts)
+end
+if lacking then return lacking end
+
+local function read()
+  local found = {}
+  for i, raw in ipairs(call('MGET', unpack(names))) do found[i] = parse(raw) end
+  return found, call('HMGET', CACHE .. 'leases', unpack(texts))
+end
+
+local entries, holders = read()
+local scores, listable = call('ZMSCORE', DUE, unpack(texts)), {}
+for i, slots in ipairs(entries) do
+  lease_lives(holders[i])
+  for _, slot in ipairs(slots) do
+    if has(slot, APART) then need_of(CACHE .. 'large:', texts[i]) end
+    for _, tag in ipairs(a.source and not scores[i] and slot.needs > 0 and tags_needed(slot) or {}) do
+      listable[i] = would_like(CACHE .. 'needs:' .. tag) and listable[i] ~= false or false
+    end
+  end
+end
+if lacking then return lacking end
+
 if a.source then
   -- Two rounds may overlap. The older must not mark keys as older than the other is about to sweep.
   local round = math.max(a.round, tonumber(call('HGET', index.prefix .. 'in:' .. a.source, MARKER)) or 0)
@@ -16,7 +49,10 @@ if a.source then
   for i, text in ipairs(texts) do members[2 * i + 1], members[2 * i + 2] = text, a.marks and a.marks[i] or mark end
   call('HSET', index.prefix .. 'in:' .. a.source, unpack(members))
   call('HSET', index.prefix .. 'sources', a.source, cmsgpack.pack(a.record))
-  if a.marks and #cuts > 0 then restage(texts, a.outdated_before) end
+  if a.marks and #cuts > 0 then
+    restage(texts, a.outdated_before)
+    entries, holders = read()
+  end
 end
 
 -- When a value ends by this revision's timings, and when its reload is to begin. A cutover is no such end.
@@ -29,15 +65,11 @@ local function span(slot)
   return ends_at, ends_at - (has(slot, LAGGED) and 0 or absent and life / 4 or a.margin * life / c.ttl)
 end
 
-local names = prefixed(CACHE .. 'v:', texts)
-local raws = call('MGET', unpack(names))
-local scores = call('ZMSCORE', DUE, unpack(texts))
 local heats = call('ZMSCORE', CACHE .. 'hot', unpack(texts))
-local holders = call('HMGET', CACHE .. 'leases', unpack(texts))
-local due, staging, unlisted = {}, stages(index), {}
+local due, staging, unlisted, unpublished = {}, stages(index), {}, {}
 
 for i, text in ipairs(texts) do
-  local slots, score = parse(raws[i]), tonumber(scores[i])
+  local slots, score = entries[i], tonumber(scores[i])
   local stamp = stamp_of(a.tags and a.tags[i])
   local slot = pick(slots, stamp)
   local at
@@ -57,6 +89,7 @@ for i, text in ipairs(texts) do
   else
     at = not score and a.slots[i] or nil
   end
+  if listable[i] == false then at = a.began end  -- its reload lists it
   if score or a.source then
     if at then due[#due + 1], due[#due + 2] = at, text end
     for _, tag in ipairs(a.tags and a.tags[i] or {}) do
@@ -64,7 +97,8 @@ for i, text in ipairs(texts) do
     end
   end
 
-  if a.source and not score and slot and slot.needs > 0 then
+  if a.publishes and a.source and slot and not score then unpublished[#unpublished + 1] = text end
+  if listable[i] and slot then
     list_dependent(text, slot)
     unlisted[#unlisted + 1] = text
   end
@@ -72,6 +106,7 @@ for i, text in ipairs(texts) do
   local shortened = false
   for _, instant in ipairs(cuts) do
     for _, each in ipairs(slots) do shortened = cut(each, instant) or shortened end
+    cut_published(text, slots, instant)
   end
   if shortened then call('SET', names[i], serialise(slots), 'KEEPTTL') end
   for instant, opens_at in pairs(a.source and {} or staging) do
@@ -99,4 +134,4 @@ for _, instant in ipairs(cuts) do
   end
 end
 if #cuts > 0 then announce('changed', texts) end
-return cmsgpack.pack(unlisted)
+return cmsgpack.pack({unlisted, unpublished})

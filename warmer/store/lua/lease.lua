@@ -1,5 +1,7 @@
 -- Takes the right to load keys, or only looks.
 -- Uses: _cache.lua _entry.lua _fenced.lua
+-- Keys: lease:{token} failing
+-- The caller adds the keys' entries, unless it is a routine reload.
 -- Arguments: texts; loaded_after (for each key: a value loaded later than this will do); tags; as_of, to stage;
 --   token and lease (ms), to take; life (seconds, of tag generations); want_old, to get back the present strings;
 --   in_turn, for a routine reload; insist (see outcomes.py); asked_at (for each key, when its read began);
@@ -14,18 +16,31 @@ local began = a.token and data_since()
 -- A routine reload is needless only if somebody has stored a value out of turn since it fell due.
 local in_turn = a.in_turn and not a.want_old and not a.rest
   and math.min(unpack(a.loaded_after)) > (tonumber(call('HGET', KEYS[1], 'out_of_turn')) or math.huge)
+local failing = not a.insist and call('EXISTS', CACHE .. 'failing') == 1
+if failing then need_each(FAILURE, texts) end
+if a.in_turn and not in_turn then need_each(CACHE .. 'v:', texts) end
+if lacking then return lacking end
 local raws = in_turn and {} or call('MGET', unpack(prefixed(CACHE .. 'v:', texts)))
 local holders = call('HMGET', LEASES, unpack(texts))
-local failures = {}
-if not a.insist and call('EXISTS', CACHE .. 'failing') == 1 then failures = call('MGET', unpack(prefixed(FAILURE, texts))) end
+local failures = failing and call('MGET', unpack(prefixed(FAILURE, texts))) or {}
 
 -- An empty one says that somebody is waiting for a load that is under way.
 local function late_value(i)
+  if not need_of(CACHE .. 'late:', texts[i]) then return end
   local key = CACHE .. 'late:' .. texts[i]
   local raw = call('GET', key)
   if (not raw or raw == '') and (holders[i] or #fenced_loads(texts[i]) > 0) then redis.pcall('SET', key, '', 'PX', LATE_FOR) end
   local slot = parse(raw)[1]
   return slot and slot.definition == c.definition and slot.loaded_at >= a.asked_at[i] and uploaded(texts[i], slot) and raw
+end
+
+-- Another definition's failure, as of a broken query in a deploy, says nothing of this one.
+local function shared_failure(i)
+  local text = texts[i]
+  if cmsgpack.unpack(failures[i])[1] <= now then return end
+  local kind_known, definition_known = need_of(CACHE .. 'fk:', text), need_of(CACHE .. 'fd:', text)
+  if not (kind_known and definition_known) then return end
+  return (call('GET', CACHE .. 'fd:' .. text) or c.definition) == c.definition and (call('GET', CACHE .. 'fk:' .. text) or 'outage')
 end
 
 local function crowded(text, outdated)
@@ -40,7 +55,7 @@ local function will_do(slot, loaded_after)
   return a.asked_at and slot.loaded_at > loaded_after and now < slot.expires_at + slot.margin
 end
 
-local stamps, exceptions, taken, alive, n = {}, {}, {}, {}, 0
+local stamps, exceptions, taken, replaced, n = {}, {}, {}, {}, 0
 local tags, loaded_after, token, read = a.tags, a.loaded_after, a.token, struct.unpack
 local me
 if not tags then stamps[1] = stamp_of(nil, token) end
@@ -57,34 +72,31 @@ for i = 1, #texts do
     local slot = pick(parse(raw), stamps[i] or stamps[1], a.as_of)
     found = slot and will_do(slot, loaded_after[i]) and uploaded(texts[i], slot)
   end
-  if holder and alive[holder] == nil then alive[holder] = token_of(holder) ~= token and lease_lives(holder) end
-  local failure = failures[i] and cmsgpack.unpack(failures[i])[1] > now and (call('GET', CACHE .. 'fk:' .. texts[i]) or 'outage')
-  -- Another definition's failure, as of a broken query in a deploy, says nothing of this one.
-  if failure and (call('GET', CACHE .. 'fd:' .. texts[i]) or c.definition) ~= c.definition then failure = false end
+  local failure = failures[i] and shared_failure(i)
   local late = a.asked_at and not found and late_value(i)
   -- After an answer each waiter asks for itself, and does not wait for the next to have asked.
   if found then
     exceptions[#exceptions + 1] = {i, 'found', raw}
   elseif late then
     exceptions[#exceptions + 1] = {i, 'late', late, sub(late, 8, 15)}
-  elseif holder and alive[holder] and a.insist ~= 'take' and failure ~= 'answer' then
+  elseif holder and a.insist ~= 'take' and failure ~= 'answer' and token_of(holder) ~= token and lease_lives(holder) then
     exceptions[#exceptions + 1] = a.insist == 'join' and {i, 'joined', token_of(holder)} or {i, 'busy'}
   elseif failure then
     exceptions[#exceptions + 1] = {i, 'failed', failures[i], failure}
   elseif (outdated or fencing ~= false) and crowded(texts[i], outdated) then
     exceptions[#exceptions + 1] = {i, 'busy'}
   elseif token then
-    if outdated then note_fenced(texts[i], outdated) end
+    if outdated or fencing then replaced[texts[i]] = {fenced_loads(texts[i]), lease_lives(outdated) and outdated} end
     taken[n + 1], taken[n + 2], n = texts[i], me, n + 2
   end
 end
 
-if n > 0 then
-  -- A killed process leaves its fields behind; each lease clears away one.
-  local other = call('HRANDFIELD', LEASES, 1, 'WITHVALUES')
-  if other[1] and other[1] ~= MARKER and not lease_lives(other[2]) then call('HDEL', LEASES, other[1]) end
-  -- One long value makes Redis keep a real hash table. Its compact form is a list, quadratic for a batch.
-  if not other[1] then call('HSET', LEASES, MARKER, string.rep('.', 65)) end
-  call('HSET', LEASES, unpack(taken))
+if lacking then return lacking end
+
+for text, loads in pairs(replaced) do
+  set_fenced(text, loads[1])
+  note_fenced(text, loads[2])
 end
+-- One long value makes Redis keep a real hash table. Its compact form is a list, quadratic for a batch.
+if n > 0 then call('HSET', LEASES, MARKER, string.rep('.', 65), unpack(taken)) end
 return cmsgpack.pack({now, stamps, exceptions, a.want_old and raws or {}, c.is_function and began or false})

@@ -1,7 +1,8 @@
 -- Adds a process's counts to a cache's last hour, last day and top keys.
 -- Uses: _cache.lua _periods.lua
+-- Keys: ledger:{measures}:0 ledger:{measures}:1
 -- Arguments: hour, day (name -> amount); tops (each {measure, whether amounts add up, period, texts, amounts});
---   size (of each top).
+--   measures (of those); size (of each top).
 -- Result: true.
 if next(a.hour) then add_to_hour(a.hour) end
 if next(a.day) then add_to_day(a.day) end

@@ -1,9 +1,12 @@
 -- Some keys of a source, or without one, some kept keys. Writes nothing.
 -- Uses: _cache.lua _indexes.lua
+-- Keys: in:{source}
 -- Arguments: revision; source; count; cursor (for a page; without it, keys are drawn at random);
 --   marks (each text is followed by its mark, and only this revision's index counts).
 -- Result: {next cursor, texts, how many there are in all}.
 local key, kind = shown_index().prefix .. 'due', 'Z'
+for _, index in ipairs(indexes()) do need_always(index.prefix .. (a.source and 'in:' .. a.source or 'due')) end
+if lacking then return lacking end
 if a.source then
   -- A reader's schedule need not be one that workers run, so any index will do that has the source.
   key, kind = shown_index().prefix .. 'in:' .. a.source, 'H'

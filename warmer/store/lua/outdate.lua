@@ -1,7 +1,10 @@
 -- Writes into kept values the marks that their dependencies have left them, and has them reloaded.
 -- Uses: _cache.lua _indexes.lua _entry.lua
+-- Keys: v:{texts}
 -- Arguments: texts; marks (for each key, a list of {the value's as_of, at, deadline or false, soft}).
 -- Result: how many keys that changed.
+need_schedules()
+if lacking then return lacking end
 local changed = {}
 for i, text in ipairs(a.texts) do
   local raw, slots = call('GET', CACHE .. 'v:' .. text), {}

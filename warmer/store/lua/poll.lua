@@ -1,6 +1,7 @@
 -- Reports what is due in one shard of a cache. With `repair` it also says that this revision is running,
 -- retires those that are not, and resets the index if part of it has been lost.
 -- Uses: _cache.lua _indexes.lua _retire.lua _voided.lua
+-- Keys: urgent wanted tagged in:keep in:hot hot needs
 -- Arguments: revision; app (its salt); tags (whether the cache has any); may_depend;
 --   repair, with since (when this schedule was deployed),
 --   life (the shortest of its values) and calendar (its events).
@@ -68,6 +69,19 @@ local function repair(index)
     if whole then call('HSET', NOTES, 'audited', -1) end  -- an audit of all keys lists them by tag again
   end
 end
+
+-- A repair may add this revision's index, and give any index the plain names or its own.
+local moving = a.repair and (#indexes() > 1 or not index_of(a.revision))
+for _, index in ipairs(indexes()) do
+  need_index(index)
+  if moving then need_index(index, prefix_of({revision = index.revision, plain = not index.plain})) end
+end
+if moving then
+  local own = {revision = a.revision, prefix = prefix_of({revision = a.revision})}
+  need_index(own)
+  need_index(own, CACHE)
+end
+if lacking then return lacking end
 
 if a.repair then
   attend()

@@ -1,11 +1,18 @@
 -- Gives up leases, and shares each failure so that the waiters do not all try in turn.
 -- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua
+-- Keys: lease:{token} failing v:{texts} large:{texts} f:{texts} fs:{texts} fd:{texts} fk:{texts} @tag:\x01{cache}:{texts}
 -- Arguments: token; joined (key -> the token of a lease that this load shares); texts;
 --   errors (for each key, or '' if it was not tried); failures (for a function: each key's kind of failure);
 --   share (seconds); staged; in_turn; last; running (the call has timed out, and goes on);
 --   refresh (its answer is an invalidation even if nothing is stored).
 -- Result: for each key, how many times in a row it has failed; 0 if its lease was gone.
 local attempts, dropped, LEASES, REMEMBER = {}, {}, CACHE .. 'leases', 180
+if a.failures then
+  need_schedules()
+  need_dependents(a.texts)
+end
+if lacking then return lacking end
+
 local holders = call('HMGET', LEASES, unpack(a.texts))
 for i, text in ipairs(a.texts) do
   local failure = a.failures and a.failures[i]

@@ -1,11 +1,13 @@
 -- Gives claimed keys their next due times. A key that was made due again meanwhile is left alone.
 -- Uses: _cache.lua _indexes.lua
+-- Keys: {queue}
 -- Arguments: revision; queue; mark (of the claim); texts; times (as text; '' removes the key).
 -- Result: true.
 local index = own_index()
 if not index then return cmsgpack.pack(true) end
-even_when_full()
 local QUEUE, texts, times = index.prefix .. a.queue, a.texts, a.times
+if not need_always(QUEUE) then return lacking end
+even_when_full()
 local claimed, moves, done, n = {}, {}, {}, 0
 -- Redis is slow to print a score, so for a whole batch it is cheaper to list the claim.
 if call('ZCOUNT', QUEUE, a.mark, a.mark) <= 2 * #texts then

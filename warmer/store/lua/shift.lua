@@ -5,9 +5,14 @@
 -- Result: whether there may be more.
 local index = own_index()
 if not index then return cmsgpack.pack(false) end
-even_when_full()
 local DUE = index.prefix .. 'due'
-local texts = call('ZRANGEBYSCORE', DUE, exact(a.from), '(' .. exact(a.to), 'LIMIT', 0, a.size)
+if not need_always(DUE) then return lacking end
+local due, texts = call('ZRANGEBYSCORE', DUE, exact(a.from), '(' .. exact(a.to), 'LIMIT', 0, a.size), {}
+for _, text in ipairs(due) do
+  if not a.margin or would_like(CACHE .. 'v:' .. text) then texts[#texts + 1] = text end
+end
+if lacking then return lacking end
+even_when_full()
 
 local function latest(text)
   local last = a.begins_at
@@ -25,4 +30,4 @@ for _, text in ipairs(texts) do
   local at = a.begins_at + place * ((a.margin and latest(text) or a.ends_at) - a.begins_at)
   call('ZADD', DUE, 'XX', exact(math.ceil(at * 1024) / 1024), text)
 end
-return cmsgpack.pack(#texts == a.size)
+return cmsgpack.pack(#due == a.size or #texts < #due)

@@ -1,6 +1,7 @@
 -- Gives the generations of what a load was built on, and says whether each has stood since the load read it.
 -- Uses: _generations.lua _invalidated.lua
--- KEYS[1] is the shard's `@invalidated`.
+-- KEYS[1] is the shard's `@invalidated`. The caller adds the tags' generations.
+-- Keys: @was:{tags}
 -- Arguments: tags; since and make (for each); token and life (seconds) of the generations to make.
 -- Result: {now, for each tag {generation, whether it fences the load, false or after a gentle end its history}}.
 local complete, rows = invalidations_complete_since(), {}

@@ -1,6 +1,7 @@
 -- Asks for an occurrence of an event in one shard of one cache. KEYS[1] is the cache's `meta` hash.
 -- With `query`, it asks only if that query's result has changed. The result is recorded in the same step
 -- and the same hash, so neither a crash nor an eviction can keep the record and lose the trigger.
+-- Keys: guard
 -- Arguments: event; at (when its lead opens); life (for which a trigger waits);
 --   query and result (digests), with began (when the query did) and every.
 -- Result: whether it asked.

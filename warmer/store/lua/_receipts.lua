@@ -1,0 +1,18 @@
+-- Shows a sender that its invalidation took effect; see receipts.py. With an expiry, receipts would be evicted.
+-- Keys: @sent @sent:{receipts}
+local SENT = SHARD .. '@sent'
+
+local old_receipts = {}
+for _, old in ipairs(call('ZRANGEBYSCORE', SENT, 0, now - 600, 'LIMIT', 0, 10)) do
+  if would_like(SHARD .. old) then old_receipts[#old_receipts + 1] = old end
+end
+
+local function give_receipt()
+  for _, old in ipairs(old_receipts) do
+    call('DEL', SHARD .. old)
+    call('ZREM', SENT, old)
+  end
+  call('SETBIT', SENT .. ':' .. a.receipts, a.receipt, 1)
+  call('ZADD', SENT, now, '@sent:' .. a.receipts)
+end
+
