@@ -13,7 +13,7 @@ PYTEST := python -m pytest -q -n $(WORKERS) --dist worksteal
 
 # The tests that other versions bear on.
 ANY_VERSION := tests/worker tests/reader tests/origins tests/transactions tests/codec
-lowest_TESTS := $(ANY_VERSION) tests/store tests/queries tests/config tests/test_rotation.py \
+lowest_TESTS := $(ANY_VERSION) tests/store tests/access tests/queries tests/config tests/test_rotation.py \
 	tests/policy/test_calendar.py tests/cli/test_output.py tests/monitor/test_page.py
 newest_TESTS := $(ANY_VERSION) tests/functions $(wildcard tests/test_keys*.py)
 

@@ -78,7 +78,9 @@ class _Renewing(redis.connection.AbstractConnection):
             except redis.AuthenticationError:
                 self.login.refused()
             else:
-                if reply != b"OK":
+                if isinstance(reply, redis.AuthenticationError):  # older parsers return what they read ahead
+                    self.login.refused()
+                elif reply != b"OK":
                     return reply
             self._login_unanswered = False
         return super().read_response(*args, **options)

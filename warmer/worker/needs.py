@@ -31,7 +31,8 @@ def refused(app: Celery) -> list[str]:
             return []
         connection.ensure_connection(max_retries=max(len(connection.alt) - 1, 0))
         channel = connection.default_channel
-        return _refused_on(channel.pool.get_connection(), channel, app)
+        with redis.Redis(connection_pool=channel.pool, single_connection_client=True) as client:
+            return _refused_on(client.connection, channel, app)
     finally:
         drop(connection)
 
