@@ -26,7 +26,8 @@ def read(cache):
 
 def test_a_value_of_50_mb_reaches_no_script_and_causes_no_outage(rig, origin, caplog):
     origin.rows[1] = value = random.Random(1).randbytes(50_000_000)
-    rig.server.admin.config_set("slowlog-log-slower-than", 0, "slowlog-max-len", 10_000)
+    rig.server.admin.config_set("slowlog-log-slower-than", 0)
+    rig.server.admin.config_set("slowlog-max-len", 10_000)
     writer, other = (rig.cache(local=False, codec=Verbatim()) for _ in range(2))
     results = [writer.lookup(1), other.lookup(1), writer.set(2, value) and other.lookup(2)]
     assert [result.source for result in results if result.value == value] == ["origin", "redis", "redis"]
@@ -60,7 +61,8 @@ def test_each_change_replaces_a_large_value_everywhere_and_leaves_no_garbage(rig
     origin.rows[1] = B
     rig.age(1, 5000)
     assert (read(cache), admin.hlen(BLOBS)) == (("B", "origin"), 1)
-    assert admin.pexpiretime(BLOBS) == admin.pexpiretime(rig.name(1))
+    # Redis 6.2 has no PEXPIRETIME, and its clock may tick between the two.
+    wait_until(lambda: len(set(admin.pipeline().pttl(BLOBS).pttl(rig.name(1)).execute())) == 1, 2)
     wait_until(lambda: read(there)[0] == "B")
     assert (cache.set(1, C), read(cache), admin.hlen(BLOBS)) == (True, ("C", "redis"), 1)
     wait_until(lambda: read(there)[0] == "C")

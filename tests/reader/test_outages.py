@@ -158,7 +158,8 @@ def test_reads_stay_right_while_redis_evicts_at_random(sync_rig, origin):
     cache = sync_rig.cache(local=False, batch=20, **TAGS)
     cache.get(0)
     room = admin.info("memory")["used_memory"] + 600_000
-    admin.config_set("maxmemory-policy", "allkeys-random", "maxmemory", room)
+    admin.config_set("maxmemory-policy", "allkeys-random")
+    admin.config_set("maxmemory", room)
     for _ in range(40):
         keys = chance.sample(range(300), 20)
         origin.rows |= {key: chance.randbytes(5000) for key in keys}

@@ -81,11 +81,16 @@ def test_readers_share_values_and_hear_of_every_change(rig, caplog):
 def test_a_user_confined_to_the_namespace_and_to_harmless_commands_is_enough(rig, deployment, caplog):
     servers, name = getattr(deployment, "servers", [deployment]), rig.namespace
     rules = f"on >secret ~{name}:* resetchannels &{name}:* +@all -@dangerous -@admin"
+    rules += " +cluster|slots"  # which Redis 6.2 counts among the admin commands
     for server in servers:
         server.admin.execute_command(f"ACL SETUSER {name} {rules}")
     with Rig(deployment, namespace=name) as confined:
         shares_values_and_changes(confined, redis=logged_in_as(deployment, name, "secret"))
-    assert [each for server in servers for each in server.admin.acl_log() if each["username"] == name] == []
+    refused = {
+        each["object"] for server in servers for each in server.admin.acl_log() if each["username"] == name
+    }
+    # On Redis 6.2 a script cannot ask what it may run, so it tries INFO, and does without.
+    assert refused == ({"info"} if servers[0].admin.info()["redis_version"].startswith("6.") else set())
     assert events(caplog) == []
 
 
