@@ -93,6 +93,15 @@ def test_check_names_what_is_refused(limited, rules, failure):
     assert not limited.redis.admin.keys("*check:*")
 
 
+def test_check_names_published_keys_that_may_not_be_written(limited):
+    limited.edit('    tags: ["product:{id}"]', '    publish: "product:{id}"')
+    limited.redis.admin.set("product:0", "in use")
+    assert "may not use the published keys product:{id}" in limited.run("check", "--connect")[2]
+    withhold(limited.redis, "~product:*")
+    assert limited.run("check", "--connect")[0] == 0
+    assert limited.redis.admin.get("product:0") == "in use"
+
+
 def test_check_only_warns_of_a_command_that_warmer_does_without(limited):
     withhold(limited.redis, "-info")
     status, _, err = limited.run("check", "--connect")

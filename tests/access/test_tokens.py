@@ -3,12 +3,13 @@
 import threading
 import time
 
+import httpx
 import pytest
 
 from tests.access.steps import hang_up, reaches_redis
 from tests.reader.rig import Rig
-from tests.support import Cluster, Fleet, RedisServer, wait_until
-from tests.support.fleet import environment
+from tests.support import Cluster, Fleet, Process, RedisServer, free_port, wait_until
+from tests.support.fleet import WARMER, environment
 from tests.worker.probe import round_trip, write_schedule
 from warmer.access import login
 from warmer.access.latest import Latest
@@ -186,7 +187,7 @@ def test_a_call_that_never_returns_is_made_again(monkeypatch):
 
 
 @pytest.mark.parametrize("separate", [False, True], ids=["the same Redis", "a broker of its own"])
-def test_beat_and_workers_stay_with_the_broker_through_a_tokens_end(
+def test_beat_workers_and_flower_stay_with_the_broker_through_a_tokens_end(
     tmp_path, monkeypatch, server, redis_server, separate
 ):
     name = f"tokens_{int(separate)}"
@@ -204,16 +205,25 @@ def test_beat_and_workers_stay_with_the_broker_through_a_tokens_end(
         (tmp_path / "next").write_text(user)
         (tmp_path / "next").replace(tmp_path / "user")
 
-    with Fleet(path, env={"PYTHONPATH": f"{tmp_path}:{environment()['PYTHONPATH']}"}) as fleet:
+    port, env = free_port(), environment(PYTHONPATH=f"{tmp_path}:{environment()['PYTHONPATH']}")
+    with (
+        Process([*WARMER, "flower", "-s", path, "--port", port], tmp_path / "log", env=env) as flower,
+        Fleet(path, env=env) as fleet,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=20) as browser,
+    ):
+        flower.wait_for_log("flower is ready")
+        wait_until(lambda: "warmer.warmer" in browser.get("/broker").text)
         round_trip(create_app(path))
         provide(issue("second", server))
 
         def listening():
-            return {c["user"] for c in server.admin.client_list() if c["psub"] != "0" or c["cmd"] == "brpop"}
+            return {c["user"] for c in server.admin.client_list() if c["psub"] != "0" or "b" in c["flags"]}
 
         wait_until(lambda: listening() == {"second"})
         server.admin.acl_deluser("first")
         round_trip(create_app(path))
+        page = browser.get("/broker").text
+        assert "warmer.warmer" in page and "token-of" not in page
 
         provide("unknown")  # which the server refuses, so that connections keep the login that they have
         wait_until(lambda: sum(each["count"] for each in server.admin.acl_log()) >= 3)
@@ -222,5 +232,6 @@ def test_beat_and_workers_stay_with_the_broker_through_a_tokens_end(
         app = create_app(path)
         wait_until(lambda: app.connection().userid == "third")
         assert app.control.ping(timeout=10, limit=1)
-        assert "token-of" not in fleet.logs()
+        assert "token-of" not in fleet.logs() + flower.log()
+        assert "waiting for the broker" not in flower.log()
         assert "Connection to broker lost" not in fleet.logs()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import closing
+from threading import current_thread
 
 import pytest
 
@@ -47,6 +48,8 @@ def test_a_closed_connection_does_not_open_again_in_another_database(redis_serve
 def test_idle_readers_find_the_primaries_over_the_connections_that_they_have(kind, caplog, monkeypatch):
     asked, ask = Counter(), Discovered._ask
     monkeypatch.setattr(Discovered, "_ask", lambda topology: asked.update([topology]) or ask(topology))
+    openers, open = [], Dialer.open
+    monkeypatch.setattr(Dialer, "open", lambda *args: openers.append(current_thread().name) or open(*args))
     with kind() as deployment, Rig(deployment) as rig:
         informants = getattr(deployment, "sentinels", deployment.servers)
         servers = {*informants, *deployment.servers}
@@ -56,13 +59,15 @@ def test_idle_readers_find_the_primaries_over_the_connections_that_they_have(kin
             wait_until(lambda: len(asked) == 10 and min(asked.values()) >= count, 60)
 
         for _ in range(10):
-            reaches_redis(rig)
+            reaches_redis(rig, top={"redis_timeout": "5s"})  # a timeout ends a connection
         rounds(4)
-        before = connections(*servers)
+        before, openers[:] = connections(*servers), []
         rounds(4)
-        assert connections(*servers) == before
+        assert "warmer-topology" not in openers
+        assert connections(*servers) - before < 10  # a pool grows when two of a reader's threads first meet
 
         for each in informants:
             hang_up(each)
         rounds(4)
+        assert "warmer-topology" in openers
         assert "Cannot find" not in caplog.text

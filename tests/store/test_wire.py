@@ -34,6 +34,17 @@ def test_a_reply_that_trickles_in_cannot_hold_a_read_for_ever():
             sender.join()
 
 
+def test_a_server_that_is_no_redis_is_a_failed_connection():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        closing(Dialer(RedisSettings("single")).open(listener.getsockname(), 5)) as wire,
+        listener.accept()[0] as theirs,
+    ):
+        theirs.sendall(b"HTTP/1.1 400 Bad Request\r\n")
+        with pytest.raises(ConnectionError, match="does not speak"):
+            wire.receive(1, 5)
+
+
 def test_a_host_is_reached_at_its_last_address_while_the_resolver_hangs(redis_server, monkeypatch):
     dialer, address = Dialer(RedisSettings("single")), ("localhost", redis_server.port)
     dialer.open(address, 5).close()

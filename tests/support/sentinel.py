@@ -58,7 +58,8 @@ class SentinelGroup(Service):
                 sentinel.admin.execute_command("SENTINEL DEBUG", *periods)
 
     def _views(self):
-        return [each.admin.sentinel_master(self.master) for each in self.sentinels if each.process.running]
+        running = [each.admin for each in self.sentinels if each.process.running]
+        return [each.execute_command("SENTINEL MASTER", self.master) for each in running]
 
     def _acquainted(self):
         return all(

@@ -27,6 +27,10 @@ class Trial:
         for (name, _), reply in zip(tries, replies, strict=False):
             self._judge(name, reply, f"the keys {prefix}*")
 
+    def writing(self, key: str, place: str) -> None:
+        """Needs the right to write a key that may be in use, and changes nothing in it."""
+        self._judge("HDEL", self._ask([("HDEL", key, os.urandom(8).hex())])[0], place)
+
     def call(self, name: str, *arguments: str | bytes, place: str = "") -> Any:
         """The reply, or None if it was refused. `place` is the key or channel that the call needs."""
         (reply,) = self._ask([(*name.split(), *arguments)])

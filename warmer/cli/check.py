@@ -142,7 +142,7 @@ def _try_redis(schedule: "Schedule") -> None:
     private_redis.require_running(schedule)
     store = Store(schedule, "tool")
     with contextlib.closing(store.link):
-        refused = needs.refused(store.link.topology, store.layout)
+        refused = needs.refused(store.link.topology, store.layout, schedule)
     if refused.needed:
         raise _Refused(". ".join(refused.needed))
     for problem in refused.optional:

@@ -2,10 +2,12 @@
 
 import logging
 import re
+from collections import defaultdict
 from contextlib import closing
 from typing import NamedTuple
 
 from warmer.access.trial import Trial
+from warmer.config import Schedule
 from warmer.errors import RedisUnavailable
 from warmer.store.connection import scripts
 from warmer.store.connection.server import Server
@@ -41,17 +43,18 @@ def commands() -> set[str]:
     return {*re.findall(r"call\('([A-Z]+)'", lua), *_OTHERS.split(), *_TRIED_IN_EARNEST} - OPTIONAL
 
 
-def refused(topology: Topology, layout: Layout) -> Refused:
+def refused(topology: Topology, layout: Layout, schedule: Schedule) -> Refused:
     """Tries each primary, since rights are set server by server. Raises RedisUnavailable."""
     topology.wait_known(_TIMEOUT)
     names = commands() - _TRIED_IN_EARNEST | (CLUSTER if isinstance(topology, Cluster) else set())
+    published = [cache.publish for cache in schedule.caches.values() if cache.publish]
     found = Refused([], [])
     for server, prefix in dict(zip(topology.primaries, layout.prefixes, strict=True)).items():
         if server is None:
             raise RedisUnavailable(f"Redis is unreachable: {topology.cause}")
         place = f"Redis at {show(server.address)}"
         try:
-            own = _refused_by(server, names, prefix, layout.channel)
+            own = _refused_by(server, names, prefix, layout.channel, published)
         except OSError as error:
             raise RedisUnavailable(f"{place} is unreachable: {error}") from None
         for listed, problems in zip(found, own, strict=True):
@@ -59,20 +62,23 @@ def refused(topology: Topology, layout: Layout) -> Refused:
     return found
 
 
-def log_refused(topology: Topology, layout: Layout) -> None:
+def log_refused(topology: Topology, layout: Layout, schedule: Schedule) -> None:
     """For when a script was refused something, which Redis before 7.2 does not name."""
     try:
-        problems = refused(topology, layout).needed
+        problems = refused(topology, layout, schedule).needed
     except RedisUnavailable:
         return  # which the next call finds and logs
     for problem in problems:
         log.warning("%s", problem, extra={"event": "redis_refused"})
 
 
-def _refused_by(server: Server, names: set[str], prefix: str, channel: str) -> Refused:
+def _refused_by(server: Server, names: set[str], prefix: str, channel: str, published: list[str]) -> Refused:
     with closing(server.dialer.open(server.address, _TIMEOUT)) as wire:
         needed, optional = (Trial(lambda calls: wire.ask([*map(pack, calls)], _TIMEOUT)) for _ in range(2))
         needed.commands(names, prefix)
+        for template in published:
+            key = template.format_map(defaultdict(int))
+            needed.writing(key, f"the published keys {template}")
         optional.commands(OPTIONAL, prefix)
         version = re.search(rb"redis_version:(\d+)\.(\d+)", optional.call("INFO", "server") or b"")
         if sha := needed.call("SCRIPT LOAD", "return cmsgpack.pack(0)"):

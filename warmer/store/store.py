@@ -54,7 +54,7 @@ class Store:
         topology = topology or connect(schedule.redis, timeout, self.layout.slots)
         self.link = Link(topology, timeout, schedule.redis.read_from == "replica")
         self.link.on_script_denied = partial(
-            threads.start, "probe", partial(needs.log_refused, topology, self.layout)
+            threads.start, "probe", partial(needs.log_refused, topology, self.layout, schedule)
         )
         self.fleet = Fleet(self.link, self.layout, self.clock, role, self.me, schedule.fleet)
         for origin in schedule.origins.values():

@@ -39,13 +39,15 @@ class EventListener:
         connection.ensure_connection(max_retries=max(len(connection.alt) - 1, 0))  # each failover URL once
         watch = PrimaryWatch(connection)
         receiver = self._app.events.Receiver(connection, handlers={"*": self._on_event})
+        listening = connection.clone()  # as the receiver would, but where its login can be renewed
+        receiver.create_connection = lambda: listening
         check_at = 0.0
 
         def check() -> None:
             nonlocal check_at
             if time.monotonic() >= check_at:
                 watch.check()
-                renew_subscriptions(connection)
+                renew_subscriptions(listening)
                 check_at = time.monotonic() + RECONNECT_WAIT
             if self._away:
                 self._away = False

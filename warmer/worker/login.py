@@ -46,10 +46,10 @@ class _Renewing(redis.connection.AbstractConnection):
     token: Words = ()
     _login_unanswered = False
 
-    def on_connect_check_health(self, check_health: bool = True) -> None:
+    def log_in(self) -> None:
         self.token, self._login_unanswered = self.login.token(FIRST_TOKEN_WITHIN), False
         try:
-            super().on_connect_check_health(check_health)
+            self.on_connect()
         except redis.AuthenticationError:
             self.login.refused()
             raise
@@ -75,13 +75,12 @@ class _Renewing(redis.connection.AbstractConnection):
         if self._login_unanswered:
             try:
                 reply = super().read_response(*args, **options | {"disconnect_on_error": False})
-            except redis.AuthenticationError:
+            except redis.AuthenticationError as error:
+                reply = error  # which redis-py 6 returns, if it has read ahead
+            if isinstance(reply, redis.AuthenticationError):
                 self.login.refused()
-            else:
-                if isinstance(reply, redis.AuthenticationError):  # older parsers return what they read ahead
-                    self.login.refused()
-                elif reply != b"OK":
-                    return reply
+            elif reply != b"OK":
+                return reply
             self._login_unanswered = False
         return super().read_response(*args, **options)
 
@@ -143,6 +142,7 @@ def _connection_class(login: Login, securer: Securer | None) -> type[Connection]
                 kind = secured(params["connection_class"])
                 return params | {
                     "connection_class": type(kind.__name__, (_Renewing, kind), {"login": login}),
+                    "redis_connect_func": _Renewing.log_in,
                     "credential_provider": Credentials(login),
                     "username": None,
                     "password": None,

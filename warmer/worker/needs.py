@@ -12,7 +12,7 @@ from warmer.access.trial import Call, Trial
 from warmer.worker.broker import drop
 
 _PLAIN = {"BRPOP", "DEL", "EXISTS", "LLEN", "LPUSH", "PEXPIRE", "PING", "RPOP", "SADD", "SMEMBERS", "SREM"}
-_TRIED_IN_EARNEST = {"MULTI", "EXEC", "PUBLISH", "PSUBSCRIBE", "PUNSUBSCRIBE"}
+_TRIED_IN_EARNEST = {"MULTI", "EXEC", "PUBLISH", "PSUBSCRIBE", "PUNSUBSCRIBE", "UNSUBSCRIBE"}
 
 
 def commands() -> set[str]:
@@ -60,4 +60,5 @@ def _refused_on(line: Any, channel: Any, app: Celery) -> list[str]:
     for topic in control, events:
         if trial.call("PSUBSCRIBE", topic, place=f"the channel {topic}"):
             trial.call("PUNSUBSCRIBE", topic)
+    trial.call("UNSUBSCRIBE")
     return trial.problems()

@@ -12,24 +12,9 @@ from warmer.store.connection.exchange import Demoted
 from warmer.store.connection.link import Link
 from warmer.store.connection.scripts import Command
 from warmer.store.connection.server import Server
-from warmer.store.connection.wire import Parser, Refusal, cause_of
+from warmer.store.connection.wire import Refusal, cause_of, new_reader, paced
 
 _MOST_CONNECTIONS = 32
-
-
-class _Parser(Parser):
-    async def read_response(self, **_: object) -> list[Any]:
-        replies = None
-        while replies is None:
-            try:
-                async with asyncio.timeout(self._timeout):
-                    piece = await self.source.read(1 << 20)
-            except TimeoutError:
-                # A busy loop finds the reply and the deadline in the same turn.
-                async with asyncio.timeout(0):
-                    piece = await self.source.read(1 << 20)
-            replies = self._take(piece)
-        return replies
 
 
 class _Wire:
@@ -37,13 +22,13 @@ class _Wire:
         self.exchange = server.exchange()
         self._connection: Any = None
         self._writer: Any = None
+        self._reader = new_reader()
 
     async def open(self, server: Server, timeout: float) -> None:
         address, dialer = server.address, server.dialer
         greeting = dialer.greeting(0.0)
         options: dict[str, Any] = {
             "protocol": 2,
-            "parser_class": _Parser,
             "redis_connect_func": lambda _: None,
             "socket_timeout": None,
             "socket_connect_timeout": timeout,
@@ -56,7 +41,7 @@ class _Wire:
             at = dialer.reached.get(address[0], address[0])
             self._connection = redis.asyncio.Connection(host=at, port=address[1], **options)
         await self._connection.connect()
-        self._connection._parser.source, self._writer = self._connection._reader, self._connection._writer
+        self._stream, self._writer = self._connection._reader, self._connection._writer
         if dialer.securer:
             context, name = dialer.securer.context.get(0.0), dialer.securer.names(address[0])[0]
             async with asyncio.timeout(2 * timeout):  # up to two round trips
@@ -67,12 +52,27 @@ class _Wire:
             dialer.check_greeting(await self.call(b"".join(greeting), len(greeting), timeout))
 
     async def call(self, packed: bytes, count: int, timeout: float) -> list[Any]:
-        self._connection._parser.expect(count, timeout)
         try:
             await self._connection.send_packed_command((packed,), False)
-            replies: list[Any] = await self._connection.read_response(disconnect_on_error=False)
         except redis.RedisError as error:
             raise cause_of(error) from None
+        replies: list[Any] = []
+        while len(replies) < count:
+            piece, deadline = b"", 0.0
+            while (reply := self._reader.gets()) is False:
+                if piece:
+                    deadline = paced(deadline, timeout, piece)
+                try:
+                    async with asyncio.timeout(timeout):
+                        piece = await self._stream.read(1 << 20)
+                except TimeoutError:
+                    # A busy loop finds the reply and the deadline in the same turn.
+                    async with asyncio.timeout(0):
+                        piece = await self._stream.read(1 << 20)
+                if not piece:
+                    raise ConnectionError("Redis closed the connection")
+                self._reader.feed(piece)
+            replies.append(reply)
         return replies
 
     def close(self) -> None:

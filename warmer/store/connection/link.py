@@ -204,9 +204,7 @@ class Link:
             return [self._failed(server, error, patient)] * count
 
     def _ask(self, server: Server | None, packed: bytes, count: int, patient: bool) -> list[Any]:
-        """Several commands are steps of one call, so a refusal of the first is the answer to all."""
-        replies = self._receive(server, self._send(server, packed, patient), packed, count, patient)
-        return replies[:1] * count if isinstance(replies[0], Refusal) else replies
+        return self._receive(server, self._send(server, packed, patient), packed, count, patient)
 
     def _failed(self, server: Server, error: OSError, patient: bool) -> RedisUnavailable:
         server.failed(error, confirmed=patient and isinstance(error, TimeoutError))

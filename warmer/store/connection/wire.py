@@ -1,4 +1,8 @@
-"""One connection to one Redis server. redis-py connects, sends and closes, with one attempt at each."""
+"""One connection to one Redis server. redis-py connects, sends and closes, with one attempt at each.
+
+Replies are read here, and an error reply is a value. redis-py would wait anew for each piece of a reply,
+and so perhaps for ever.
+"""
 
 import os
 import socket
@@ -32,52 +36,21 @@ def _refusal(text: str) -> Exception:
     return Refusal(text)
 
 
-class Parser:
-    """Takes the place of redis-py's, which waits anew for each piece of a reply, and so perhaps for ever.
+def _garbled(_: str) -> NoReturn:
+    raise ConnectionError("the server does not speak Redis's protocol")
 
-    Here each piece earns time by its size. A response is all the replies to one call, errors among them.
-    """
 
-    source: Any
+def new_reader() -> hiredis.Reader:
+    return hiredis.Reader(protocolError=_garbled, replyError=_refusal)
 
-    def __init__(self, socket_read_size: int) -> None:
-        self._reader = hiredis.Reader(replyError=_refusal)
 
-    def expect(self, count: int, timeout: float) -> None:
-        self._count, self._timeout, self._deadline = count, timeout, 0.0
-        self._replies: list[Any] = []
-
-    def read_response(self, **_: object) -> Any:
-        replies = self._parse(0)
-        while replies is None:
-            replies = self._take(self.source.recv(65536))
-        return replies
-
-    def on_disconnect(self) -> None:
-        """There is nothing to release."""
-
-    def _take(self, piece: bytes) -> list[Any] | None:
-        if not piece:
-            raise ConnectionError("Redis closed the connection")
-        self._reader.feed(piece)
-        return self._parse(len(piece))
-
-    def _parse(self, received: int) -> list[Any] | None:
-        replies = self._replies
-        try:
-            while (reply := self._reader.gets()) is not False:
-                replies.append(reply)
-                if len(replies) == self._count:
-                    return replies
-                received, self._deadline = 0, 0.0
-        except hiredis.ProtocolError:
-            raise ConnectionError("the server does not speak Redis's protocol") from None
-        if received:
-            now = time.monotonic()
-            self._deadline = (self._deadline or now + self._timeout) + received / _SLOWEST_REPLY
-            if now > self._deadline:
-                raise TimeoutError("the reply comes too slowly")
-        return None
+def paced(deadline: float, timeout: float, piece: bytes) -> float:
+    """The deadline of a reply that comes in pieces. Each piece earns time, so size alone never breaks it."""
+    now = time.monotonic()
+    deadline = (deadline or now + timeout) + len(piece) / _SLOWEST_REPLY
+    if now > deadline:
+        raise TimeoutError("the reply comes too slowly")
+    return deadline
 
 
 def cause_of(error: redis.RedisError) -> OSError:
@@ -97,7 +70,6 @@ class Wire:
         self._connection = connection = kind(
             **place,
             protocol=2,
-            parser_class=Parser,
             redis_connect_func=lambda _: None,
             socket_timeout=timeout,
             socket_connect_timeout=timeout,
@@ -107,8 +79,8 @@ class Wire:
         except redis.RedisError as error:
             raise cause_of(error) from None
         connection.redis_connect_func = _stay_closed  # or a send would connect again, and not log in
-        self._parser: Parser = connection._parser
-        self._sock = self._parser.source = connection._sock
+        self._sock: socket.socket = connection._sock
+        self._reader = new_reader()
         self._timeout = timeout
         _open_wires.add(self)
 
@@ -124,11 +96,17 @@ class Wire:
         """The next replies. `timeout` bounds each silence, and a reply that trickles."""
         if timeout != self._timeout:
             self._limit(timeout)
-        self._parser.expect(count, timeout)
-        try:
-            replies: list[Any] = self._connection.read_response(disconnect_on_error=False)
-        except redis.RedisError as error:
-            raise cause_of(error) from None
+        reader = self._reader
+        replies: list[Any] = []
+        while len(replies) < count:
+            piece, deadline = b"", 0.0
+            while (reply := reader.gets()) is False:
+                if piece:
+                    deadline = paced(deadline, timeout, piece)
+                if not (piece := self._sock.recv(65536)):
+                    raise ConnectionError("Redis closed the connection")
+                reader.feed(piece)
+            replies.append(reply)
         return replies
 
     def ask(self, commands: list[bytes], timeout: float) -> list[Any]:
