@@ -7,6 +7,7 @@ from typing import Any
 
 import redis
 from kombu import Connection
+from kombu.connection import ConnectionPool, PooledConnection
 from kombu.utils.url import url_to_parts
 from redis.credentials import CredentialProvider
 
@@ -168,5 +169,17 @@ def _connection_class(login: Login, securer: Securer | None) -> type[Connection]
         def get_transport_cls(self) -> Any:
             transport = super().get_transport_cls()
             return redis_transport(transport) if transport.driver_type == "redis" else transport
+
+        def Pool(self, limit: int | None = None, **options: Any) -> ConnectionPool:
+            return LoginPool(self, limit, **options)
+
+    class LoginPool(ConnectionPool):
+        """kombu's fills itself with plain connections, which would keep their first login for ever."""
+
+        def new(self) -> Connection:
+            return Pooled(self, **dict(self.connection._info(resolve=False)))
+
+    class Pooled(PooledConnection, LoginConnection):
+        pass
 
     return LoginConnection
