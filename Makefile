@@ -9,6 +9,8 @@ BIN := $(abspath $(VENV))/bin
 RUN := PATH="$(BIN):$$PATH"
 INSTALL := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 UV := "$(BIN)/uv" --quiet
+# Without bytecode, each process that a test starts would compile its libraries anew.
+UV_INSTALL := $(UV) pip install --compile-bytecode --editable . --group dev
 PYTEST := python -m pytest -q -n $(WORKERS) --dist worksteal
 
 # The tests that other versions bear on.
@@ -83,11 +85,11 @@ $(VENV)/lowest/.ready: $(VENV)/.group-versions
 	@$(UV) venv --clear --python 3.11 "$(@D)"
 	@$(UV) pip compile pyproject.toml --all-extras --resolution lowest-direct --no-deps --no-annotate --no-header \
 		--python "$(@D)" --output-file "$(@D)/lowest.txt"
-	@$(UV) pip install --python "$(@D)" --editable . --group dev --constraints "$(@D)/lowest.txt"
+	@$(UV_INSTALL) --python "$(@D)" --constraints "$(@D)/lowest.txt"
 	@echo "Installed" $$(cat "$(@D)/lowest.txt")
 	@touch $@
 
 $(VENV)/newest/.ready: $(VENV)/.group-versions
 	@python=$$(scripts/newest-python "$(abspath $(VENV))/conda") && $(UV) venv --clear --python "$$python" "$(@D)"
-	@$(UV) pip install --python "$(@D)" --editable . --group dev
+	@$(UV_INSTALL) --python "$(@D)"
 	@touch $@
