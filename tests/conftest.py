@@ -1,3 +1,4 @@
+import math
 import os
 import runpy
 from pathlib import Path
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import MariaDb, MariaDbMissing, Postgres, PostgresMissing, RedisServer
-from warmer.store.connection import scripts
+from warmer.store.connection import distance, scripts
 
 settings.register_profile(
     "quick",
@@ -41,6 +42,19 @@ def _own_servers_only():
 def _no_keys_learnt():
     """Keys that scripts asked for in earlier tests would hide an undeclared one from the guard."""
     scripts._declaration.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def _near(monkeypatch):
+    """Or a busy loopback may pass for a network, where a miss returns before its value is stored."""
+    monkeypatch.setattr(distance, "FAR", math.inf)
+
+
+@pytest.fixture
+def far(_near, monkeypatch):
+    """The test's own process takes every Redis for a distant one."""
+    monkeypatch.setattr(distance, "FAR", 0.0)
+    monkeypatch.setattr(distance, "_FEWEST_CALLS", 1)
 
 
 @pytest.fixture

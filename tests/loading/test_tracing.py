@@ -96,13 +96,16 @@ def test_a_failure_is_told_by_its_type_and_no_span_holds_a_key(traced, spans, ba
 @pytest.mark.parametrize("first", ["", "import opentelemetry.trace"])
 def test_without_an_sdk_nothing_is_imported_and_no_span_is_begun(redis_server, first):
     program = f"""
-import sys, warmer
+import sys, redis
+by_redis_py = "opentelemetry" in sys.modules
+import warmer
 {first}
 warmer.loading.tracing._span = None
 before = {{name for name in sys.modules if "opentelemetry" in name}}
 with warmer.Reader(redis={redis_server.url!r}) as reader:
     for background in False, True:
         assert reader.cached(ttl="1h", name=f"f{{background}}", background=background)(lambda id: id)(1) == 1
-assert before == {{name for name in sys.modules if "opentelemetry" in name}} and bool(before) == {bool(first)}
+assert before == {{name for name in sys.modules if "opentelemetry" in name}}
+assert bool(before) == ({bool(first)} or by_redis_py)
 """
     subprocess.run([sys.executable, "-c", program], env=environment(), check=True, timeout=60)

@@ -173,7 +173,7 @@ def test_a_flood_of_invalidations_elsewhere_does_not_turn_a_waiter_away(sync_rig
     entry = (cache.get(1), cache._open().reads.fetch(["1"])["1"])[1]
     for _ in range(2):
         reader.cache(other.name).invalidate_many(range(9000))
-    assert not reader._runtime()._dependents.fenced_since(0.0, entry)
+    assert not reader._runtime()._dependents.invalidated_since(0.0, entry)
 
 
 def test_a_refresh_that_is_fenced_by_a_new_input_leaves_no_older_value(sync_rig):
@@ -247,3 +247,23 @@ def test_many_dependencies_are_committed_in_several_scripts(sync_rig, monkeypatc
     cards(list(range(500)))
     assert sum(sizes) == 500
     assert max(sizes) * 100 < 2500
+
+
+@pytest.mark.parametrize("within", ["10m", 0.001])
+def test_a_read_that_joins_a_load_after_its_input_was_outdated_gets_no_fresh_old_value(
+    sync_rig, proxy, within
+):
+    reader = sync_rig.reader(local=False, redis=proxy.url, top={"redis_timeout": "20s"})
+    item = reader.cache("item")
+    book = reader.cached(ttl="1h", name="book", local=False)(lambda id: item.get(id))
+    assert item.get(1) == "v1"
+    with proxy.hold_requests(b"book:good") as gate:
+        sync_rig.spawn(book, 1)
+        gate.wait()
+        sync_rig.origin.rows[1] = "v2"
+        assert item.invalidate(1, within=within)
+        (flight,) = reader._runtime()._open["book"][0].cache.flights._table.values()
+        later = sync_rig.spawn(book.lookup, 1)
+        wait_until(lambda: flight.wakers, what="the later read to wait")
+    found = later.result(20)
+    assert found.value == "v2" or found.stale

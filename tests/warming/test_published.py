@@ -1,6 +1,8 @@
 """`publish`, as a client sees it that knows nothing of warmer."""
 
+import contextlib
 import json
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +14,11 @@ import pytest
 
 import warmer
 from tests.follow.shop import sqlite_db
-from tests.support import wait_until
+from tests.support import apart, wait_until
 from tests.warming.test_cutover import KEYS, Sale
 from tests.warming.test_following import PRODUCT, Followed
 from warmer.store import published
+from warmer.warming.reload import reload
 
 
 class Foreign:
@@ -47,6 +50,7 @@ def test_a_miss_publishes_plain_json_that_expires_with_the_ttl(rig, origin, fore
     rig.define(item=item(origin, ttl="1h"))
     origin.answer = lambda key: {
         "price": Decimal("19.90"),
+        "rates": [Decimal("0E-8"), {"a": Decimal("1E+3")}],
         "at": datetime(2026, 11, 27, 9, 30, tzinfo=UTC),
         "local": datetime(2026, 11, 27, 9, 30),
         "day": date(2026, 11, 27),
@@ -59,6 +63,7 @@ def test_a_miss_publishes_plain_json_that_expires_with_the_ttl(rig, origin, fore
     rig.reader().cache("item").get(42)
     assert foreign.get("item:42") == {
         "price": "19.90",
+        "rates": ["0.00000000", {"a": "1000"}],
         "at": "2026-11-27T09:30:00Z",
         "local": "2026-11-27T09:30:00",
         "day": "2026-11-27",
@@ -149,6 +154,7 @@ def test_a_sweep_takes_the_keys_of_its_tag_and_nobody_elses(rig, origin, foreign
         item=item(origin, batch=500, tags=["one:{id}", "shop"]),
         shelf=shelf,
         plain=item(origin, publish="p{id}"),
+        top={"redis_timeout": "20s"},
     )
     reader = rig.reader()
     for name in ("item", "shelf"):
@@ -169,7 +175,7 @@ def test_a_sweep_that_its_process_left_is_finished_by_another(rig, origin, forei
     reader = rig.reader()
     reader.cache("item").get_many(KEYS)
     with monkeypatch.context() as patch:
-        patch.setattr(published, "sweep", lambda *arguments: None)
+        patch.setattr(published, "sweep", lambda *arguments: False)
         reader.cache("item").clear()
         reader.close()
     assert foreign.all(KEYS) == ["v1"] * 3
@@ -311,3 +317,152 @@ def test_a_large_value_is_published_whole(rig, origin, foreign):
     cache.get(1)
     cache.set(2, value)
     assert foreign.all([1, 2]) == [value, value]
+
+
+def test_two_apps_do_not_write_each_others_published_keys(redis_server, foreign, tmp_path):
+    with contextlib.ExitStack() as stack:
+        for app in "live", "staging":
+            with contextlib.closing(sqlite3.connect(tmp_path / app)) as db:
+                db.executescript(f"CREATE TABLE t (id INTEGER, name TEXT); INSERT INTO t VALUES (1, '{app}')")
+            item = {
+                "origin": "db",
+                "key": {"id": "int"},
+                "ttl": "1h",
+                "keep": "none",
+                "publish": app + ":{id}",
+                "sql": "SELECT name FROM t WHERE id = :id",
+            }
+            settings = {"redis": redis_server.url, "origins": {"db": {"url": f"sqlite:///{tmp_path / app}"}}}
+            reader = stack.enter_context(apart(warmer.Reader(**settings, caches={"item": item})))
+            assert reader.cache("item").get(1) == {"name": app}
+        assert foreign.get("live:1") == {"name": "live"}
+
+
+def test_a_new_version_does_not_write_its_shape_under_the_old_name(rig, foreign, origin):
+    rig.define(item=origin.cache(python=lambda id: {"price": 1}, publish="v1:{id}"))
+    rig.reader().cache("item").get(1)
+    new = rig.version(item=origin.cache(python=lambda id: {"cents": 100}, version=2, publish="v2:{id}"))
+    new.reader().cache("item").get(1)
+    assert (foreign.get("v1:1"), foreign.get("v2:1")) == ({"price": 1}, {"cents": 100})
+
+
+def test_a_name_that_passed_to_another_cache_is_left_alone(rig, foreign, origin):
+    rig.define(item=origin.cache(publish="p:{id}"))
+    with rig.reader() as old:
+        old.cache("item").set(1, "item")
+    reader = rig.version(item=origin.cache(publish="q:{id}"), other=origin.cache(publish="p:{id}")).reader()
+    reader.cache("item").set(1, "item")
+    reader.cache("other").set(1, "other")
+    reader.cache("item").set(1, "item")
+    assert foreign.get("p:1") == "other"
+
+
+def pages(rig, origin, load, **settings):
+    rig.define(item=origin.cache(), page=origin.cache(python=load, publish="page:{id}", **settings))
+    return rig.reader()
+
+
+def test_the_second_of_two_invalidations_also_sweeps(rig, foreign, origin, monkeypatch):
+    reader = pages(rig, origin, lambda id: reader.cache("item").get(id))
+    other = rig.reader().cache("item")
+    other.get(1), reader.cache("page").get(1)
+    held, go, sweep = threading.Event(), threading.Event(), published.sweep
+
+    def slow(link, layout, tags, *rest):
+        if tags and not held.is_set():
+            held.set()
+            go.wait(10)
+        return sweep(link, layout, tags, *rest)
+
+    monkeypatch.setattr(published, "sweep", slow)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(other.invalidate, 1)
+        assert held.wait(10)
+        assert reader.cache("item").invalidate(1)
+        shown = foreign.get("page:1")
+        go.set()
+    assert shown is None
+
+
+def test_a_functions_refresh_sweeps_what_was_built_on_it(rig, foreign, origin):
+    row = ["old"]
+    reader = pages(rig, origin, lambda id: price(id))
+    price = reader.cached(ttl="1h", name="price")(lambda id: row[0])
+    reader.cache("page").get(1)
+    row[0] = "new"
+    assert price.refresh(1) == "new"
+    assert foreign.get("page:1") != "old"
+
+
+def test_an_evicted_generation_does_not_hide_a_published_key(rig, foreign, origin):
+    reader = pages(rig, origin, lambda id: reader.cache("item").get(id))
+    reader.cache("page").get(1)
+    assert rig.redis.admin.delete("warmer:{0}:@tag:\1item:1")
+    reader.cache("item").invalidate(1)
+    assert foreign.get("page:1") is None
+
+
+def test_a_kept_key_survives_a_tag_that_it_no_longer_has(rig, foreign, origin):
+    tag = ["a"]
+
+    def load(id):
+        warmer.context().depends_on(tag[0])
+        return tag[0]
+
+    reader = pages(rig, origin, load, keep=[1])
+    rig.start()
+    wait_until(lambda: foreign.get("page:1") == "a")
+    tag[0] = "b"
+    reader.invalidate_tag("a", within="10m")
+    wait_until(lambda: foreign.get("page:1") == "b")
+    reader.invalidate_tag("a")
+    assert foreign.get("page:1") == "b"
+
+
+def test_a_kept_key_is_published_after_a_deploy_in_which_the_old_version_stored_it(rig, foreign, origin):
+    origin.answer = lambda key: "v1"
+    rig.define(item=origin.cache(keep=[1], publish="item:{id}"))
+    rig.start()
+    wait_until(lambda: foreign.get("item:1") == "v1")
+    rig.version(item=origin.cache(keep=[1])).reader().cache("item").set(1, "v2")
+    wait_until(lambda: foreign.get("item:1"))
+
+
+def test_in_a_deploy_the_newer_definition_is_published_and_after_a_rollback_the_older(rig, origin, foreign):
+    def shaped(shape):
+        return origin.cache(python=lambda id: shape, version=shape, keep=KEYS, publish="item:{id}")
+
+    rig.define(item=shaped("old"))
+    rig.start()
+    foreign.wait_for(KEYS, "old")
+    new = rig.version(item=shaped("new"))
+    deployed = new.start()
+    foreign.wait_for(KEYS, "new")
+    assert new.reader().cache("item").get(7) == "new"
+    assert rig.reader().cache("item").get_many([7, 8]) == {7: "old", 8: "old"}
+    assert new.reader().cache("item").get(9) == "new"
+    assert foreign.all([7, 8, 9]) == ["new", None, "new"]
+    deployed.close()
+    wait_until(lambda: foreign.all([*KEYS, 7, 9]) == ["old"] * 4 + [None])
+
+
+def test_a_read_leaves_alone_what_is_plainly_not_the_caches(rig, origin, foreign):
+    rig.define(item=item(origin, key={"id": "str"}))
+    origin.answer = lambda key: warmer.ABSENT if key == "count" else "v1"
+    foreign.client.hset("item:index", "a", 1)
+    foreign.client.set("item:count", 275)
+    cache = rig.reader().cache("item")
+    assert cache.get_many(["index", "count"]) == {"index": "v1"}
+    assert cache.invalidate("index")
+    assert (foreign.client.hgetall("item:index"), foreign.get("item:count")) == ({b"a": b"1"}, 275)
+
+
+def test_a_key_that_is_not_kept_goes_when_a_reload_finds_its_input_changed(rig, origin, foreign):
+    reader = pages(rig, origin, lambda id: reader.cache("item").get(id))
+    reader.cache("page").get(1)
+    origin.answer = lambda key: "changed"
+    bound = rig.bound("item")
+    assert [each.kind.value for page in reload(bound, {"1": 1}, time.time()) for each in page.values()] == [
+        "stored"
+    ]
+    wait_until(lambda: foreign.client.ttl("page:1") <= 5)

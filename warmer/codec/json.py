@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Collection, Mapping
+from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
 
@@ -9,6 +10,7 @@ import msgspec
 
 from warmer.errors import InvalidValue
 
+_MOST_ZEROS = 1000
 _AS_TEXT = (
     PurePath,
     ipaddress.IPv4Address,
@@ -32,13 +34,25 @@ def _plain(value: Any) -> Any:
     raise InvalidValue(f"JSON has no form for a {type(value).__qualname__} in that place")
 
 
+def _in_full(value: Any) -> Any:
+    """Python writes the 0.00000000 of a `numeric(20, 8)` as 0E-8."""
+    if isinstance(value, Decimal):
+        return format(value, "f") if abs(value.adjusted()) <= _MOST_ZEROS else value
+    if isinstance(value, dict):
+        return {_in_full(key): _in_full(item) for key, item in value.items()}
+    return list(map(_in_full, value)) if isinstance(value, list | tuple) else value
+
+
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
 def to_json(value: Any) -> bytes:
     """Raises InvalidValue, which never quotes the value."""
     try:
-        return _encode(value)
+        text = _encode(value)
+        if b"E-" in text or b"E+" in text:  # rare, so the whole value is walked only then
+            text = _encode(_in_full(msgspec.to_builtins(value, builtin_types=(Decimal,), enc_hook=_plain)))
+        return text
     except InvalidValue:
         raise
     except (TypeError, ValueError) as error:

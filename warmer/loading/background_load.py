@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmer import transactions
@@ -14,7 +15,7 @@ from warmer.keys import Key
 from warmer.loading import tracing
 from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Job, Permit
-from warmer.loading.load import Load, Outcomes, refused
+from warmer.loading.load import Early, Load, Outcomes, refused
 from warmer.loading.meter import CallMeter
 from warmer.origins import ALONE, Bind, Blame, Call, OriginTimeout, Scope
 from warmer.policy import grace
@@ -57,6 +58,7 @@ class BackgroundLoad(Load, Job):
         as_of: float | None = None,
         insist: Insist = Insist.NO,
         requester: Requester | None = None,
+        early: Early | None = None,
     ) -> None:
         in_turn = requester is None and priority is Priority.ROUTINE
         super().__init__(cache, keys, loaded_after, Lease(as_of, in_turn, insist))
@@ -68,10 +70,13 @@ class BackgroundLoad(Load, Job):
         self.health = cache.health
         # A reload behind a read, which may be all that a short script does for its cache.
         self.finishes_at_exit = any(loaded_after.values())
-        self.started = False
+        self.started = False  # no key may come or go
+        self.granted = False
         self.leased = False  # it is past the point where it may find its keys busy
         self.spans = [requester.span] if requester else []  # of the reads that it is for
         self._done = done
+        self._early = early
+        self._leasing = threading.Lock()
         self._returned = False  # from a call that had overrun
         self._needs_redis = requester is None
         self._requester = requester or Requester()
@@ -82,7 +87,14 @@ class BackgroundLoad(Load, Job):
 
     def submit(self) -> None:
         # Imports come first, so that a granted call starts at once and the pace holds.
-        self.cache.when_prepared(lambda: self.cache.queue.submit(self))
+        self.cache.when_prepared(self._join_queue)
+
+    def get_ready(self) -> None:
+        """Take the lease now, so that the slot is not held for that round trip."""
+        with self._lock:
+            first, self.started = not self.started, True
+        if first:
+            self.cache.run(self._lease_ahead)
 
     def add(self, text: str, key: Key, loaded_after: float) -> bool:
         """Take another key along, if the load is still waiting and has room."""
@@ -104,8 +116,9 @@ class BackgroundLoad(Load, Job):
         return True
 
     def run(self, permit: Permit) -> None:
+        self.granted = True
         try:
-            if self._parts or self._lease_keys():
+            if self._lease_keys():
                 # In an empty context: the loader sees its arguments, and nothing else of any caller's.
                 contextvars.Context().run(self._call, permit)
             else:
@@ -121,8 +134,11 @@ class BackgroundLoad(Load, Job):
 
     def refuse(self, error: Unavailable) -> None:
         with self._lock:
-            self.started = True
-        self._deliver(self.give_up(dict.fromkeys(self.keys, refused(error))))
+            may_hold_lease, self.started = self.started, True
+        if may_hold_lease:
+            self.cache.run(partial(self._give_up_rest, error))  # the dispatcher must not wait for Redis
+        else:
+            self._give_up_rest(error)
 
     def overran(self) -> None:
         origin = self.cache.settings.origin
@@ -135,18 +151,38 @@ class BackgroundLoad(Load, Job):
         if self._returned:
             self.cache.entries.end(self.lease)
 
+    def _join_queue(self) -> None:
+        queue = self.cache.queue
+        if self.cache.distance.far and self.priority <= Priority.READER and queue.has_room():
+            self.get_ready()
+        queue.submit(self)
+
+    def _give_up_rest(self, error: Unavailable) -> None:
+        with self._leasing:
+            self._deliver(self.give_up(dict.fromkeys(self.keys, refused(error))))
+
+    def _lease_ahead(self) -> None:
+        try:
+            if not self._lease_keys():
+                self.cache.queue.withdraw(self)
+        except BaseException as error:
+            self._fail_rest(error)
+            raise
+
     def _lease_keys(self) -> bool:
         """Whether any key is left to load."""
         with self._lock:
             self.started = True
-        others = self.take_lease() if self.keys else {}
-        if self._needs_redis and (unleased := self.keys.keys() - self.lease.stamps.keys()):
-            no_lease = refused(Unavailable("Redis did not grant the lease", "redis"))
-            others |= self.give_up(dict.fromkeys(unleased, no_lease))
-        self._deliver(others)
-        self.leased = True
-        self._parts = [list(self.keys)]
-        return bool(self.keys)
+        with self._leasing:
+            if self.keys and not self.leased:
+                others = self.take_lease()
+                if self._needs_redis and (unleased := self.keys.keys() - self.lease.stamps.keys()):
+                    no_lease = refused(Unavailable("Redis did not grant the lease", "redis"))
+                    others |= self.give_up(dict.fromkeys(unleased, no_lease))
+                self._deliver(others)
+                self.leased = True
+                self._parts = [list(self.keys)]
+            return bool(self.keys)
 
     def _call(self, permit: Permit) -> None:
         cache, requester, texts = self.cache, self._requester, self._parts.pop()
@@ -183,7 +219,7 @@ class BackgroundLoad(Load, Job):
         if self.call_succeeded(permit, texts):
             if not is_python:
                 self.encode(texts, values, took)
-            self._part_ended(self.store(scope, took, private))
+            self._part_ended(self.store(scope, took, private, self._early if cache.distance.far else None))
 
     def _ask_origin(self, keys: list[Key], scope: Scope, call: Call) -> tuple[list[Any], bool]:
         """The values, and whether they may show uncommitted writes."""

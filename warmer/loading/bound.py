@@ -76,6 +76,8 @@ class BoundCache:
         self.shards = store.shards(schedule, cache, self.definition, self.tags)
         if cache.publish:
             self.shards.publication = JsonPublication(cache, cache.publish, self.codec)
+        self.distance = store.link.distance
+        self.run = executor.run  # on one of warmer's threads
         self.entries = store.entries(self.shards)
         self.ledger = store.ledger(self.shards)
         self.failures = FailureLog(cache, schedule)
@@ -89,7 +91,6 @@ class BoundCache:
         # Encode the instances that the cache's own codec has no type for.
         self.spare_codecs: list[Codec] = []
         self._store = store
-        self._executor = executor
         self._validate: Callable[[Any], Any] | None = None
         self._answer_on: tuple[type, ...] = ()
         self._outage_on: tuple[type, ...] = ()
@@ -166,7 +167,7 @@ class BoundCache:
             self._after_preparing.append(work)
             first = len(self._after_preparing) == 1
         if first:
-            self._executor.run(self._prepare_and_go_on)
+            self.run(self._prepare_and_go_on)
 
     def _prepare_and_go_on(self) -> None:
         with contextlib.suppress(BaseException):  # each load meets the error again

@@ -80,8 +80,8 @@ class BudgetClient:
         )
         return self._budget.command(self._request, self.rate)
 
-    def answer(self, reply: Any, healths: Sequence[CacheHealth]) -> tuple[list[int], float]:
-        """The calls granted for each lane, and the seconds until it is worth asking again."""
+    def answer(self, reply: Any, healths: Sequence[CacheHealth]) -> tuple[list[int], float, int]:
+        """The calls granted for each lane, the seconds until it is worth asking again, and spare tokens."""
         breaker, request = self._breaker, self._request
         was_open_until = breaker.open_until
         if granted := grant(reply):
@@ -91,9 +91,9 @@ class BudgetClient:
             for health in healths:
                 if health.tripped or health.name in granted.breakers:
                     health.learn(granted.breakers.get(health.name))
-            answer = granted.calls, granted.wait
+            answer = granted.calls, granted.wait, granted.spare_tokens
         else:
-            answer = self._alone(request)
+            answer = *self._alone(request), 0
         if breaker.open_until and not was_open_until:
             self._log("breaker_opened", "keeps failing; its breaker is open")
         elif was_open_until and not breaker.open_until:

@@ -40,7 +40,9 @@ class LoadDispatcher:
                 # Two schedules may give one origin different terms, and each then holds its own slots.
                 budget = self._store.budget(origin, app, holder=f":{len(self._queues)}")
                 client = BudgetClient(origin, budget, self._store.clock, self._store.fleet)
-                queue = OriginQueue(origin, client, self._store.clock, self._wake, self._start)
+                queue = OriginQueue(
+                    origin, client, self._store.clock, self._store.link.distance, self._wake, self._start
+                )
                 self._queues[terms] = queue
         if self._closed:
             queue.close()

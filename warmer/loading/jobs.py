@@ -40,6 +40,9 @@ class Job:
         """Its priority and its cache."""
         return self.priority, self.health.cache if self.health else ""
 
+    def get_ready(self) -> None:
+        """Its turn is near, and Redis is far. It may be told more than once, and must not block."""
+
     def run(self, permit: "Permit") -> None:
         raise NotImplementedError
 
@@ -53,10 +56,11 @@ class Job:
 class Permit:
     """The right to one call. Hand it back with `Queue.finish`."""
 
-    def __init__(self, job: Job, slot: bool) -> None:
+    def __init__(self, job: Job, slot: bool, held_since: float = 0.0) -> None:
         self.job = job
         self.place = job.place  # as granted, even if the job is hurried later
         self.slot = slot
+        self.held_since = held_since  # when the budget granted the slot, perhaps to an earlier call
         self.timeout = self.overruns_at = math.inf
         self.overrun = False
         self.reported = False
@@ -74,6 +78,8 @@ class Queue(Protocol):
     def hurry(self, job: Job, priority: Priority, deadline: float) -> None: ...
 
     def withdraw(self, job: Job) -> None: ...
+
+    def has_room(self) -> bool: ...
 
     def finish(self, permit: Permit, result: CallResult, error: str | None = None) -> bool: ...
 

@@ -1,5 +1,6 @@
 """The jobs that wait for an origin: a lane for each priority and cache, so that none waits behind another."""
 
+import itertools
 import time
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
@@ -27,6 +28,13 @@ class Lanes:
     def ahead_of(self, job: Job) -> int:
         return len(self._jobs.get(job.place, ()))
 
+    def first(self, place: Place, count: int) -> list[Job]:
+        return list(itertools.islice(self._jobs.get(place, ()), count))
+
+    def only(self, place: Place) -> bool:
+        """Whether this is the one lane in which jobs wait."""
+        return len(self._jobs) == 1 and place in self._jobs
+
     def add(self, job: Job) -> None:
         place = job.place
         self._jobs.setdefault(place, OrderedDict())[job] = None
@@ -41,8 +49,8 @@ class Lanes:
             del self._jobs[place], self._served_at[place]
         return True
 
-    def serve(self, lane: Lane) -> Job | None:
-        if jobs := self._jobs.pop(place := (lane.priority, lane.cache), None):
+    def serve(self, place: Place) -> Job | None:
+        if jobs := self._jobs.pop(place, None):
             self._jobs[place], self._served_at[place] = jobs, time.monotonic()
             self.remove(job := next(iter(jobs)))
             return job

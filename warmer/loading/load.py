@@ -11,7 +11,8 @@ The call itself is made by a `BackgroundLoad` on warmer's threads, or by a cache
 import contextlib
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from warmer.errors import InvalidValue, OriginBusy, RetryAfter, Unavailable
@@ -27,9 +28,10 @@ from warmer.policy.dependencies import Inputs
 from warmer.policy.failures import Failure
 from warmer.store.entry import ABSENT, HARD, SHORT, STAGED, Entry
 from warmer.store.ledger import bucket_of
-from warmer.store.outcomes import NONE_WILL_DO, NOT_TRIED, Kind, Lease, Outcome
+from warmer.store.outcomes import NONE_WILL_DO, NOT_TRIED, Insist, Kind, Lease, Outcome
 
 Outcomes = dict[str, Outcome]
+Early = Callable[[Outcomes], object]
 
 
 def priority_within(scope: Scope | None, origin: str, priority: Priority) -> Priority:
@@ -127,8 +129,12 @@ class Load:
             except (BadKey, InvalidValue) as error:
                 self._rejected[text] = error
 
-    def store(self, scope: Scope, took: float, private: bool = False) -> Outcomes:
-        """Commit what was encoded, unless it must not be shared."""
+    def store(self, scope: Scope, took: float, private: bool = False, early: Early | None = None) -> Outcomes:
+        """Commit what was encoded, unless it must not be shared.
+
+        Whatever Redis answers, a value will do for the read that its load began after. So `early` is given
+        the values as soon as they are on their way, as if they had been fenced.
+        """
         cache, lease = self.cache, self.lease
         loaded, rejected = self._dated(self._encoded, scope), self._rejected
         self._encoded, self._rejected = {}, {}
@@ -144,7 +150,15 @@ class Load:
             outcomes = self.give_up({text: Outcome(Kind.FENCED, entry) for text, entry in loaded.items()})
         else:
             lease.inputs_of = self._inputs_by_text(scope, loaded) if scope.inputs_by_key else {}
-            outcomes = self._settle(cache.entries.commit(lease, loaded))
+            # Only Redis knows whether dependencies still stand, and a `refresh` promises to store.
+            if early and not (rejected or lease.inputs or lease.inputs_of or lease.insist is Insist.TAKE):
+                lease.on_sent = partial(
+                    early, {text: Outcome(Kind.FENCED, entry) for text, entry in loaded.items()}
+                )
+            try:
+                outcomes = self._settle(cache.entries.commit(lease, loaded))
+            finally:
+                lease.on_sent = None
             absent = sum([entry.flags & ABSENT for entry in loaded.values()])
             sizes = [len(entry.payload) for entry in loaded.values()]
             cache.count(loaded=len(loaded) - absent, absent=absent, bytes=sum(sizes))

@@ -3,6 +3,10 @@
 Work waits here, not on threads. The dispatcher asks the budget on behalf of all of it, and starts what is
 granted. A background call that overruns its timeout is given up, but keeps its slot until it returns,
 because the origin is still working on it.
+
+When Redis is far, a slot would stand idle for a round trip between two calls. So a busy lane also asks for
+spare tokens, with which a call that ends passes its slot to the next. Tokens that are left at the next answer
+go back.
 """
 
 import math
@@ -17,16 +21,19 @@ from warmer.config import OriginSettings
 from warmer.errors import Unavailable
 from warmer.loading.budget_client import BudgetClient
 from warmer.loading.health import CacheHealth, breaker_name
-from warmer.loading.jobs import CallResult, Job, Permit
+from warmer.loading.jobs import CallResult, Job, Permit, Place
 from warmer.loading.lanes import Lanes
 from warmer.policy.budget import Holding, Lane, Priority
 from warmer.store.budget import Request
 from warmer.store.clock import Clock
+from warmer.store.connection.distance import Distance
 from warmer.store.connection.scripts import Command
 
 MOST_WAITING = 10_000
 _SWEEP_EVERY = 0.04
 _RENEW_EVERY = 1.0
+_LONGEST_RELAY = 0.5  # for which a slot is passed on. To others it is then as one call of that length
+_ROOM_AFTER = 1.0
 
 
 class OriginQueue:
@@ -37,12 +44,14 @@ class OriginQueue:
         origin: OriginSettings,
         budget: BudgetClient,
         clock: Clock,
+        distance: Distance,
         wake: Callable[["OriginQueue"], None],
         start: Callable[[Callable[[], object], Permit], None],
     ) -> None:
         self._origin = origin
         self._budget = budget
         self._clock = clock
+        self._distance = distance
         self._wake = wake
         self._start_thread = start
         self._lock = threading.Lock()
@@ -56,6 +65,8 @@ class OriginQueue:
         self._error: str | None = None
         self._has_news = False  # something happened that the budget should hear of now
         self._ask_at = self._asked_at = self._swept_at = 0.0
+        self._short_at = -math.inf  # when the budget last granted less than was asked
+        self._spare_tokens = self._ended = 0
         self._closed = False
 
     def health(self, cache: str, definition: bytes, shared: bool) -> CacheHealth:
@@ -68,6 +79,10 @@ class OriginQueue:
     def failing(self) -> bool:
         """Whether the origin as a whole is known to be in trouble."""
         return self._budget.failing()
+
+    def has_room(self) -> bool:
+        """Whether a call would probably be granted at once."""
+        return not self._waiting and time.monotonic() > self._short_at + _ROOM_AFTER
 
     def throttle(self, seconds: float) -> None:
         """Keep the fleet away from the origin."""
@@ -109,7 +124,13 @@ class OriginQueue:
         with self._lock:
             self._running.discard(permit)
             first = self._report(permit, result, error)
+            self._ended += 1
+            successor = (
+                self._pass_on(permit) if self._spare_tokens and first and result is CallResult.OK else None
+            )
         self._tell()
+        if successor:
+            successor()
         return first
 
     def close(self) -> None:
@@ -131,7 +152,9 @@ class OriginQueue:
             self._refuse_where(lambda job: self._no_budget() if job.deadline <= now else None)
         with self._lock:
             renew = self._running and now >= self._asked_at + _RENEW_EVERY
-            if not (self._has_news or renew or (self._waiting and now >= self._ask_at)):
+            if not (
+                self._has_news or renew or ((self._waiting or self._spare_tokens) and now >= self._ask_at)
+            ):
                 return None
             self._asked = self._waiting.wanted(self._origin.concurrency + 1, self._limited, now)
             held = [permit.place for permit in self._running if permit.slot]
@@ -141,28 +164,42 @@ class OriginQueue:
                 results=self._results,
                 error=self._error,
                 active=list(self._active),
+                spare_tokens=self._spare_wanted(),
             )
             self._results, self._active, self._error, self._has_news = [], set(), None, False
         return self._budget.ask(request, list(self._healths.values()))
 
     def answer(self, reply: Any) -> None:
-        granted, wait = self._budget.answer(reply, list(self._healths.values()))
+        granted, wait, spare = self._budget.answer(reply, list(self._healths.values()))
         self._asked_at = now = time.monotonic()
         self._ask_at = now + wait
+        with self._lock:
+            self._results += [CallResult.UNUSED.value] * self._spare_tokens
+            self._has_news |= self._spare_tokens > 0
+            self._spare_tokens, ended, self._ended = spare, self._ended, 0
+        if sum(granted) < sum(lane.calls for lane in self._asked):
+            self._short_at = now
         if any(health.tripped for health in list(self._healths.values())):
             self._refuse_where(lambda job: job.health.refusal() if job.health else None)
         if refusal := self._budget.refusal():  # first, since the budget knows nothing of a closure
             self._refuse_where(lambda job: refusal)
         for lane, calls in sorted(zip(self._asked, granted, strict=True), key=lambda each: each[0].priority):
             for _ in range(calls):
-                self._start(lane)
+                with self._lock:
+                    start = self._take((lane.priority, lane.cache), now)
+                start()
+            if self._distance.far and (pace := max(calls, ended * (spare > 0))) > 1:
+                with self._lock:
+                    soon = self._waiting.first((lane.priority, lane.cache), 3 * pace)
+                for job in soon:
+                    job.get_ready()
 
     def next_step(self) -> float:
         """When `ask` should next be called; never, if the queue is idle."""
         if self._has_news:
             return 0.0
         sweep_at = self._swept_at + _SWEEP_EVERY
-        if self._waiting:
+        if self._waiting or self._spare_tokens:
             return min(self._ask_at, sweep_at)
         return sweep_at if self._running else math.inf
 
@@ -188,24 +225,31 @@ class OriginQueue:
         wait = len(self._waiting) / self._budget.rate
         return Unavailable(f"origin {self._origin.name!r} has no budget to spare", "budget", wait)
 
-    def _start(self, lane: Lane) -> None:
-        with self._lock:
-            job = self._waiting.serve(lane)
-            refusal = None
-            if job and (health := job.health) and health.tripped:
-                refusal = health.refusal(sum(permit.job.health is health for permit in self._running))
-            if job and not refusal:
-                permit = Permit(job, slot=lane.priority is not Priority.NESTED)
-                self._running.add(permit)
-            else:
-                self._results.append(CallResult.UNUSED.value)
-                self._has_news = True
-        if job and refusal:
-            job.refuse(refusal)
-        elif job and job.needs_thread:
-            self._start_thread(partial(job.run, permit), permit)
-        elif job:
-            job.run(permit)
+    def _spare_wanted(self) -> int:
+        """Twice as many as calls ended during the last round trip, since their number may be growing."""
+        busy = self._distance.far and len(self._asked) == 1 and self._asked[0].priority is not Priority.NESTED
+        return min(2 * len(self._results), len(self._waiting)) if busy else 0
+
+    def _pass_on(self, permit: Permit) -> Callable[[], object] | None:
+        in_time = permit.slot and time.monotonic() < permit.held_since + _LONGEST_RELAY
+        if not (in_time and self._waiting.only(permit.place)) or self._budget.refusal():
+            return None
+        self._spare_tokens -= 1
+        return self._take(permit.place, permit.held_since)
+
+    def _take(self, place: Place, held_since: float) -> Callable[[], object]:
+        """Give a granted call to a lane's first job. Returns what starts that, once the lock is released."""
+        job, refusal = self._waiting.serve(place), None
+        if job and (health := job.health) and health.tripped:
+            refusal = health.refusal(sum(permit.job.health is health for permit in self._running))
+        if not job or refusal:
+            self._results.append(CallResult.UNUSED.value)
+            self._has_news = True
+            return partial(job.refuse, refusal) if job and refusal else lambda: None
+        permit = Permit(job, place[0] is not Priority.NESTED, held_since)
+        self._running.add(permit)
+        run = partial(job.run, permit)
+        return partial(self._start_thread, run, permit) if job.needs_thread else run
 
     def _give_up_overruns(self, now: float) -> None:
         with self._lock:

@@ -104,7 +104,7 @@ class Runtime:
             self.store.census.add(
                 declared_names(self.schedule.namespace)
             )  # also those that are seldom called
-            self.store.heartbeat()
+            self.store.heartbeat(self.greeted.set)
         finally:
             self.heartbeat_at = time.monotonic()
             self.greeted.set()

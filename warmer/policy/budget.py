@@ -68,13 +68,17 @@ def capacity(origin: OriginSettings, load_time: float) -> float:
     )
 
 
-def window(cache: CacheSettings, load_time: float) -> int:
+def window(cache: CacheSettings, load_time: float, round_trip: float = 0.0) -> int:
     """Calls for a worker to have in hand: enough to keep the budget busy, few enough to start soon."""
     origin = cache.origin
     queued = min(origin.rate / 2, min(origin.concurrency, 4) if cache.batch else origin.concurrency * 4, 256)
     # Quick batches are bound by this process, and more at once would only slow each other.
     running = min(origin.concurrency, origin.rate * load_time) if load_time > 0.1 else 0
-    return max(1, int(queued + running))
+    # Between its claim and its next due time, a key spends about eight round trips away from the origin.
+    travelling = (
+        min(capacity(origin, load_time) * 8 * round_trip, 4 if cache.batch else 256) if load_time else 0
+    )
+    return max(1, int(queued + running + travelling))
 
 
 def demand(cache: CacheSettings, keys: float) -> float:

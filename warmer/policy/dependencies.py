@@ -44,8 +44,8 @@ def of_key(cache: str, text: str = "") -> str:
     return f"{CACHED}{cache}:{text}"
 
 
-def caches_of(dependencies: Iterable[Dependency]) -> set[str]:
-    return {each.tag[1:].partition(":")[0] for each in dependencies if each.tag.startswith(CACHED)}
+def caches_of(tags: Iterable[str]) -> set[str]:
+    return {tag[1:].partition(":")[0] for tag in tags if tag.startswith(CACHED)}
 
 
 class Inputs:

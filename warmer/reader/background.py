@@ -20,6 +20,7 @@ from warmer.loading import tracing
 from warmer.loading.background_load import BackgroundLoad, Requester
 from warmer.loading.bound import BoundCache
 from warmer.loading.load import Outcomes, priority_within
+from warmer.loading.signals import Signal
 from warmer.origins import current_scope, flask
 from warmer.origins.usercode import importing
 from warmer.policy.budget import Priority
@@ -47,6 +48,9 @@ class BackgroundFlight(Flight):
         self.deadline = 0.0
         self.wanted_at = 0.0  # when the workers were last asked, with `on_miss: background`
         self.load: BackgroundLoad | None = None
+        self.early: Outcome | None = None  # for its first read, before Redis has answered the commit
+        self.for_leader = Signal()  # set with `early`, or on landing
+        self.wakers.add(self.for_leader.set)
 
 
 Aboard = dict[str, BackgroundFlight]
@@ -95,14 +99,15 @@ class BackgroundLoads:
         """Settle what can be. Returns what to wait for, unless a key needs a new flight."""
         settings, now = self._settings, time.monotonic()
         soonest = deadline = read.started + settings.wait
-        last, again = None, False
+        last: Signal | None = None
+        again = False
         for text, miss in list(read.misses.items()):
             flight = miss.flight
             assert isinstance(flight, BackgroundFlight)
             # From the start of the flight, so that a slow load delays only its first readers.
             patience = flight.created + settings.soft_timeout if read.may_stop_waiting(miss) else math.inf
-            if flight.is_set and flight.outcome:
-                if self._take(read, text, miss, flight.outcome):
+            if outcome := flight.outcome if flight.is_set else flight.early if miss.led else None:
+                if self._take(read, text, miss, outcome):
                     pass
                 elif now >= deadline:
                     read.give_up(text, Unavailable("it kept changing while it loaded", "timeout"))
@@ -111,7 +116,7 @@ class BackgroundLoads:
             elif now >= min(deadline, patience) or (patience < math.inf and self._cache.failing()):
                 read.give_up(text, self._too_slow(flight))
             else:
-                soonest, last = min(soonest, patience), flight
+                soonest, last = min(soonest, patience), flight.for_leader if miss.led else flight
             if not read.misses:
                 return None
         return Wait(last, soonest - now) if last and not again else None
@@ -127,7 +132,7 @@ class BackgroundLoads:
         return read.take(text, outcome, miss.led)
 
     def _too_slow(self, flight: BackgroundFlight) -> Unavailable:
-        if (load := flight.load) and not load.started and self._cache.prepared:
+        if (load := flight.load) and not load.granted and self._cache.prepared:
             return Unavailable("the origin had no budget for it in time", "budget", 1.0)
         return Unavailable(f"it was not loaded within {self._settings.wait:g}s", "timeout", 1.0)
 
@@ -205,8 +210,17 @@ class BackgroundLoads:
             partial(self._loaded, aboard),
             insist=flight.insist,
             requester=flight.requester,
+            early=partial(self._loaded_early, aboard),
         )
         return load, aboard
+
+    def _loaded_early(self, aboard: Aboard, outcomes: Outcomes) -> None:
+        with self._lock:
+            flights = {aboard[text]: outcome for text, outcome in outcomes.items()}
+        for flight, outcome in flights.items():
+            if not flight.requester.scope and self._flights.answer_early([flight]):
+                flight.early = outcome
+                flight.for_leader.set()
 
     def _loaded(self, aboard: Aboard, outcomes: Outcomes) -> None:
         with self._lock:  # the last key to board may not be in `aboard` yet

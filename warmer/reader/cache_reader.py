@@ -221,7 +221,7 @@ class CacheReader:
         """Whether a feed that these values rely on is so far behind that they count as stale."""
         feeds, since = self._store.feeds, self.clock.now() - following.BEHIND
         # A new value may be built on old ones.
-        old = [entry for entry in entries if entry.loaded_at < since or caches_of(entry.dependencies)]
+        old = [entry for entry in entries if entry.loaded_at < since or caches_of(tags_needed(entry))]
         if feeds.current is None or not old:
             return False
         tags = {tag for entry in old for tag in tags_needed(entry)}

@@ -65,7 +65,8 @@ class CallerLoads:
                     yield self._wait(read, now)
         finally:
             for flight in led:
-                self._cache.flights.land(flight, Outcome(Kind.ABANDONED))
+                if flight.thread and not flight.outcome:
+                    self._cache.flights.land(flight, Outcome(Kind.ABANDONED))
 
     def _is_own_turn(self, read: Read, text: str, miss: Miss, now: float, led: list[Flight]) -> bool:
         """Settle a miss, or decide whether this caller is to load it now."""

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from warmer import transactions
+from warmer import threads, transactions
 from warmer.errors import Unavailable
 from warmer.loading import tracing
 from warmer.loading.jobs import CallResult
-from warmer.loading.load import Load, Outcomes, priority_within, refused
+from warmer.loading.load import Early, Load, Outcomes, priority_within, refused
 from warmer.loading.meter import CallMeter
 from warmer.loading.permits import PermitRequest
 from warmer.loading.signals import Signal
@@ -63,7 +63,7 @@ class CallerLoad(Load):
         self._request: PermitRequest | None = None
         self._turn: Signal | None = None
         self._lock = threading.Lock()
-        self._called = False
+        self._called = self._left_behind = False
 
     def run(self) -> Steps:
         try:
@@ -71,7 +71,7 @@ class CallerLoad(Load):
                 yield from self._wait_for_budget()
             if self._private:
                 self.lease.taken_at = self.cache.clock.now()
-            elif self.keys:
+            elif self.keys and self.lease.taken_at == math.inf:
                 yield self._step(self.take_lease)
             if self.keys and not (self.cache.settings.budgeted or self._parent):
                 yield from self._wait_for_slot()
@@ -82,7 +82,7 @@ class CallerLoad(Load):
                 self._slots.leave(self._turn)
             if self._request:
                 self._request.close(CallResult.NEUTRAL if self._called else CallResult.UNUSED)
-            if self.keys:
+            if self.keys and not self._left_behind:
                 # Cancelled or interrupted, perhaps on an event loop and with the lease still on its way.
                 self._reader.errands.run(self._step(self._abandon).work)
 
@@ -102,11 +102,19 @@ class CallerLoad(Load):
             self._parent, settings.origin.name, Priority.ROUTINE if early else Priority.READER
         )
         deadline = self._waits_until(settings.wait)
+        lease_meanwhile = cache.distance.far and not (early or self._private) and cache.queue.has_room()
         self._request = request = PermitRequest(cache.queue, priority, deadline, cache.health)
-        yield Wait(request.answered, deadline - time.monotonic())
-        if not request.permit:
+        if lease_meanwhile and not request.refusal:
+            yield self._step(self.take_lease)
+        if self.keys:
+            yield Wait(request.answered, deadline - time.monotonic())
+        if self.keys and not request.permit:
             refusal = request.refusal or Unavailable("the origin had no budget for it in time", "budget", 1.0)
-            self._note(self._settle(dict.fromkeys(self.keys, refused(refusal))))
+            refusals = dict.fromkeys(self.keys, refused(refusal))
+            if self.lease.stamps:
+                yield self._step(partial(self.give_up, refusals))
+            else:
+                self._note(self._settle(refusals))
 
     def _wait_for_slot(self) -> Steps:
         self._turn = turn = self._slots.ask(self.lease.cold)
@@ -154,7 +162,12 @@ class CallerLoad(Load):
                 tracing.failed(span, failure := error)
         self._allow_for(usage)
         if failure is None:
-            yield self._step(partial(self._store, texts, scope, time.monotonic() - began))
+            store = partial(self._store, texts, scope, time.monotonic() - began)
+            # A load that encloses this one must learn what Redis found.
+            if cache.distance.far and self.lease.stamps and not self._parent and threads.may_linger():
+                yield from self._store_behind(store)
+            else:
+                yield self._step(store)
             return
         scope.report_to_parent()
         in_transaction = usage.broke_transaction(failure)
@@ -182,10 +195,45 @@ class CallerLoad(Load):
             if flight := self._misses[text].flight:
                 flight.asked_at = min(flight.asked_at, began)
 
-    def _store(self, texts: list[str], scope: Scope, took: float) -> Outcomes:
+    def _store(self, texts: list[str], scope: Scope, took: float, early: Early | None = None) -> Outcomes:
         if self._request and self._request.permit:
             self.call_succeeded(self._request.permit, texts)
-        return self.store(scope, took, self._private)
+        return self.store(scope, took, self._private, early)
+
+    def _store_behind(self, store: Callable[[Early], Outcomes]) -> Steps:
+        """The caller waits until its commit is sent. Another thread takes Redis's answer."""
+        sent, errors = Signal(), list[BaseException]()
+        led = [
+            miss.flight
+            for miss in self._misses.values()
+            if miss.led and miss.flight and miss.flight.text in self.keys
+        ]
+
+        def early(outcomes: Outcomes) -> None:
+            if not self._reader.flights.answer_early(led):
+                return
+            self.outcomes |= outcomes
+            for flight in led:
+                flight.thread = None
+            self._left_behind = True
+            sent.set()
+
+        def run() -> None:
+            try:
+                self._step(partial(store, early)).work()
+            except BaseException as error:
+                errors.append(error)
+                raise
+            finally:
+                for flight in led if self._left_behind else ():
+                    self._reader.flights.land(flight, Outcome(Kind.ABANDONED))
+                sent.set()
+
+        self.cache.run(run)
+        while not sent.is_set:
+            yield Wait(sent, self._patience)
+        if errors and not self._left_behind:
+            raise errors[0]
 
     def _fail(self, error: Exception, scope: Scope) -> Outcomes:
         if self._request and self._request.permit:
@@ -209,7 +257,8 @@ class CallerLoad(Load):
         return Blocking(run)
 
     def _note(self, outcomes: Outcomes) -> None:
-        self.outcomes |= outcomes
+        if not self._left_behind:
+            self.outcomes |= outcomes
         for text, outcome in outcomes.items():
             miss = self._misses[text]
             if not miss.flight or outcome.kind is Kind.BUSY:

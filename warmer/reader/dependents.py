@@ -18,7 +18,7 @@ class Dependents:
     def __init__(self) -> None:
         self._caches: weakref.WeakSet[CacheReader] = weakref.WeakSet()
         self._lock = threading.Lock()
-        self._fences, self._others = News(), News()
+        self._invalidations, self._others = News(), News()
 
     def enlist(self, cache: "CacheReader") -> None:
         if cache not in self._caches:
@@ -28,16 +28,16 @@ class Dependents:
     def apply(self, change: Change) -> None:
         tags = change.tags()
         with self._lock:
-            (self._fences if change.fences else self._others).note(tags)
+            (self._others if change.kind == "changed" else self._invalidations).note(tags)
             caches = list(self._caches)
         for cache in caches:
             cache.apply_to_tags(change, tags)
 
-    def fenced_since(self, instant: float, entry: Entry) -> bool:
-        return bool(tags := tags_needed(entry)) and self._fences.since(instant, tags)
+    def invalidated_since(self, instant: float, entry: Entry) -> bool:
+        return bool(tags := tags_needed(entry)) and self._invalidations.since(instant, tags)
 
     def changed_since(self, instant: float, entry: Entry) -> bool:
-        return self.fenced_since(instant, entry) or self._others.since(instant, tags_needed(entry))
+        return self.invalidated_since(instant, entry) or self._others.since(instant, tags_needed(entry))
 
 
 def tags_needed(entry: Entry) -> list[str]:

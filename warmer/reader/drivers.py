@@ -18,6 +18,10 @@ T = TypeVar("T")
 
 
 def read(cache: CacheReader, keys: dict[str, Key], caller: Caller | None = None) -> Read:
+    if cache.flights.storing:
+        until = time.monotonic() + cache.bound.shards.link.timeout
+        for flight in cache.flights.being_stored(keys):
+            flight.wait(until - time.monotonic())
     reading = Read(cache, keys, caller)
     if reading.unfetched:
         reading.fetched(*cache.reads.read(reading.unfetched, cache.unvouched))
@@ -45,6 +49,10 @@ def read(cache: CacheReader, keys: dict[str, Key], caller: Caller | None = None)
 async def read_async(cache: CacheReader, keys: dict[str, Key], caller: Caller | None = None) -> Read:
     import asyncio
 
+    if cache.flights.storing:
+        until = time.monotonic() + cache.bound.shards.link.timeout
+        for flight in cache.flights.being_stored(keys):
+            await flight.wait_async(until - time.monotonic())
     reading, on_thread = Read(cache, keys, caller), partial(errand, cache.errands)
     if reading.unfetched:
         reading.fetched(*await cache.reads.read_async(reading.unfetched, cache.unvouched, on_thread))

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from warmer.loading.signals import Signal
 from warmer.store.outcomes import Outcome
@@ -22,6 +22,7 @@ class Flight(Signal):
         self.look_at = math.inf  # at Redis, for another process's result
         self.over_at = math.inf  # until then, reads that join get its outcome
         self.watched = False  # it waited for a load elsewhere
+        self.thread: int | None = None  # of the caller who is to land it, if one is
         self.outcome: Outcome | None = None
 
     def look_later(self, now: float, soonest: float = 0.003) -> None:
@@ -38,6 +39,7 @@ class Flights:
         self._lock = threading.Lock()
         self._table: dict[str, Flight] = {}
         self._lingering: deque[Flight] = deque()
+        self.storing: dict[str, Flight] = {}  # those whose first read has its value, while Redis takes it
 
     def join(self, new: Flight, replace: bool = False) -> Flight:
         """The flight that is under way for the same key, or else `new`."""
@@ -49,6 +51,17 @@ class Flights:
                 return flight
             self._table[new.text] = new
             return new
+
+    def answer_early(self, flights: Collection[Flight]) -> bool:
+        """Whether their first reads may go on before they land. Not if a key has been invalidated."""
+        with self._lock:
+            if untouched := all(self._table.get(each.text) is each and not each.outcome for each in flights):
+                self.storing.update({each.text: each for each in flights})
+        return untouched
+
+    def being_stored(self, texts: Iterable[str]) -> list[Flight]:
+        """A later read waits for these to land, so that it finds what it would have found after them."""
+        return [flight for text in texts if (flight := self.storing.get(text))]
 
     def land(self, flight: Flight, outcome: Outcome) -> None:
         """Only a flight's first outcome counts."""
@@ -62,6 +75,8 @@ class Flights:
             linger = self._linger(outcome)
             with self._lock:
                 flight.over_at = time.monotonic() + linger
+                if self.storing.get(flight.text) is flight:
+                    del self.storing[flight.text]
                 if linger:
                     self._lingering.append(flight)
                 else:

@@ -109,7 +109,9 @@ def settle_for_event(cache: "CacheReader", read: "Read", keys: dict[str, Key], s
 
 
 def _involves(cache: str, entry: Entry, caches: frozenset[str]) -> bool:
-    return cache in caches or not caches.isdisjoint(dependencies.caches_of(entry.dependencies))
+    return cache in caches or not caches.isdisjoint(
+        dependencies.caches_of(each.tag for each in entry.dependencies)
+    )
 
 
 def _changes_at_cutover(cache: str, entry: Entry, occasion: Occasion) -> bool:

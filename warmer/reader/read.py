@@ -145,7 +145,7 @@ class Read:
             miss.loaded_after = entry.loaded_at
             return False
         joined = not own and (outcome.kind is Kind.FOUND or entry.loaded_at < began) and miss.flight
-        if joined and cache.dependents.fenced_since(joined.asked_at, entry):
+        if joined and cache.dependents.invalidated_since(joined.asked_at, entry):
             return False
         try:
             item = cache.item(text, entry)

@@ -19,6 +19,7 @@ from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import Executor
 from warmer.loading.pool import Pool
 from warmer.loading.runtime import Runtime
+from warmer.loading.signals import Signal
 from warmer.origins import Origins
 from warmer.policy import timing
 from warmer.reader.cache_reader import CacheReader
@@ -75,20 +76,14 @@ class ReaderRuntime(Runtime):
         super().start()
         self.repeat("upkeep", _TICK, self._tick)
 
-    def wait_ready(self) -> None:
-        """Give the subscription and the clock a moment, so that the first values can be kept locally."""
-        self._tried.wait(max(0.0, self._ready_by - time.monotonic()))
-        if self._subscribed:
-            self.greeted.wait(max(0.0, self._ready_by - time.monotonic()))
-
     def open(self, user: object, schedule: Schedule, settings: CacheSettings, type: Any) -> CacheReader:
         """Readers whose schedules agree on a cache share it, with its local copies and its flights."""
+        # The first calls travel at once: for the feeds, the app's record, the clock and the subscription.
+        feeds_known = self._ask_for_feeds(schedule)
         # Outside the lock: binding may import a module that itself reads a cache.
         bound = BoundCache(settings, schedule, self.store, self.executor, self.origins(schedule))
-        if not self._follows and any(origin.follow for origin in schedule.origins.values()):
-            self._follows = True
-            with contextlib.suppress(RedisUnavailable):
-                self.store.feeds.refresh()
+        self._wait_ready()
+        feeds_known.wait(3 * self.store.link.timeout)
         new = CacheReader(bound, type, self.store, self._watcher, self.errands, self.apply, self._dependents)
         with self._lock:
             others = self._open.get(settings.name, ())
@@ -185,6 +180,29 @@ class ReaderRuntime(Runtime):
                 lost,
                 extra={"event": "invalidations_lost"},
             )
+
+    def _wait_ready(self) -> None:
+        """Give the subscription and the clock a moment, so that the first values can be kept locally."""
+        self._tried.wait(max(0.0, self._ready_by - time.monotonic()))
+        if self._subscribed:
+            self.greeted.wait(max(0.0, self._ready_by - time.monotonic()))
+
+    def _ask_for_feeds(self, schedule: Schedule) -> Signal:
+        known = Signal()
+
+        def ask() -> None:
+            try:
+                with contextlib.suppress(RedisUnavailable):
+                    self.store.feeds.refresh()
+            finally:
+                known.set()
+
+        if self._follows or not any(origin.follow for origin in schedule.origins.values()):
+            known.set()
+        else:
+            self._follows = True
+            ask() if self._threadless else self.pool.run(ask)
+        return known
 
     def _close_caches(self, upkeeps: list[Upkeep]) -> None:
         for upkeep in upkeeps:

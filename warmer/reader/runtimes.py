@@ -36,7 +36,6 @@ class Runtimes:
                 runtime = self._running[identity] = self._make(schedule)
             runtime.users.add(user)
         runtime.store.invalidations.allow_for(schedule)
-        runtime.wait_ready()
         return runtime
 
     def detach(self, user: object) -> None:

@@ -37,6 +37,7 @@ class Request(NamedTuple):
     breakers: Mapping[str, Tripped] = {}
     active: Sequence[str] = ()
     closed_at: float = 0.0
+    spare_tokens: int = 0
 
 
 class Grant(NamedTuple):
@@ -46,6 +47,7 @@ class Grant(NamedTuple):
     throttled_until: float
     streak: int
     breakers: dict[str, Tripped]
+    spare_tokens: int
 
 
 @dataclass(frozen=True)
@@ -135,8 +137,8 @@ def grant(reply: Any) -> Grant | None:
     """None if Redis did not answer."""
     if isinstance(reply, RedisUnavailable):
         return None
-    calls, wait, open_until, throttled_until, streak, breakers = reply
-    return Grant(calls, wait, open_until, throttled_until, streak, _tripped(breakers))
+    calls, wait, open_until, throttled_until, streak, breakers, spare_tokens = reply
+    return Grant(calls, wait, open_until, throttled_until, streak, _tripped(breakers), spare_tokens)
 
 
 def _tripped(packed: Any) -> dict[str, Tripped]:

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from warmer import threads
 from warmer.policy.dependencies import EVERY_TAG, of_cache, of_key
@@ -129,6 +129,12 @@ class Subscription:
     def close(self) -> None:
         self._stop.set()
 
+    def logs(self) -> list[Any]:
+        """What each shard has logged since the subscription was last heard. An empty one notes its age."""
+        since = {"since": self._sure_until}
+        places = enumerate(self._layout.prefixes)
+        return self._link.run([scripts.evaluate("history", at, f"{key}@born", since) for at, key in places])
+
     def _run(self) -> None:
         topology = self._link.topology
         topology.wait_known(self._link.timeout * 2)
@@ -153,7 +159,8 @@ class Subscription:
                 asked_at = time.monotonic()
                 if self._was_refused(line.subscribe()):
                     return
-                self._listener.subscribed(self._catch_up())
+                self._listener.subscribed(self._sure_until > 0 and self._catch_up())
+                self._sure_until = self._clock.now()
                 self._listener.alive_until(asked_at + PROOF_LASTS)
                 self.tried.set()
                 try:
@@ -186,16 +193,10 @@ class Subscription:
 
     def _catch_up(self) -> bool:
         """After a restart of Redis, apply all that was dropped since. Returns whether that was possible."""
-        since = {"since": self._sure_until}
-        calls = [
-            scripts.evaluate("history", at, f"{key}@born", since)
-            for at, key in enumerate(self._layout.prefixes)
-        ]
-        logs = self._link.run(calls)
-        whole = self._sure_until > 0 and all(isinstance(messages, list) for messages in logs)
+        logs = self.logs()
+        whole = all(isinstance(messages, list) for messages in logs)
         for message in [message for messages in logs for message in messages] if whole else ():
             self._deliver(message)
-        self._sure_until = self._clock.now()
         return whole
 
     def _listen(self, line: _Line, still_primary: Callable[[], bool]) -> None:

@@ -1,7 +1,7 @@
 """The end of a lease: its keys' values are stored, or the keys are given up."""
 
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from warmer.errors import RedisUnavailable
@@ -91,15 +91,19 @@ class Commits:
                     tags=shards.tags_of(page),
                     staged=bool(entries[0].flags & STAGED),
                     in_turn=lease.in_turn,
-                    last=not stamps,
+                    last=not stamps and len(split) == 1,  # any of several may have to be sent again
                     **publishing,
                 )
             )
         former = []
-        for (_, page), reply in zip(split, self._run_for(lease, calls), strict=True):
+        for (_, page), reply in zip(split, self._run_for(lease, calls, lease.on_sent), strict=True):
             failed = isinstance(reply, RedisUnavailable)
             kind = Kind.UNSTORED if failed else Kind.STORED
-            fenced, shortened, of_former, unchanged, now = ((), (), (), 0, 0.0) if failed else reply
+            fenced, shortened, of_former, unchanged, now, unswept = (
+                ((), (), (), 0, 0.0, []) if failed else reply
+            )
+            if unswept and lease.insist is Insist.TAKE:
+                published.sweep(self._link, shards.layout, unswept)
             outcomes.update(
                 {
                     text: tuple.__new__(Outcome, (kind, loaded[text], None, 0, outage, now, 0.0))
@@ -163,12 +167,15 @@ class Commits:
         attempts: dict[str, int] = {}
         for (_, page), reply in zip(split, self._run_for(lease, calls), strict=True):
             if not isinstance(reply, RedisUnavailable):
-                attempts.update(zip(page, reply, strict=True))
+                attempts.update(zip(page, reply[0], strict=True))
+                published.sweep(self._link, self._shards.layout, reply[1])
         return attempts
 
-    def _run_for(self, lease: Lease, calls: list[scripts.Command]) -> list[Any]:
+    def _run_for(
+        self, lease: Lease, calls: list[scripts.Command], on_sent: Callable[[], object] | None = None
+    ) -> list[Any]:
         try:
-            return self._link.run(calls)
+            return self._link.run(calls, on_sent)
         finally:
             if not (lease.stamps or lease.overrun):
                 self._leases.let_go(lease)

@@ -28,7 +28,7 @@ def cut_off_all(shards: Shards, shard: int, instants: Collection[float]) -> None
         # Names hold no character that a pattern would take for its own.
         scan = scripts.command(shard, "SCAN", cursor, "MATCH", prefix + b"*", "COUNT", PAGE)
         cursor, names = shards.link.one(scan)
-        for page in pages([name.removeprefix(prefix) for name in names]):
+        for page in pages([name.removeprefix(prefix) for name in names], shards.page_size):
             _step(shards, shard, instants, texts=page, all=True)
         if cursor == b"0":
             return

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from warmer.errors import RedisUnavailable
-from warmer.policy.dependencies import OWN_SHARD, Dependency, Inputs, of_key, widened
+from warmer.policy.dependencies import OWN_SHARD, Dependency, Inputs, caches_of, of_key, widened
 from warmer.policy.grace import Mark, strictest
 from warmer.store.connection import scripts
 from warmer.store.entry import Entry
@@ -143,7 +143,7 @@ class Dependencies:
                 shard,
                 self._shards.layout.prefixes[shard] + "@invalidated",
                 {"tags": page, "since": [since[shard, tag] for tag in page], **making}
-                | {"make": [(shard, tag) in made for tag in page]},
+                | {"make": [(shard, tag) in made for tag in page], "caches": list(caches_of(page))},
                 more_keys=[self._shards.layout.prefixes[shard] + generation_key(tag) for tag in page],
             )
             for shard, page in split

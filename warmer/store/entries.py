@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from warmer.errors import RedisUnavailable
 from warmer.policy.failures import Failure
@@ -155,13 +156,12 @@ class Entries:
             for shard, page in self._shards.split(list(lease.stamps))
         ]
 
-    def _set(self, text: str, entry: Entry, receipt: tuple[str, int]) -> bool | None:
+    def _set(self, text: str, entry: Entry, receipt: tuple[str, int]) -> Any:
         shards = self._shards
         shard, whole = shards.layout.shard(self._cache.name, text), entry
         if len(entry.payload) > large.LARGE:
             if not (uploaded := large.upload(shards, {text: entry})):
-                (dropped,) = self._link.run([shards.invalidation(shard, [text], receipt)])
-                return None if isinstance(dropped, RedisUnavailable) else False
+                return self._link.run([shards.invalidation(shard, [text], receipt)])[0]
             entry = uploaded[text]
         call = shards.invalidation(
             shard,
@@ -175,11 +175,7 @@ class Entries:
             life=_GENERATION_LIFE,
             deadline=self._clock.now() + 1.0 + 4 * self._link.timeout,
         )
-        reply = self._link.run([call])[0]
-        if isinstance(reply, RedisUnavailable):
-            return None
-        published.sweep(self._link, shards.layout, reply[1])
-        return bool(reply[0])
+        return self._link.run([call])[0]
 
     def _outcome(self, text: str, status: bytes, detail: list[bytes], stamp: bytes) -> Outcome:
         if status == b"found":

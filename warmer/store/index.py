@@ -255,7 +255,7 @@ class Index:
                 claim.due.update(zip(map(bytes.decode, reply[0]), map(float, reply[1]), strict=True))
         return claim
 
-    def settle(self, claim: Claim, times: Mapping[str, float | None]) -> None:
+    def settle(self, *moves: tuple[Claim, Mapping[str, float | None]]) -> None:
         """Give claimed keys their next due times; None takes a key out of the queue."""
         self._link.run(
             [
@@ -267,6 +267,7 @@ class Index:
                     texts=page,
                     times=["" if (at := times[text]) is None else repr(at) for text in page],
                 )
+                for claim, times in moves
                 for shard, page in self._shards.split(times)
             ]
         )

@@ -44,6 +44,7 @@ class ShardState:
     leader: Leader | None  # if it is another revision
     has_dependents: bool = False  # some kept keys have dependencies
     revision: str = ""  # whose index this is: another's, or none, while the one asked for has no index
+    running: int = 1  # revisions of this app
 
     def number(self, note: str) -> float:
         return float(self.notes.get(note, 0))
@@ -51,7 +52,8 @@ class ShardState:
 
 def read_state(reply: list[Any]) -> ShardState:
     """From the result of `poll.lua`."""
-    now, kept, queues, packed_notes, indexes, shown, voided, reads, leader, strangers, dependents = reply
+    now, kept, queues, packed_notes, indexes, shown, voided, reads, leader, strangers, *rest = reply
+    dependents, running = rest
     all_voided_at, tags_voided_at = voided
     notes = {field.decode(): text.decode() for field, text in dict(packed_notes).items()}
     sources = [
@@ -72,6 +74,7 @@ def read_state(reply: list[Any]) -> ShardState:
         Leader(leader[0], leader[1].decode()) if leader else None,
         dependents,
         shown.decode(),
+        running,
     )
 
 

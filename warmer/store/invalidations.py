@@ -11,7 +11,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from warmer.config import Schedule
 from warmer.errors import RedisUnavailable
@@ -22,7 +22,7 @@ from warmer.store.clock import Clock
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
 from warmer.store.connection.scripts import Command
-from warmer.store.layout import Layout, pages
+from warmer.store.layout import PAGE, Layout, pages
 from warmer.store.receipts import Receipts
 from warmer.store.shards import Shards
 
@@ -113,10 +113,8 @@ class Invalidations:
         for group in pages(self._pages(sort, names), 32):
             replies = self._link.run([self._command(sort, page) for page in group])
             for page, reply in zip(group, replies, strict=True):
-                taken = not isinstance(reply, RedisUnavailable)
-                self._ended(sort, page, taken)
-                whole &= taken
-                published.sweep(self._link, self._layout, reply[1] if taken else [])
+                self._ended(sort, page, taken := not isinstance(reply, RedisUnavailable))
+                whole &= taken and self._swept(reply)
         return whole
 
     def queue(self, sort: Sort, names: list[str]) -> None:
@@ -124,17 +122,14 @@ class Invalidations:
         for page in self._pages(sort, names):
             self._queue(sort, page)
 
-    def set(self, cache: str, text: str, send: Callable[[tuple[str, int]], bool | None]) -> bool:
-        """`send` takes the receipt's place, and says whether the value was stored or the key only dropped.
-
-        It returns None if Redis did not answer.
-        """
+    def set(self, cache: str, text: str, send: Callable[[tuple[str, int]], Any]) -> bool:
+        """`send` takes the receipt's place, and gives the script's reply. Returns whether it was stored."""
         self.replay()
         sort = Sort("keys", cache)
         page = self._note(sort, self._layout.shard(cache, text), [text])
-        stored = send(self._receipts.place(page.receipt))
-        self._ended(sort, page, taken=stored is not None)
-        return bool(stored)
+        reply = send(self._receipts.place(page.receipt))
+        self._ended(sort, page, taken := not isinstance(reply, RedisUnavailable))
+        return taken and self._swept(reply) and bool(reply[0])
 
     def doubt(self, shards: Iterable[int]) -> None:
         """Until the next `replay`, these shards are not believed about recent invalidations."""
@@ -222,6 +217,10 @@ class Invalidations:
                 recent.popitem(last=False)
         return Page(shard, names, sent.receipt)
 
+    def _swept(self, reply: list[Any]) -> bool:
+        """Whether the published keys that an invalidation has reached could be ended."""
+        return published.sweep(self._link, self._layout, reply[1])
+
     def _ended(self, sort: Sort, page: Page, taken: bool) -> None:
         if taken:
             self._taken[page.shard].append(page.receipt)
@@ -255,11 +254,13 @@ class Invalidations:
             return
         held = found[shard].receipts
         self._unqueue(shard, sort, {name: receipt for name, receipt in batch.items() if receipt in held})
-        for names in pages([name for name, receipt in batch.items() if receipt not in held]):
+        size = self._caches[sort.cache].page_size if sort.cache else PAGE
+        for names in pages([name for name, receipt in batch.items() if receipt not in held], size):
             page = self._note(sort, shard, names, again=True)
-            if isinstance(self._link.run([self._command(sort, page)])[0], RedisUnavailable):
+            if isinstance(reply := self._link.run([self._command(sort, page)])[0], RedisUnavailable):
                 return
             self._ended(sort, page, taken=True)
+            self._swept(reply)
 
     def _unqueue(self, shard: int, sort: Sort, taken: dict[str, int]) -> None:
         """Redis has these names' receipts, which make earlier ones needless."""

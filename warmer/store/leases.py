@@ -59,7 +59,10 @@ class Leases:
                 self._untidy[shard, prefix] = cursor
 
     def end_all(self) -> None:
-        """So that nobody waits for loads that end with this process."""
+        """So that nobody waits for loads that end with this process. Commits in progress end first."""
+        until = time.monotonic() + 4 * self._link.timeout
+        while any(lease.on_sent for lease, _, _ in self._leases()) and time.monotonic() < until:
+            time.sleep(0.001)
         self._link.run([scripts.command(shard, "DEL", key) for shard, key in self._keys()])
 
     def note_data_since(self, shard: int, since: float) -> None:

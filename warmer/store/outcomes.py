@@ -3,6 +3,7 @@
 import enum
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -75,5 +76,6 @@ class Lease:
     snapshot_at: float | None = None  # the load read through a transaction that began then
     rest: float = 0.0  # an outdated value that was loaded more lately than this will do
     unchanged: int = 0  # how many of the present call's values were stored over equal ones
+    on_sent: Callable[[], object] | None = None  # called once its commit is on its way
     inputs: Inputs | None = None  # what the present call's values are built on
     inputs_of: dict[str, Inputs] = field(default_factory=dict)  # and single values of a batch

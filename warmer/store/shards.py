@@ -38,7 +38,8 @@ class Shards:
         self.publication: Publication | None = None
         # The most Redis keys that a script may be given for a tag, and in all for one of the cache's keys.
         self.keys_a_tag = 1 + bool(cache.origin.lag) + 2 * bool(cache.publish)
-        self.keys_a_text = 7 + 2 * bool(cache.publish) + self.keys_a_tag * len(cache.tags)
+        own = 7 + bool(cache.function or cache.origin.lag) + 2 * bool(cache.publish)
+        self.keys_a_text = own + self.keys_a_tag * len(cache.tags)
         self.page_size = max(1, min(PAGE, MOST_KEYS // self.keys_a_text))
         self._fingerprint = fingerprint
         self._sender = sender
@@ -61,6 +62,7 @@ class Shards:
                 "lag": cache.origin.lag,
                 "is_function": cache.function is not None,
                 "followed": cache.follow is not None,
+                "publish": cache.publish or False,
                 "channel": layout.channel,
                 "sender": sender,
             }
@@ -103,13 +105,15 @@ class Shards:
         keys, published = self.publishing(texts, [value] if value else [])
         return self.call("invalidate", shard, keys, texts=texts, **how | published)
 
-    def publishing(self, texts: list[str], entries: Sequence[Entry]) -> tuple[list[str], dict[str, Any]]:
+    def publishing(
+        self, texts: list[str], entries: Sequence[Entry | None]
+    ) -> tuple[list[str], dict[str, Any]]:
         """The keys and arguments with which a script publishes these values, or ends their publication."""
         if not (publication := self.publication):
             return [], {}
         names = {text: name for text in texts if (name := publication.name(text))}
-        bodies = [publication.body(text, entry) or False for text, entry in zip(texts, entries, strict=False)]
-        needed = {each.tag for entry in entries for each in entry.dependencies}
+        bodies = [(e and publication.body(text, e)) or False for text, e in zip(texts, entries, strict=False)]
+        needed = {each.tag for entry in entries if entry for each in entry.dependencies}
         listed = needed.union([of_cache(self.cache.name)], *self.tags_of(texts) or ()) if entries else ()
         keys = [*names.values(), *(f"{self.prefixes[0]}published:{tag}" for tag in listed)]
         keys += [self.layout.prefixes[0] + generation_key(tag) for tag in needed]

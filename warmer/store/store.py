@@ -122,12 +122,16 @@ class Store:
         self._subscription.start()
         return self._subscription.tried
 
-    def heartbeat(self) -> None:
+    def heartbeat(self, on_clock_set: Callable[[], object] = lambda: None) -> None:
         """Raises RedisUnavailable."""
+        first = self.fleet.epoch is None
         self.leases.renew()
         self.fleet.beat()
         if self._subscription:
             self.fleet.check_replicas()
+        on_clock_set()
+        if self._subscription and first:
+            self._subscription.logs()  # so that a later miss does not take a new Redis for an emptied one
         for app in list(self._apps.values()):
             app.renew(self.fleet.epoch)
         self.invalidations.check()

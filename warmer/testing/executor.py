@@ -75,6 +75,9 @@ class ImmediateExecutor:
     def withdraw(self, job: Job) -> None:
         pass
 
+    def has_room(self) -> bool:
+        return True
+
     def finish(self, permit: Permit, result: CallResult, error: str | None = None) -> bool:
         return True
 

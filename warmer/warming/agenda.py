@@ -12,6 +12,7 @@ from warmer.loading.bound import BoundCache
 from warmer.policy import revisions, windows
 from warmer.policy.calendar import Occurrence
 from warmer.policy.windows import Shift
+from warmer.store import published
 from warmer.store.index_state import KeySource, ShardState
 from warmer.warming.occurrences import Occurrences, States, source_name
 from warmer.warming.row_occurrences import RowOccurrences
@@ -118,7 +119,10 @@ class Agenda:
             for s in shards
         )
         if self._cache.settings.publish:
-            jobs.publish = any(s.number("next:publish") <= now and cut_since_published(s) for s in shards)
+            jobs.publish = any(
+                s.number("next:publish") <= now and (cut_since_published(s) or self.others_published(s))
+                for s in shards
+            )
             cuts = (cut for s in shards for each in (*s.sources.values(), *s.foreign) for cut in each.cuts)
             self._next_cut = min((cut for cut in cuts if cut > now), default=math.inf)
         for name, source in sources.items():
@@ -155,6 +159,11 @@ class Agenda:
             for shard, s in states.items()
         }
         return self.due(unrested, now)
+
+    def others_published(self, state: ShardState) -> bool:
+        """Whether a deploy or a rollback is over, and has left another definition's values published."""
+        note, own = published.note_of_definition(self._cache.shards)
+        return state.running == 1 and state.notes.get(note, own) != own
 
     def voided_at(self, state: ShardState, dependents: bool) -> float:
         """When kept keys may last have lost their values without falling due."""

@@ -94,9 +94,9 @@ class Drain:
         wait = math.inf
         for name in sorted(names & {WANTED} if paused else names):
             first = min(state.queues[name].first for state in states.values() if name in state.queues)
-            room = budget.window(in_force, self._cache.load_time) - math.ceil(
-                self._in_hand[name] / (settings.batch or 1)
-            )
+            room = budget.window(
+                in_force, self._cache.load_time, self._cache.distance.round_trip
+            ) - math.ceil(self._in_hand[name] / (settings.batch or 1))
             if first > now:
                 wait = min(wait, first - now)
             elif room > 0:
@@ -128,7 +128,7 @@ class Drain:
         keys = cache.parse(claim.due)
         if len(keys) < len(claim.due):
             # They came from a revision with other key fields.
-            cache.index.settle(claim, {text: None for text in claim.due if text not in keys})
+            cache.index.settle((claim, {text: None for text in claim.due if text not in keys}))
             claim.due = {text: claim.due[text] for text in keys}
         if not keys:
             return False
@@ -183,29 +183,33 @@ class Drain:
                 claim, outcomes = self._finished.get_nowait()
         except queue.Empty:
             pass
+        moves = []
         for identity, outcomes in gathered.items():
             claim = self._claims[identity]
             self._mark_found(outcomes)
-            times = self._next_times(claim, outcomes)
-            self._cache.index.settle(claim, times)
+            moves.append((claim, self._next_times(claim, outcomes)))
             self._in_hand[claim.queue] -= len(outcomes)
             if not claim.due:
                 del self._claims[identity]
         now = self._clock.now()
-        for claim in self._claims.values():
-            if claim.mark - now < CLAIM / 2:
-                mark = pinned(now + CLAIM)
-                self._cache.index.settle(claim, dict.fromkeys(claim.due, mark))
-                claim.mark = mark
+        ending, mark = (
+            [claim for claim in self._claims.values() if claim.mark - now < CLAIM / 2],
+            pinned(now + CLAIM),
+        )
+        self._cache.index.settle(*moves, *((claim, dict.fromkeys(claim.due, mark)) for claim in ending))
+        for claim in ending:
+            claim.mark = mark
 
     def _mark_found(self, outcomes: dict[str, Outcome]) -> None:
         """A lease sees no dependency, and would find such a value good at every turn."""
         found = [
             (text, each.entry) for text, each in outcomes.items() if each.kind is Kind.FOUND and each.entry
         ]
-        if ended := [text for text, e in found if e.dependencies and (e.outdated or e.softened)]:
-            with contextlib.suppress(RedisUnavailable):
+        with contextlib.suppress(RedisUnavailable):
+            if ended := [text for text, e in found if e.dependencies and (e.outdated or e.softened)]:
                 self._cache.entries.reads.outdate_dependents(ended)
+            if self._settings.publish:  # whoever stored them may have another schedule
+                self._cache.entries.publish([text for text, _ in found])
 
     def _next_times(self, claim: Claim, outcomes: dict[str, Outcome]) -> dict[str, float | None]:
         times: dict[str, float | None] = {}

@@ -16,6 +16,7 @@ from warmer.origins import describe
 from warmer.policy.budget import Priority
 from warmer.policy.calendar import Occurrence
 from warmer.policy.event_rows import parent_of
+from warmer.store import published
 from warmer.store.cutoffs import cut_off, cut_off_all
 from warmer.store.fleet import Upcoming
 from warmer.store.index import Edit
@@ -143,13 +144,17 @@ class Round:
         return _BETWEEN_AUDITS, {}
 
     def _publish(self) -> tuple[float, dict[str, object]]:
-        """Publish the values that a cutover has brought into force, with the most read first."""
-        (state,) = self._states.values()
+        """Publish the values that a cutover or a deploy has brought into force, the most read first."""
+        (state,), cache = self._states.values(), self._cache
+        notes: dict[str, object] = {"published": state.now}
         found = [self._index.members(0, each.name, each.revision) for each in cut_since_published(state)]
+        if self._agenda.others_published(state):
+            found.append(published.published_keys(cache.shards))
+            notes.update([published.note_of_definition(cache.shards)])
         for page in itertools.chain(pages(self._index.hot.hottest(_HOTTEST)), *found):
-            self._cache.entries.publish(self._known(page))
+            cache.entries.publish(self._known(page))
             self.report["published"] = self.report.get("published", 0) + len(page)
-        return 0.0, {"published": state.now}
+        return 0.0, notes
 
     def _was_cleared(self, state: ShardState) -> bool:
         voided_at = state.voided_at if self._cache.settings.tags else state.number("voided")

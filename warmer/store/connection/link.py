@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from warmer.errors import RedisUnavailable
 from warmer.store.connection import scripts
+from warmer.store.connection.distance import Distance
 from warmer.store.connection.scripts import Command
 from warmer.store.connection.server import Health, Server
 from warmer.store.connection.topology import Topology
@@ -27,7 +28,9 @@ _SLOWEST_UPLOAD = 10e6  # bytes a second; a large write gets time in proportion
 _MOST_LAG = 1.75  # with the time for which a replica's answer is kept, the 2 s in which a change is seen
 _MOST_TRIES = 10
 _UP = Health.UP
-_DENIED_IN_SCRIPT = re.compile("user executing the script|ACL failure in script|command called from.* script")
+_DENIED_IN_SCRIPT = re.compile(
+    "user executing the script|ACL failure in script|command called from.* script|^NOPERM.* key"
+)
 _ASKING = pack(("ASKING",))
 
 
@@ -42,6 +45,7 @@ class Link:
         self.topology = topology
         self.timeout = timeout
         self.on_script_denied: Callable[[], object] = lambda: None  # at most once a minute
+        self.distance = Distance()
         self._prefer_replica = prefer_replica
         self._complained: dict[str, float] = {}
         self._on_loops: dict[AbstractEventLoop, AsyncLink] = {}
@@ -76,18 +80,25 @@ class Link:
         if link := self._on_loops.pop(loop, None):
             link.close()
 
-    def run(self, calls: Sequence[Command]) -> list[Any]:
-        """Replies in order. A script's reply is decoded."""
+    def run(self, calls: Sequence[Command], on_sent: Callable[[], object] | None = None) -> list[Any]:
+        """Replies in order. A script's reply is decoded. `on_sent` is called before any is waited for."""
         if not calls:
             return []
         if None in self.topology.primaries:
             self.topology.wait_known(self.timeout * 2)
         primaries = self.topology.primaries
-        replies = self._exchange(calls, [primaries[call.shard] for call in calls], patient=True)
-        return [
-            scripts.decode(reply) if call.call and isinstance(reply, bytes) else reply
-            for call, reply in zip(calls, replies, strict=True)
-        ]
+        replies = self._exchange(calls, [primaries[call.shard] for call in calls], True, on_sent)
+        again = {}
+        for at, call in enumerate(calls):
+            if call.call and (reply := replies[at]).__class__ is bytes:
+                replies[at] = scripts.decode(reply)
+            elif call.call and reply.__class__ is list:  # the script needs more keys
+                replies[at] = RedisUnavailable("the keys that a script needs kept changing")
+                if call.call.tries < _MOST_TRIES:
+                    again[at] = call.call.again(reply)
+        for at, reply in zip(again, self.run(list(again.values())), strict=True) if again else ():
+            replies[at] = reply
+        return replies
 
     def require(self, calls: Sequence[Command]) -> list[Any]:
         """Like `run`, but raises if any call failed."""
@@ -152,20 +163,30 @@ class Link:
             return self._failed(server, error, patient=False)
         return reply if reply.__class__ is list else self._mend(call, server, reply, patient=False)
 
-    def _exchange(self, calls: Sequence[Command], servers: list[Server | None], patient: bool) -> list[Any]:
-        if len(calls) == 1:
-            return [
-                self._mend(
-                    calls[0], servers[0], self._ask(servers[0], calls[0].packed, 1, patient)[0], patient
-                )
-            ]
+    def _exchange(
+        self,
+        calls: Sequence[Command],
+        servers: list[Server | None],
+        patient: bool,
+        on_sent: Callable[[], object] | None = None,
+    ) -> list[Any]:
+        started = time.monotonic()
+        if len(calls) == 1 and not on_sent:
+            (call,), (server,) = calls, servers
+            (reply,) = self._receive(
+                server, self._send(server, call.packed, patient), call.packed, 1, patient
+            )
+            if reply.__class__ is not RedisUnavailable:
+                self.distance.observe(started)
+            return [self._mend(call, server, reply, patient) if reply.__class__ is Refusal else reply]
         groups: dict[Server | None, list[int]] = {}
         for index, server in enumerate(servers):
             groups.setdefault(server, []).append(index)
         # Everything is sent before anything is awaited, so that servers work, and time out, side by side.
-        started = time.monotonic()
         packs = {server: b"".join([calls[i].packed for i in group]) for server, group in groups.items()}
         sent = {server: self._send(server, packed, patient) for server, packed in packs.items()}
+        if on_sent:
+            on_sent()
         replies: list[Any] = [None] * len(calls)
         for server, group in groups.items():
             waited = time.monotonic() - started if len(groups) > 1 else 0.0
@@ -211,12 +232,8 @@ class Link:
         return server.error()
 
     def _mend(self, call: Command, server: Server | None, reply: Any, patient: bool) -> Any:
-        """Deal with a reply that is no result: declare more keys, load the script, or follow the slot."""
-        for _ in range(_MOST_TRIES):
-            if call.call and reply.__class__ is list:
-                call = call.call.again(reply)
-                reply = self._ask(server, call.packed, 1, patient)[0]
-                continue
+        """Deal with an error reply: load the script, follow the slot, or give up."""
+        for _ in range(3):
             if not isinstance(reply, Refusal):
                 return reply
             code, _, rest = str(reply).partition(" ")
@@ -234,8 +251,6 @@ class Link:
                 reply = self._ask(self._redirected(server, rest), _ASKING + call.packed, 2, patient)[1]
             else:
                 break
-        if call.call and reply.__class__ is list:
-            return RedisUnavailable("the keys that a script needs kept changing")
         if not isinstance(reply, Refusal):
             return reply
         self.topology.look_again()

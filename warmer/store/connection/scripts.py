@@ -88,8 +88,8 @@ class Declaration:
             elif (whole := (start + head).encode()) not in self.fixed:
                 self.fixed.append(whole)
 
-    def keys(self, arguments: dict[str, Any]) -> list[bytes]:
-        keys, values = self.fixed + self.lasting, dict[str, list[bytes]]()
+    def keys(self, arguments: dict[str, Any], lasting: list[bytes]) -> list[bytes]:
+        keys, values = self.fixed + lasting, dict[str, list[bytes]]()
         patterns = self.patterns
         if prefixes := self.prefixes:
             now = time.monotonic()
@@ -101,9 +101,10 @@ class Declaration:
                 keys += [head + word + tail for word in values[name]]
         return keys
 
-    def learn(self, lasting: list[bytes], prefixes: list[bytes]) -> None:
-        self.lasting = [key for key in dict.fromkeys(lasting) if key not in self.fixed]
+    def learn(self, lasting: list[bytes], prefixes: list[bytes]) -> list[bytes]:
+        self.lasting = lasting = [key for key in dict.fromkeys(lasting) if key not in self.fixed]
         self.prefixes = self.prefixes | dict.fromkeys(prefixes, time.monotonic() + _PREFIXES_LAST)
+        return lasting
 
 
 _declaration = functools.lru_cache(maxsize=100_000)(Declaration)
@@ -118,8 +119,9 @@ class ScriptCall(NamedTuple):
     more_keys: Sequence[bytes]
     tries: int
 
-    def command(self) -> Command:
-        keys, sha = self.declaration.keys(self.arguments), self.declaration.script.sha
+    def command(self, lasting: list[bytes] | None = None) -> Command:
+        declaration = self.declaration
+        keys, sha = declaration.keys(self.arguments, lasting or declaration.lasting), declaration.script.sha
         count = str(len(keys) + len(self.more_keys))
         words = "EVALSHA", sha, count, *keys, *self.more_keys, self.encoded, self.context, str(self.tries)
         return Command(self.shard, pack(words), self)
@@ -127,10 +129,8 @@ class ScriptCall(NamedTuple):
     def again(self, asked: list[list[bytes]]) -> Command:
         """With the keys that the script has asked for."""
         once, lasting, prefixes = asked
-        self.declaration.learn(lasting, prefixes)
-        # Another thread's call may replace what has just been learnt.
-        more = list(dict.fromkeys([*self.more_keys, *once, *lasting]))
-        return self._replace(more_keys=more, tries=self.tries + 1).command()
+        again = self._replace(more_keys=list(dict.fromkeys([*self.more_keys, *once])), tries=self.tries + 1)
+        return again.command(self.declaration.learn(lasting, prefixes))  # another thread may replace those
 
 
 def encode(value: Any) -> bytes:
@@ -169,4 +169,4 @@ def _words(value: Any) -> list[bytes]:
         return [value if isinstance(value, bytes) else str(value).encode()]
     if value and isinstance(value[0], list):
         return list({word.encode() for words in value for word in words})
-    return [word if isinstance(word, bytes) else word.encode() for word in value]
+    return list(value if not value or isinstance(value[0], bytes) else map(str.encode, value))

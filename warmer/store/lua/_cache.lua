@@ -1,5 +1,5 @@
 -- For scripts about one shard of one cache. KEYS[1] is its `meta` hash. ARGV[2] is the cache's context,
--- here `c`: name, definition, app, ttl, stale, swr, lag, is_function, followed, channel, sender.
+-- here `c`: name, definition, app, ttl, stale, swr, lag, is_function, followed, publish, channel, sender.
 -- Keys: guard leases
 local c = cmsgpack.unpack(ARGV[2])
 local CACHE = string.sub(KEYS[1], 1, -5)

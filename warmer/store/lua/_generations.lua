@@ -2,8 +2,8 @@
 -- A mark is {at, deadline, soft}. One without a deadline fences loads, as a plain invalidation does.
 -- Keys: @publishers @unpublish
 local CACHED, EVERY_TAG = '\1', '\2'
-local AFTER_WITHIN, AFTER_SOFT = '\255\255', '\255\254'  -- how a generation that has a history begins
-local MARK, STEP, MOST_STEPS, HISTORY_LIFE = '>ddB', 25, 1000, 30 * 86400000
+local UNTIL_RELOADED = 1e9  -- seconds, as a deadline that never comes
+local MARK = '>ddB'
 
 local function mark_of(grace)
   return grace and {at = now, deadline = grace[2] and now + grace[2], soft = grace[1]}
@@ -26,6 +26,8 @@ local function history_key(tag) return SHARD .. '@was:' .. tag end
 
 -- See history.py.
 local function succeed(tag, mark)
+  local AFTER_WITHIN, AFTER_SOFT = '\255\255', '\255\254'  -- how a generation that has a history begins
+  local STEP, MOST_STEPS, HISTORY_LIFE = 25, 1000, 30 * 86400000
   local key, HISTORY = generation_key(tag), history_key(tag)
   local token, life = call('GET', key), call('PTTL', key)
   local random = redis.sha1hex(token .. exact(now))
@@ -60,6 +62,8 @@ local unswept = {}
 local function sweep_later(tags, mark)
   if #tags == 0 or call('EXISTS', SHARD .. '@publishers') == 0 then return end
   local UNPUBLISH, deadline = SHARD .. '@unpublish', mark and mark.deadline or 0
+  -- warmer's readers reload such a value when they read it. Others cannot, so it gets only the time for a worker to.
+  if deadline >= now + UNTIL_RELOADED then deadline = now + 5 end
   for i, earlier in ipairs(call('HMGET', UNPUBLISH, unpack(tags))) do
     call('HSET', UNPUBLISH, tags[i], cmsgpack.pack({now, math.min(deadline, earlier and cmsgpack.unpack(earlier)[2] or deadline)}))
     unswept[#unswept + 1] = tags[i]

@@ -1,8 +1,9 @@
 -- A cache has an index for each revision of it that is running, and `indexes` lists them. One has the plain
 -- names (`due`, `meta`, ...), which are all that 0.1.0 knows; the others have `i:<revision>:` before them.
--- An index is {revision, definition, app, life, plain, calendar, since, seen, back}, and here also its `prefix`.
+-- An index is {revision, definition, app, life, publish, plain, calendar, since, seen, back}, and here also its `prefix`.
 -- Keys: indexes due sources cutoffs:
 local INDEXES = CACHE .. 'indexes'
+local LAPSE = 5  -- seconds of silence after which a revision has gone
 
 local function prefix_of(index) return index.plain and CACHE or CACHE .. 'i:' .. index.revision .. ':' end
 
@@ -170,6 +171,6 @@ end
 -- Whether a field of the plain `meta` is about the cache. The others are notes of one index.
 local function is_shared(field)
   return field == 'voided' or field == 'out_of_turn' or string.sub(field, 1, 8) == 'trigger:' or string.sub(field, 1, 5) == 'rows:'
-    or string.sub(field, 1, 4) == 'cut:'
+    or string.sub(field, 1, 4) == 'cut:' or string.sub(field, 1, 8) == 'publish:'
 end
 

@@ -2,10 +2,10 @@
 -- or from another cache. Members are `<cache>:<key>`, `<cache>` for a clear, and `@<tag>`, after `~` if they had
 -- `within`; scores are times. The marker's score is minus the time since when the set is complete, so that an
 -- eviction cannot hide an invalidation. A minute's are kept, and older ones while they are few.
-local INVALIDATED, GENTLY = SHARD .. '@invalidated', '~'
-local MEMORY, FEW_INVALIDATED, MOST_INVALIDATED = 60, 10000, 100000
+local INVALIDATED, GENTLY, MEMORY = SHARD .. '@invalidated', '~', 60
 
 local function tidy_invalidated()
+  local FEW_INVALIDATED, MOST_INVALIDATED = 10000, 100000
   data_since()
   call('ZADD', INVALIDATED, 'NX', exact(-now), '\0')
   local size = call('ZCARD', INVALIDATED) - 1

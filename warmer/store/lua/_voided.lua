@@ -2,7 +2,6 @@
 -- An invalidation that the log does not show (it was trimmed or evicted, or is 0.1.0's) counts as one of all tags.
 -- Keys: @voided @voided:tags
 local VOIDED, VOIDED_TAGS, ANY_TAG = SHARD .. '@voided', SHARD .. '@voided:tags', '\0'
-local LOGGED_FOR, MOST_LOGGED = 600, 100000
 
 -- {when all tags were last invalidated, when any was}.
 local function tags_voided_at()
@@ -12,6 +11,7 @@ local function tags_voided_at()
 end
 
 local function log_voided(tags)
+  local LOGGED_FOR, MOST_LOGGED = 600, 100000
   local all, members = tags_voided_at()[1], {}
   local old = math.max(call('ZCOUNT', VOIDED_TAGS, '-inf', now - LOGGED_FOR), call('ZCARD', VOIDED_TAGS) - MOST_LOGGED)
   if old > 0 then

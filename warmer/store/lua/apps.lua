@@ -9,8 +9,10 @@ for identity, packed in pairs(pairs_of(call('HGETALL', KEYS[1]))) do
   if record[4] < now then call('HDEL', KEYS[1], identity) else records[identity] = record end
 end
 for identity, record in pairs(records) do informed = informed and a.known[identity] == record[2] end
+local own = records[a.identity]
+-- A new process of an app that is on record need not ask twice.
+informed = informed or (not next(a.known) and own ~= nil and own[2] == a.salt)
 if informed then
-  local own = records[a.identity]
   records[a.identity] = {a.places, a.salt, now, math.max(now + a.life, own and own[4] or 0), a.written}
   call('HSET', KEYS[1], a.identity, cmsgpack.pack(records[a.identity]))
 end

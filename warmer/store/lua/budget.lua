@@ -9,9 +9,9 @@
 --   error; open_until and throttled_until (as I know them); closed_at (when all breakers were last closed by hand);
 --   lanes (each {priority from 0, cache, calls wanted, seconds since it was served, whether it is known to share the origin});
 --   breakers (of caches: name -> {open_until, error, outage} for those that I know open, with 0 to close one);
---   active (the caches whose calls these were).
+--   active (the caches whose calls these were); spare_tokens (wanted by my only lane, to use its slots again).
 -- Result: {granted for each lane, seconds until it is worth asking again, open_until,
---   throttled_until, failures in a row, breakers}.
+--   throttled_until, failures in a row, breakers, spare tokens}.
 local NESTED, READER, EVENT, ROUTINE = 1, 2, 3, 4
 even_when_full()
 local packed = call('GET', KEYS[1])
@@ -183,6 +183,18 @@ while progress do
   end
 end
 
+-- Not while other work or other readers wait. Background work of one priority shares what there is.
+local spare_tokens = 0
+if a.spare_tokens > 0 and not blocked and s.open_until == 0 then
+  local own, share = a.lanes[1][1] + 1, 1
+  for p = READER, ROUTINE do
+    local others = lines[p] and (p ~= own or lines[p].first ~= a.me or lines[p].crowd)
+    if others then share = (p == own and p ~= READER) and share / 2 or 0 end
+  end
+  spare_tokens = math.min(a.spare_tokens, math.floor(s.tokens * share))
+  s.tokens = s.tokens - spare_tokens
+end
+
 for i, lane in ipairs(a.lanes) do
   local kept, since = s.next_slot[lane[2]], given[i] > 0 and now or now - lane[4]
   if lane[1] + 1 == READER and (not kept or kept[1] == a.me or since < kept[3]) then
@@ -234,4 +246,4 @@ if calls > 0 then
     call('EXPIRE', CALLS, 3700)
   end
 end
-return cmsgpack.pack({given, wait, s.open_until, s.throttled_until, s.streak, s.breakers})
+return cmsgpack.pack({given, wait, s.open_until, s.throttled_until, s.streak, s.breakers, spare_tokens})

@@ -1,12 +1,12 @@
 -- Stores loaded values, each only while the loader's lease and generations still stand.
--- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _published.lua _sample.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _published.lua _publisher.lua _sample.lua
 -- Keys: lease:{token} good failing unannounced v:{texts}
 -- The caller adds the keys that record a lagging origin's invalidations, and the lists of dependents.
 -- Arguments: token; texts; values (one-slot strings); drop_at (ms, as text); tags; staged; in_turn; last;
 --   joined (key -> the token of a lease that this load shares); snapshot_at (when its transaction began);
 --   refresh (it replaces the values of every definition, as a `set` does); refused (the keys that a dependency fences).
 -- Result: {fenced indexes, {index, flags, expires_at, margin} for values cut short or marked,
---   indexes of values stored under a former generation, how many values are the same as before, now}.
+--   indexes of values stored under a former generation, how many values are the same as before, now, tags to sweep}.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 need_schedules()
 need_cutoffs()
@@ -110,69 +110,86 @@ local in_turn = a.in_turn and #indexes() == 1
 local values, drop_at, token = a.values, a.drop_at, a.token
 local merged = {}  -- for each key: false if it is fenced, or {slots, when to drop them} unless its value is all there is
 
--- Decides on every key, and changes nothing yet.
-local function judge()
-  local simple = #events == 0 and c.lag == 0 and not a.staged and not a.refresh
-  local stamp = not a.tags and stamp_of()
-  local leases, changes, joined, snapshot_at, holder, leased = 0, 0, a.joined, a.snapshot_at
-  for i = 1, #texts do
-    local text, value, raw, tags = texts[i], values[i], raws[i], a.tags and a.tags[i]
-    if joined then
-      leased = token_of(holders[i]) == (joined[text] or token)
-    elseif holders[i] ~= holder then
-      holder, leased = holders[i], token_of(holders[i]) == token
-    end
-    if leased then mine[leases + 1], leases = text, leases + 1 end
-    local valid = leased and sub(value, 8, 15) == (stamp or stamp_of(tags))
-    -- `within` fences nothing. Whoever reads the value finds its mark in the generation's history.
-    local is_former = leased and not valid and not a.staged and was_invalidated_within(tags)
-    local mark = leased and #holders[i] > HOLDER and unpack_mark(holders[i])
-    if valid and snapshot_at and not mark and invalidated_since(snapshot_at, all_tags(text, tags), GENTLY) then
-      mark = {at = now, deadline = now}
-    end
-    valid = (valid or is_former) and not (mark and a.staged)
-    if a.refresh and not leased then valid = replaces_older(raw, parse(value)[1], tags) end
-    if valid and a.refused and a.refused[text] then
-      valid = false
-      if a.refresh then withdrawn[#withdrawn + 1] = names[i] end
-    end
-    if valid and snapshot_at then valid = not outdated(text, raw, tags, sub(value, 8, 15)) end
-    -- Its occurrence may have been withdrawn since the key was claimed.
-    if valid and a.staged then valid = instants[i] and instants[i][parse(value)[1].as_of] end
-    local large = byte(value, 16) % (2 * APART) >= APART
-    valid = valid and (not large or uploaded(text, parse(value)[1]))
-    if valid and is_former then former[#former + 1], unpublished[i] = i, true end
-    if not valid then
-      fenced[#fenced + 1], merged[i] = i, false
-      need_late(text, value)
-    elseif simple and not large and not mark and (not raw or (single(raw) and sub(raw, 1, 16) == sub(value, 1, 16))) then
-      -- The same definition, stamp and flags: there was nothing to merge.
-      if not raw then
-        fresh_starts[#fresh_starts + 1] = text
-      elseif #raw ~= #value or sub(raw, 45) ~= sub(value, 45) then
-        changed[changes + 1], unannounced[#unannounced + 1], changes = text, text, changes + 1
-      else
-        unchanged = unchanged + 1
-      end
-    else
-      local slot = parse(value)[1]
-      local short = cut_for_events(slot, instants[i])
-      if c.lag > 0 then short = cut_for_lag(slot, text, tags) or short end
-      if mark then apply_mark(slot, mark) end
-      if short or mark then shortened[#shortened + 1] = {i, slot.flags, slot.expires_at, slot.margin} end
-      local slots, last, differs = merge(text, raw, slot, drop_at[i] / 1000)
-      merged[i] = {slots, last}
-      if differs then changed[changes + 1], changes = text, changes + 1 end
-    end
+local simple = #events == 0 and c.lag == 0 and not a.staged and not a.refresh
+
+-- The value takes the place of one with the same definition, stamp and flags, or of none, so nothing is to be merged.
+local function replaces_its_like(i, head)
+  local value, raw = values[i], raws[i]
+  if not raw then
+    fresh_starts[#fresh_starts + 1] = texts[i]
+  elseif sub(raw, 1, 16) ~= head then
+    return false
+  elseif #raw == #value and byte(raw) == 1 and string.find(raw, sub(value, 45), 45, true) then
+    unchanged = unchanged + 1
+  elseif single(raw) then
+    changed[#changed + 1], unannounced[#unannounced + 1] = texts[i], texts[i]
+  else
+    return false
+  end
+  return true
+end
+
+-- Decides on a key, and changes nothing yet. Returns whether one with the same lease, tags and head is as simple.
+local function judge(i, head)
+  local text, value, raw, holder, tags = texts[i], values[i], raws[i], holders[i], a.tags and a.tags[i]
+  local leased = token_of(holder) == (a.joined and a.joined[text] or token)
+  if leased then mine[#mine + 1] = text end
+  local valid = leased and sub(value, 8, 15) == stamp_of(tags)
+  -- `within` fences nothing. Whoever reads the value finds its mark in the generation's history.
+  local is_former = leased and not valid and not a.staged and was_invalidated_within(tags)
+  local mark = leased and #holder > HOLDER and unpack_mark(holder)
+  if valid and a.snapshot_at and not mark and invalidated_since(a.snapshot_at, all_tags(text, tags), GENTLY) then
+    mark = {at = now, deadline = now}
+  end
+  valid = (valid or is_former) and not (mark and a.staged)
+  if a.refresh and not leased then valid = replaces_older(raw, parse(value)[1], tags) end
+  if valid and a.refused and a.refused[text] then
+    valid = false
+    if a.refresh then withdrawn[#withdrawn + 1] = names[i] end
+  end
+  if valid and a.snapshot_at then valid = not outdated(text, raw, tags, sub(value, 8, 15)) end
+  -- Its occurrence may have been withdrawn since the key was claimed.
+  if valid and a.staged then valid = instants[i] and instants[i][parse(value)[1].as_of] end
+  local large = byte(value, 16) % (2 * APART) >= APART
+  valid = valid and (not large or uploaded(text, parse(value)[1]))
+  if valid and is_former then former[#former + 1], unpublished[i] = i, true end
+  if not valid then
+    fenced[#fenced + 1], merged[i] = i, false
+    need_late(text, value)
+  elseif simple and not large and not mark and replaces_its_like(i, head) then
+    return not (is_former or tags or a.joined or a.refused or a.snapshot_at)
+  else
+    local slot = parse(value)[1]
+    local short = cut_for_events(slot, instants[i])
+    if c.lag > 0 then short = cut_for_lag(slot, text, tags) or short end
+    if mark then apply_mark(slot, mark) end
+    if short or mark then shortened[#shortened + 1] = {i, slot.flags, slot.expires_at, slot.margin} end
+    local slots, last, differs = merge(text, raw, slot, drop_at[i] / 1000)
+    merged[i] = {slots, last}
+    if differs then changed[#changed + 1] = text end
   end
 end
 
-judge()
+-- Nearly every key of a batch is like the one before it.
+local usual_holder, usual_head
+for i = 1, #texts do
+  local head = sub(values[i], 1, 16)
+  if head == usual_head and holders[i] == usual_holder and replaces_its_like(i, head) then
+    mine[#mine + 1] = texts[i]
+  elseif judge(i, head) then
+    usual_holder, usual_head = holders[i], head
+  end
+end
 if a.staged then unannounced = {} end
-if a.refresh or #unannounced > 0 then need_dependents(a.refresh and texts or unannounced) end
+if a.refresh or (#unannounced > 0 and call('EXISTS', CACHE .. 'built_on') == 1) then need_dependents(a.refresh and texts or unannounced) end
 local failing = #mine > 0 and call('EXISTS', CACHE .. 'failing') == 1 and need_each(FAILURE, mine)
 if lacking then return lacking end
 
+local publish_value = a.names and publisher().publish
+-- Its own workers publish it again.
+for _, text in ipairs(next(other_names) and not a.staged and changed or {}) do
+  if end_other_names(text) then make_due({text}) end
+end
 for i = 1, #texts do
   local text, value, all = texts[i], values[i], merged[i]
   if all == false then
@@ -189,8 +206,6 @@ for i = 1, #texts do
     if not in_turn then reload_in_time(text, parse(value)[1], indexes(), a.in_turn) end
   end
 end
--- A schedule that does not publish must not leave an older value published.
-for _, text in ipairs(not (a.names or a.staged) and changed or {}) do end_published(text, 0) end
 if #withdrawn > 0 then call('UNLINK', unpack(withdrawn)) end
 
 if #mine > 0 then
@@ -209,7 +224,7 @@ elseif #changed > 0 then
 end
 if #unannounced > 0 and not a.refresh then
   -- What was built on the old values is reloaded too, and nobody has to wait for that.
-  outdate_dependents(unannounced, {at = now, deadline = now + 1e9, soft = true})
+  outdate_dependents(unannounced, {at = now, deadline = now + UNTIL_RELOADED, soft = true})
   -- The feed may be about to announce them. Those that it does not are counted as missed.
   if c.followed and call('ZCARD', CACHE .. 'unannounced') < MOST_UNANNOUNCED then
     for _, text in ipairs(unannounced) do call('ZADD', CACHE .. 'unannounced', now, text) end
@@ -217,4 +232,4 @@ if #unannounced > 0 and not a.refresh then
   end
 end
 if #fresh_starts > 0 then note_fresh_starts(fresh_starts, parse(values[1])[1].as_of) end
-return cmsgpack.pack({fenced, shortened, former, unchanged, now})
+return cmsgpack.pack({fenced, shortened, former, unchanged, now, unswept})

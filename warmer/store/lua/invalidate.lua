@@ -1,6 +1,6 @@
 -- Drops keys, marks them, or sets one. It fences the loads in progress by deleting their leases, or with
 -- `within` marks those too.
--- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _published.lua _sample.lua _receipts.lua
+-- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _published.lua _publisher.lua _sample.lua _receipts.lua
 -- Keys: failing unannounced v:{texts} large:{texts} @tag:\x01{cache}:{texts}
 -- Arguments: texts; receipts and receipt; longest_load (seconds); grace ({soft, within});
 --   or value (a one-slot string), with tags, token, life, deadline and sampled ({rank, most}).
@@ -36,6 +36,8 @@ else
   for i, holder in ipairs(holders) do note_fenced(texts[i], holder) end
 end
 
+for _, text in ipairs(texts) do end_published(text, mark and mark.deadline or 0) end
+local republish = stored and end_other_names(texts[1])
 if stored then
   local slot = parse(a.value)[1]
   slot.stamp = stamp_of(a.tags and a.tags[1], a.token, a.life)
@@ -48,7 +50,7 @@ if stored then
   store(texts[1], {slot}, drop_at)
   prolong_generations(a.tags and a.tags[1], drop_at)
   note_set(texts[1], unpack(a.sampled))
-  if a.names then publish_value(1, slot, a.tags and a.tags[1]) end
+  if a.names then publisher().publish(1, slot, a.tags and a.tags[1]) end
 elseif mark then
   for i, raw in ipairs(call('MGET', unpack(names))) do
     local slots = {}
@@ -68,11 +70,10 @@ else
   end
 end
 
-for _, text in ipairs(stored and a.names and {} or texts) do end_published(text, mark and mark.deadline or 0) end
 for _, text in ipairs(c.lag > 0 and texts or {}) do
   call('SET', CACHE .. 'lag:' .. text, exact(now), 'PX', ms(c.lag + a.longest_load))
 end
-make_due(texts, stored and c.definition)
+make_due(texts, stored and not republish and c.definition)
 
 if c.followed then call('ZREM', CACHE .. 'unannounced', unpack(texts)) end
 outdate_dependents(texts, mark, true)

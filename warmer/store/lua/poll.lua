@@ -7,8 +7,8 @@
 --   life (the shortest of its values) and calendar (its events).
 -- Result: {now, kept, {queue -> {first due time, number due, size}}, notes, {revision -> sources}, the revision
 --   shown, when all tags and when any were voided, keys read more than once, {since, calendar} of a newer revision,
---   the revisions of other apps, whether kept keys have dependencies}.
-local LAPSE, GAP = 5, 3
+--   the revisions of other apps, whether kept keys have dependencies, how many revisions of this app run}.
+local GAP = 3
 
 -- Silence counts only while another revision is heard, so an outage of Redis retires nobody.
 local function running()
@@ -25,6 +25,7 @@ local function attend()
   local index = index_of(a.revision)
   if not index then
     index = {revision = a.revision, definition = c.definition, app = a.app, life = a.life, calendar = a.calendar, seen = 0}
+    index.publish = c.publish or nil
     retire({revision = a.revision, prefix = prefix_of(index)})  -- what it had before `indexes` was evicted
     index.plain = index_of('') ~= nil
   elseif index.since >= a.since and (#indexes() == 1 or now < index.seen + 0.5) then
@@ -71,12 +72,15 @@ local function repair(index)
 end
 
 -- A repair may add this revision's index, and give any index the plain names or its own.
-local moving = a.repair and (#indexes() > 1 or not index_of(a.revision))
+local moving = false
+for _, index in ipairs(a.repair and indexes() or {}) do
+  moving = moving or (index.plain and index.revision ~= a.revision and index.seen < now - LAPSE)
+end
 for _, index in ipairs(indexes()) do
   need_index(index)
   if moving then need_index(index, prefix_of({revision = index.revision, plain = not index.plain})) end
 end
-if moving then
+if a.repair and not index_of(a.revision) then
   local own = {revision = a.revision, prefix = prefix_of({revision = a.revision})}
   need_index(own)
   need_index(own, CACHE)
@@ -115,5 +119,5 @@ return cmsgpack.pack({
   now, math.max(0, call('ZCARD', index.prefix .. 'due') - 1), queues, notes, kept_for, index.revision,
   (a.tags or a.may_depend) and tags_voided_at() or {0, 0}, call('ZCARD', CACHE .. 'hot'),
   leader and leader ~= index and {leader.since, leader.calendar} or false, strangers,
-  a.may_depend and call('EXISTS', CACHE .. 'needs') == 1 or false,
+  a.may_depend and call('EXISTS', CACHE .. 'needs') == 1 or false, #peers,
 })

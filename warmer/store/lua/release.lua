@@ -5,7 +5,7 @@
 --   errors (for each key, or '' if it was not tried); failures (for a function: each key's kind of failure);
 --   share (seconds); staged; in_turn; last; running (the call has timed out, and goes on);
 --   refresh (its answer is an invalidation even if nothing is stored).
--- Result: for each key, how many times in a row it has failed; 0 if its lease was gone.
+-- Result: {for each key, how many times in a row it has failed, or 0 if its lease was gone; tags to sweep}.
 local attempts, dropped, LEASES, REMEMBER = {}, {}, CACHE .. 'leases', 180
 if a.failures then
   need_schedules()
@@ -50,4 +50,4 @@ if #dropped > 0 then
   announce('dropped', dropped)
 end
 if a.last then call('DEL', CACHE .. 'lease:' .. a.token) end
-return cmsgpack.pack(attempts)
+return cmsgpack.pack({attempts, unswept})

@@ -5,7 +5,10 @@
 -- Arguments: tags (without them, any).
 -- Result: whether there may be more.
 local MOST = 500
-local caches = call('ZRANGEBYSCORE', SHARD .. '@publishers', now, '+inf')
+local caches = {}
+for _, name in ipairs(call('ZRANGEBYSCORE', SHARD .. '@publishers', now, '+inf')) do
+  if string.byte(name) ~= 1 then caches[#caches + 1] = name end
+end
 local tags = a.tags or {}
 if not a.tags then
   for tag in pairs(pairs_of(call('HSCAN', KEYS[1], 0, 'COUNT', MOST)[2])) do tags[#tags + 1] = tag end
@@ -16,19 +19,20 @@ local found, swept, lists, more = {}, {}, 0, false
 -- Returns whether these are all.
 local function find(cache, tag, at, deadline)
   local PUBLISHED = SHARD .. cache .. ':published'
-  local list, all = PUBLISHED .. ':' .. tag, PUBLISHED .. ':\1' .. cache
-  local may_list, may_name, may_date = would_like(list), need_always(PUBLISHED), need_always(all)
-  if not (may_list and may_name and may_date) then return false end
+  local list = PUBLISHED .. ':' .. tag
+  local may_list, may_name = would_like(list), need_always(PUBLISHED)
+  if not (may_list and may_name) then return false end
   local whole, limit = true, math.min(deadline, now + (tonumber(call('HGET', PUBLISHED, '\0')) or 0))
   for _, range in ipairs({{'-inf', '(' .. exact(-deadline)}, {0, exact(at)}}) do
     local listed = call('ZRANGEBYSCORE', list, range[1], range[2], 'WITHSCORES', 'LIMIT', 0, MOST - #found)
     for i = 1, #listed, 2 do
-      -- Published again since, and no longer with this tag.
-      local replaced = (tonumber(call('ZSCORE', all, listed[i])) or 0) > (tonumber(listed[i + 1]) > 0 and tonumber(listed[i + 1]) or at)
-      local packed = not replaced and call('HGET', PUBLISHED, listed[i])
-      local names, ready = packed and cmsgpack.unpack(packed) or {}, true
-      for _, name in ipairs(names) do ready = would_like(name) and ready end
-      found[#found + 1] = ready and {list, listed[i], names, replaced and 0 or limit, list == all and PUBLISHED} or {}
+      local text, score, ready = listed[i], tonumber(listed[i + 1]), true
+      local record = call('HGET', PUBLISHED, text)
+      record = record and cmsgpack.unpack(record)
+      -- It may have been published again since, and no longer have this tag.
+      if record and (score > 0 and record[1] > score or score < 0 and not record[2]) then record = false end
+      for _, named in ipairs(record and record[3] or {}) do ready = (named[3] <= now or would_like(named[1])) and ready end
+      found[#found + 1] = {ready = ready, list = list, text = text, record = record, records = PUBLISHED, deadline = limit}
       whole = whole and ready
     end
   end
@@ -45,11 +49,20 @@ end
 if lacking then return lacking end
 
 even_when_full()
-for _, each in ipairs(found) do
-  local list, text, names, deadline, PUBLISHED = unpack(each)
-  for _, name in ipairs(names or {}) do end_by(name, deadline) end
-  if list and deadline > now then call('ZADD', list, exact(-deadline), text) elseif list then call('ZREM', list, text) end
-  if PUBLISHED and deadline <= now then call('HDEL', PUBLISHED, text) end
+local function sweep(key)
+  for _, named in ipairs(key.record and key.record[3] or {}) do
+    if named[3] > now then end_by(named[1], key.deadline) end
+  end
+  if key.record and key.deadline > now then
+    call('HSET', key.records, key.text, cmsgpack.pack({key.record[1], true, key.record[3]}))
+    call('ZADD', key.list, exact(-key.deadline), key.text)
+  else
+    call('ZREM', key.list, key.text)
+    if key.record then call('HDEL', key.records, key.text) end
+  end
+end
+for _, key in ipairs(found) do
+  if key.ready then sweep(key) end
 end
 if #swept > 0 then call('HDEL', KEYS[1], unpack(swept)) end
 return cmsgpack.pack(more or (not a.tags and call('EXISTS', KEYS[1]) == 1))

@@ -83,7 +83,7 @@ end
 if #texts > 0 and next(instants) then
   if a.of_row then restage(texts, math.huge) end
   -- What was built on a false start goes with it. What was built on a staged value must never go live.
-  local mark = {at = now, deadline = now + 1e9, soft = true}
+  local mark = {at = now, deadline = now + UNTIL_RELOADED, soft = true}
   for instant in pairs(instants) do
     if instant > now then mark.deadline = math.min(mark.deadline, instant) end
   end
