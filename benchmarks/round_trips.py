@@ -62,7 +62,8 @@ def sql_miss(rounds: int = 31) -> list[Row]:
 
 def first_hit(rounds: int = 7) -> list[Row]:
     rows = []
-    for login, password in (("", None), (", with a password", "benchmark")):
+    # Logging in is part of connecting, and takes a round trip of its own.
+    for login, password, most in (("", None, 2), (", with its login", "benchmark", 3)):
         with RedisServer(password=password) as server, network(server, FAR) as way:
             create_products(database := server.folder / "shop.db", 2)
             paths = {way.url: server.folder / "far.yaml", server.url: server.folder / "near.yaml"}
@@ -71,7 +72,7 @@ def first_hit(rounds: int = 7) -> list[Row]:
             with warmer.Reader(paths[server.url]) as reader:
                 reader.cache("product").get(1)
             times = interleaved({path: partial(_time_first_hit, path) for path in paths.values()}, rounds)
-        rows.append(way.waits(f"A new process's first hit {way.name}{login}", *times.values(), most=2))
+        rows.append(way.waits(f"A new process's first hit {way.name}{login}", *times.values(), most=most))
     return [way.row(), *rows]
 
 

@@ -13,7 +13,7 @@ from warmer.monitor.answers import report
 from warmer.store import memory, sample
 from warmer.store.clock import Clock
 from warmer.store.entry import Entry
-from warmer.store.ledger import Ledger
+from warmer.store.ledger import Ledger, bucket_of
 from warmer.warming.reload import reload
 
 
@@ -61,7 +61,7 @@ def test_the_estimates_of_a_skewed_load_over_four_processes_are_within_a_tenth(r
                 waits = id not in phases and now >= loaded[id] + ttl
                 if waits:
                     loaded[id], exact["waits"] = now, exact["waits"] + 1
-                    ledger.asked_for({str(id): Entry(b"", 0, now, now, now + ttl, 0)})
+                    ledger.called({str(id): Entry(b"", 0, now, now, now + ttl, 0)}, 0.0, bucket_of(0.0), True)
                 elif id in phases:
                     loaded[id] = start + (now - start - phases[id]) // cycle * cycle + phases[id]
                     read.add((id, loaded[id]))
@@ -143,7 +143,9 @@ def test_reads_that_would_have_arrived_during_a_slow_load_count_as_saved(rig):
     for _ in range(1001):
         reader.cache("item").get(1)
     with worker(reader) as cache:
-        cache.ledger.called(["1"], 20.0)  # with the quick one, ten seconds a load
+        cache.ledger.called(
+            {"1": Entry(b"", 0, 0, 0, 0, 0)}, 20.0, bucket_of(20.0), False
+        )  # with the quick one, ten seconds a load
     assert rig.ask(report).waits_saved == 1 + 100
 
 

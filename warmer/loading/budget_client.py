@@ -1,6 +1,7 @@
 """Asks for permission to call an origin: from the fleet's budget, or without Redis, from a share of it."""
 
 import logging
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ class BudgetClient:
         self._throttled_until = 0.0
         self._closed_at = fleet.breakers_closed_at(origin.name)
         self._request = Request(())
+        self.uncontested_at = 0.0  # when no other process was waiting, on the monotonic clock
 
     @property
     def rate(self) -> float:
@@ -86,6 +88,8 @@ class BudgetClient:
         was_open_until = breaker.open_until
         if granted := grant(reply):
             self._share = None
+            if not granted.contested:
+                self.uncontested_at = time.monotonic()
             breaker.open_until, breaker.streak = granted.open_until, granted.streak
             self._throttled_until = max(self._throttled_until, granted.throttled_until)
             for health in healths:

@@ -196,11 +196,10 @@ class Load:
 
     def _count_call(self, loaded: dict[str, Entry], outcomes: Outcomes, took: float) -> None:
         cache = self.cache
-        cache.count(calls=1, seconds=took, **{bucket_of(took): 1})
-        cache.ledger.called(loaded, took)
-        if self.asked_for:
-            cache.ledger.asked_for(loaded)
-        else:
+        bucket = bucket_of(took)
+        cache.count(calls=1, seconds=took, **{bucket: 1})
+        cache.ledger.called(loaded, took, bucket, self.asked_for)
+        if not self.asked_for:
             cache.ledger.reloaded(
                 [each[0] for each in outcomes.values()].count(Kind.STORED), self.lease.unchanged
             )

@@ -32,7 +32,7 @@ from warmer.store.connection.scripts import Command
 MOST_WAITING = 10_000
 _SWEEP_EVERY = 0.04
 _RENEW_EVERY = 1.0
-_LONGEST_RELAY = 0.5  # for which a slot is passed on. To others it is then as one call of that length
+_LONGEST_RELAY = 0.5  # for which a slot is passed on while others wait, as if one call took that long
 _ROOM_AFTER = 1.0
 
 
@@ -66,7 +66,8 @@ class OriginQueue:
         self._has_news = False  # something happened that the budget should hear of now
         self._ask_at = self._asked_at = self._swept_at = 0.0
         self._short_at = -math.inf  # when the budget last granted less than was asked
-        self._spare_tokens = self._ended = 0
+        self._spare_tokens = 0
+        self._ended = self._pace = 0  # calls that ended since the last answer, and between the two before
         self._closed = False
 
     def health(self, cache: str, definition: bytes, shared: bool) -> CacheHealth:
@@ -128,9 +129,9 @@ class OriginQueue:
             successor = (
                 self._pass_on(permit) if self._spare_tokens and first and result is CallResult.OK else None
             )
-        self._tell()
         if successor:
             successor()
+        self._tell()
         return first
 
     def close(self) -> None:
@@ -175,8 +176,7 @@ class OriginQueue:
         self._ask_at = now + wait
         with self._lock:
             self._results += [CallResult.UNUSED.value] * self._spare_tokens
-            self._has_news |= self._spare_tokens > 0
-            self._spare_tokens, ended, self._ended = spare, self._ended, 0
+            self._spare_tokens, self._pace, self._ended = spare, self._ended, 0
         if sum(granted) < sum(lane.calls for lane in self._asked):
             self._short_at = now
         if any(health.tripped for health in list(self._healths.values())):
@@ -188,7 +188,7 @@ class OriginQueue:
                 with self._lock:
                     start = self._take((lane.priority, lane.cache), now)
                 start()
-            if self._distance.far and (pace := max(calls, ended * (spare > 0))) > 1:
+            if self._distance.far and (pace := max(calls, self._pace * (spare > 0))) > 1:
                 with self._lock:
                     soon = self._waiting.first((lane.priority, lane.cache), 3 * pace)
                 for job in soon:
@@ -226,12 +226,19 @@ class OriginQueue:
         return Unavailable(f"origin {self._origin.name!r} has no budget to spare", "budget", wait)
 
     def _spare_wanted(self) -> int:
-        """Twice as many as calls ended during the last round trip, since their number may be growing."""
-        busy = self._distance.far and len(self._asked) == 1 and self._asked[0].priority is not Priority.NESTED
-        return min(2 * len(self._results), len(self._waiting)) if busy else 0
+        """Three times the last round trip's calls, since the next may be slower or busier."""
+        if not (
+            self._distance.far and len(self._asked) == 1 and self._asked[0].priority is not Priority.NESTED
+        ):
+            return 0
+        slots = self._origin.concurrency
+        return max(0, min(3 * max(self._pace, slots), len(self._waiting) + len(self._running) - slots))
 
     def _pass_on(self, permit: Permit) -> Callable[[], object] | None:
-        in_time = permit.slot and time.monotonic() < permit.held_since + _LONGEST_RELAY
+        in_time = (
+            permit.slot
+            and time.monotonic() < max(permit.held_since, self._budget.uncontested_at) + _LONGEST_RELAY
+        )
         if not (in_time and self._waiting.only(permit.place)) or self._budget.refusal():
             return None
         self._spare_tokens -= 1

@@ -74,9 +74,9 @@ def window(cache: CacheSettings, load_time: float, round_trip: float = 0.0) -> i
     queued = min(origin.rate / 2, min(origin.concurrency, 4) if cache.batch else origin.concurrency * 4, 256)
     # Quick batches are bound by this process, and more at once would only slow each other.
     running = min(origin.concurrency, origin.rate * load_time) if load_time > 0.1 else 0
-    # Between its claim and its next due time, a key spends about eight round trips away from the origin.
+    # Between its claim and its next due time, a key spends about four round trips away from the origin.
     travelling = (
-        min(capacity(origin, load_time) * 8 * round_trip, 4 if cache.batch else 256) if load_time else 0
+        min(capacity(origin, load_time) * 4 * round_trip, 4 if cache.batch else 256) if load_time else 0
     )
     return max(1, int(queued + running + travelling))
 

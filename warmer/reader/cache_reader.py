@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property, partial
 from typing import Any
 
@@ -71,6 +71,7 @@ class CacheReader:
             if settings.in_caller
             else BackgroundLoads(bound, self.flights, watcher, by_workers)
         )
+        self.cold_misses = 0  # how many of the latest reads of Redis found nothing at all
         self.wants_trial = False  # the next caller that has a fresh value is to load it all the same
         self.tally: dict[str, int] = dict.fromkeys(
             ("redis", "origin", "local", "default", "stale", "unavailable"), 0
@@ -88,6 +89,11 @@ class CacheReader:
     def unvouched(self, text: str) -> bool:
         """Whether there is a local copy that may have been invalidated unheard."""
         return (item := self.local.items.get(text)) is not None and not self.local.trusts(item)
+
+    def expects_to_miss(self, texts: Collection[str]) -> bool:
+        """Not with a budget, which is asked for before the lease, and would be spent on a hit."""
+        alone = len(texts) == 1 and self.local.items.keys().isdisjoint(texts)
+        return alone and not self.settings.budgeted and self.reads.primary_alone_answers()
 
     def paused(self) -> bool:
         return self._store.fleet.paused_until(self.name, self.settings.origin.name) > self.clock.now()

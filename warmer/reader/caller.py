@@ -52,8 +52,14 @@ class CallerLoads:
     def settle(self, read: Read) -> Steps:
         led: list[Flight] = []
         try:
+            if read.unread:
+                ((text, miss),) = read.misses.items()
+                self._board(text, miss, time.monotonic(), led)
+                if not miss.led:
+                    yield Blocking(read.fetch_after_all)
             while read.misses:
-                now, turns = time.monotonic(), dict[Insist | None, list[str]]()
+                now = time.monotonic()
+                turns: dict[Insist | None, list[str]] = {}
                 for text, miss in list(read.misses.items()):
                     if self._is_own_turn(read, text, miss, now, led):
                         turns.setdefault(miss.insist if miss.flight else None, []).append(text)
@@ -163,7 +169,9 @@ class CallerLoads:
             load = CallerLoad(self._cache, read, batch, insist, self._slots, self._patience())
             yield from load.run()
             for text, outcome in load.outcomes.items():
-                if miss := read.misses.get(text):
+                if outcome.kind is Kind.UNREAD:
+                    yield Blocking(read.fetch_after_all)
+                elif miss := read.misses.get(text):
                     self._take_own(read, text, miss, outcome)
 
     def _take_own(self, read: Read, text: str, miss: Miss, outcome: Outcome) -> None:

@@ -52,7 +52,9 @@ class CallerLoad(Load):
         self._misses = misses = {text: read.misses[text] for text in texts}
         keys = {text: miss.key for text, miss in misses.items()}
         loaded_after = {text: miss.loaded_after for text, miss in misses.items()}
-        super().__init__(reader.bound, keys, loaded_after, Lease(insist=insist or Insist.NO))
+        super().__init__(
+            reader.bound, keys, loaded_after, Lease(insist=insist or Insist.NO, unread=read.unread)
+        )
         self.outcomes: Outcomes = {}
         self._reader = reader
         self._read = read
@@ -164,7 +166,9 @@ class CallerLoad(Load):
         if failure is None:
             store = partial(self._store, texts, scope, time.monotonic() - began)
             # A load that encloses this one must learn what Redis found.
-            if cache.distance.far and self.lease.stamps and not self._parent and threads.may_linger():
+            # One that has saved its read is as quick without a second thread.
+            behind = cache.distance.far and self.lease.stamps and not (self._parent or self.lease.unread)
+            if behind and threads.may_linger():
                 yield from self._store_behind(store)
             else:
                 yield self._step(store)
@@ -202,7 +206,8 @@ class CallerLoad(Load):
 
     def _store_behind(self, store: Callable[[Early], Outcomes]) -> Steps:
         """The caller waits until its commit is sent. Another thread takes Redis's answer."""
-        sent, errors = Signal(), list[BaseException]()
+        sent = Signal()
+        errors: list[BaseException] = []
         led = [
             miss.flight
             for miss in self._misses.values()
@@ -265,7 +270,7 @@ class CallerLoad(Load):
                 continue
             if self._private:
                 outcome = Outcome(Kind.PRIVATE)
-            elif outcome.kind is Kind.REFUSED and miss.old:
+            elif outcome.kind is Kind.UNREAD or (outcome.kind is Kind.REFUSED and miss.old):
                 outcome = Outcome(Kind.ABANDONED)  # a waiter without a value would wait longer
             # A waiter that loads too ends the others' wait only with a value.
             if miss.led or outcome.entry or isinstance(outcome.error, SharedFailure):

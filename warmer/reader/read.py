@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from warmer.reader.cache_reader import CacheReader
 
 MOST_LOGGED = 200_000
+_EXPECT_MISSES_AFTER = 8  # reads in a row that found nothing, as after a flush
 _SLOWNESS = {source: rank for rank, source in enumerate(Source)}
 
 
@@ -73,6 +74,7 @@ class Read:
     __slots__ = (
         *("_cache", "_entries", "_error", "_keys", "_source", "_stale"),
         *("caller", "defaulted", "inputs", "loop", "misses", "scope", "started", "unfetched", "values"),
+        "unread",
     )
 
     def __init__(self, cache: "CacheReader", keys: dict[str, Key], caller: Caller | None) -> None:
@@ -90,9 +92,13 @@ class Read:
         self.unfetched = self._keys = keys
         self.scope = current_scope() if open_scopes else None  # of the load that is reading
         self.inputs: dict[str, nested.Input] = {}  # for that load
+        self.unread = False  # its one key is expected to miss, so the lease is to stand in for the read
         if caller and (caller.forced or caller.uncached):
             self.misses = {text: Miss(key, NONE_WILL_DO, insist=Insist.TAKE) for text, key in keys.items()}
             self.unfetched = {}
+        elif cache.cold_misses >= _EXPECT_MISSES_AFTER and not self.scope and cache.expects_to_miss(keys):
+            self.misses = {text: Miss(key, ANY_FRESH) for text, key in keys.items()}
+            self.unfetched, self.unread = {}, True
         elif cache.local.items:
             self.unfetched = self._from_local(keys)
 
@@ -107,11 +113,17 @@ class Read:
 
     def fetched(self, found: Found, from_replica: bool) -> None:
         cache, keys = self._cache, self.unfetched
+        cache.cold_misses = 0 if any(found.values()) or not found else cache.cold_misses + 1
         if not (cache.local.settings or cache.wants_trial or self.scope):
             keys = self._plain_hits(found)
         answered = Answer.REPLICA if from_replica else Answer.PRIMARY
         for text, key in keys.items():
             self._sort(text, key, found.get(text), answered if text in found else Answer.NOBODY)
+
+    def fetch_after_all(self) -> None:
+        """The key that was expected to miss has something stored, or is being loaded. Blocks."""
+        self.unread, self.unfetched, self.misses = False, self._keys, {}
+        self.fetched(*self._cache.reads.read(self._keys, self._cache.unvouched))
 
     def settle(self) -> Steps | None:
         """What is left to do before `conclude`. None if the read is over."""
@@ -148,7 +160,8 @@ class Read:
         if joined and cache.dependents.invalidated_since(joined.asked_at, entry):
             return False
         try:
-            item = cache.item(text, entry)
+            filled = cache.local.items.get(text)  # as the flight landed
+            item = filled if filled and filled.entry is entry else cache.item(text, entry)
         except InvalidValue as error:
             if outcome.kind is Kind.FOUND:
                 miss.loaded_after = entry.loaded_at
@@ -250,7 +263,8 @@ class Read:
 
     def _from_local(self, keys: dict[str, Key]) -> dict[str, Key]:
         local, now, unfetched = self._cache.local, self.started, {}
-        self._entries = entries = list[Entry | None]()
+        entries: list[Entry | None] = []
+        self._entries = entries
         for text, key in keys.items():
             item = local.items.get(text)
             if item and (now < item.until or (now < item.valid_until and now < local.renew(item))):

@@ -48,6 +48,7 @@ class Grant(NamedTuple):
     streak: int
     breakers: dict[str, Tripped]
     spare_tokens: int
+    contested: bool  # another process is waiting
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,10 @@ def grant(reply: Any) -> Grant | None:
     """None if Redis did not answer."""
     if isinstance(reply, RedisUnavailable):
         return None
-    calls, wait, open_until, throttled_until, streak, breakers, spare_tokens = reply
-    return Grant(calls, wait, open_until, throttled_until, streak, _tripped(breakers), spare_tokens)
+    calls, wait, open_until, throttled_until, streak, breakers, spare_tokens, contested = reply
+    return Grant(
+        calls, wait, open_until, throttled_until, streak, _tripped(breakers), spare_tokens, contested
+    )
 
 
 def _tripped(packed: Any) -> dict[str, Tripped]:

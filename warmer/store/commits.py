@@ -1,6 +1,7 @@
 """The end of a lease: its keys' values are stored, or the keys are given up."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from warmer.store.reads import Reads
 from warmer.store.shards import Shards
 
 SHARE_FAILURE = 1.0
+_payload = operator.attrgetter("payload")
 
 
 class Commits:
@@ -54,18 +56,15 @@ class Commits:
             # The record of invalidations went with the data.
             self.release(lease, dict.fromkeys(loaded, NOT_TRIED))
             return {text: Outcome(Kind.FENCED, entry) for text, entry in loaded.items()}
-        storing = {text: entry for text, entry in loaded.items() if text in stamps}
-        if big := {text: entry for text, entry in storing.items() if len(entry.payload) > large.LARGE}:
-            storing |= (uploaded := large.upload(shards, big))
-            lost = dict.fromkeys(big.keys() - uploaded.keys(), NOT_TRIED)
-            storing = {text: entry for text, entry in storing.items() if text not in lost}
-            self.release(lease, lost)
-        outcomes = {text: Outcome(Kind.UNSTORED, loaded[text]) for text in loaded.keys() - storing.keys()}
-        split = [
-            (shard, part)
-            for shard, page in shards.split(storing)
-            for part in shards.parts(page, loaded if shards.publication else storing)
-        ]
+        storing, outcomes = loaded, {}
+        if (
+            not loaded.keys() <= stamps.keys()
+            or max(map(len, map(_payload, loaded.values())), default=0) > large.LARGE
+        ):
+            storing = self._storable(lease, loaded)
+            outcomes = {text: Outcome(Kind.UNSTORED, loaded[text]) for text in loaded.keys() - storing.keys()}
+        sized = loaded if shards.publication else storing
+        split = [(shard, part) for shard, page in shards.split(storing) for part in shards.parts(page, sized)]
         calls, outage = [], Failure.OUTAGE
         for shard, page in split:
             entries = [loaded[text] for text in page]
@@ -75,11 +74,13 @@ class Commits:
                 for e in entries
             ]
             keys, publishing = shards.publishing(page, entries)
+            if self._cache.origin.lag or lease.inputs or lease.inputs_of:
+                keys += self._more_keys(shard, page, entries)
             calls.append(
                 shards.call(
                     "commit",
                     shard,
-                    keys + self._more_keys(shard, page, entries),
+                    keys,
                     token=lease.token,
                     joined=lease.joined or None,
                     refresh=lease.insist is Insist.TAKE or None,
@@ -128,6 +129,15 @@ class Commits:
                 Kind.STORED if stored.get(text) else Kind.FENCED, stored.get(text) or loaded[text]
             )
         return outcomes
+
+    def _storable(self, lease: Lease, loaded: Mapping[str, Entry]) -> dict[str, Entry]:
+        """Those that the lease covers, with their large payloads uploaded."""
+        leased = {text: entry for text, entry in loaded.items() if text in lease.stamps}
+        big = {text: entry for text, entry in leased.items() if len(entry.payload) > large.LARGE}
+        uploaded = large.upload(self._shards, big)
+        lost = dict.fromkeys(big.keys() - uploaded.keys(), NOT_TRIED)
+        self.release(lease, lost)
+        return {text: entry for text, entry in (leased | uploaded).items() if text not in lost}
 
     def _more_keys(self, shard: int, page: list[str], entries: list[Entry]) -> list[str]:
         shards = self._shards

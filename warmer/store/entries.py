@@ -108,6 +108,7 @@ class Entries:
                 want_old=want_old or None,
                 in_turn=lease and lease.in_turn,
                 rest=(lease and lease.rest) or None,
+                unread=(lease and lease.unread) or None,
                 insist=lease.insist.value if lease and lease.insist is not Insist.NO else None,
             )
             for shard, page in split
@@ -185,8 +186,8 @@ class Entries:
         if status == b"late":
             entry = self.reads.whole(text, detail[0], detail[1])
             return Outcome(Kind.FENCED if entry else Kind.BUSY, entry)
-        if status == b"busy":
-            return Outcome(Kind.BUSY)
+        if status in (b"busy", b"unread"):
+            return Outcome(Kind(status.decode()))
         _, attempts, message = scripts.decode(detail[0])
         return Outcome(
             Kind.FAILED, None, SharedFailure(message.decode()), attempts, Failure(detail[1].decode())

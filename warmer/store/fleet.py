@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import zlib
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -56,7 +56,7 @@ class Fleet:
         self._me = me
         self._shard, self._key = layout.shared("fleet")
         self._lock = threading.Lock()
-        self._counters: Counter[str] = Counter()
+        self._counters: defaultdict[tuple[str, str], float] = defaultdict(int)
         self._pauses: dict[str, tuple[float, float]] = {}
         self._windowed: dict[str, OriginSettings] = {}
         self._sizes: deque[int] = deque(maxlen=10)
@@ -76,7 +76,10 @@ class Fleet:
     def add(self, cache: str, amounts: Mapping[str, float]) -> None:
         """Count something for a cache; the next heartbeat takes it to Redis."""
         with self._lock:
-            self._counters.update({f"{cache}|{name}": amount for name, amount in amounts.items() if amount})
+            counters = self._counters
+            for name, amount in amounts.items():
+                if amount:
+                    counters[cache, name] += amount
 
     def paused_until(self, cache: str, origin: str) -> float:
         return max(self.pause_of(f"cache:{cache}"), self.pause_of(f"origin:{origin}"))
@@ -115,12 +118,12 @@ class Fleet:
     def beat(self, leaving: bool = False, pauses: Mapping[str, tuple[float, float]] | None = None) -> None:
         """Raises RedisUnavailable."""
         with self._lock:
-            counters, self._counters = self._counters, Counter()
+            counters, self._counters = self._counters, defaultdict(int)
         arguments = {
             "role": self._role,
             "me": self._me,
             "epoch": os.urandom(8),
-            "counters": counters,
+            "counters": {f"{cache}|{name}": amount for (cache, name), amount in counters.items()},
             "minute": str(int(self._clock.now() // 60)),
             "pauses": {**self._pauses, **(pauses or {})},
             "leaving": leaving,
@@ -131,8 +134,8 @@ class Fleet:
         try:
             now, self.epoch, alive, known, upcoming, self.tick, self.unswept = self._link.one(call)
         except RedisUnavailable:
-            with self._lock:
-                self._counters.update(counters)
+            for (cache, name), amount in counters.items():
+                self.add(cache, {name: amount})
             raise
         self._clock.observe(sent, now, time.monotonic())
         self.alive = {role.decode(): count for role, count in alive.items()}

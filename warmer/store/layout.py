@@ -74,7 +74,7 @@ class Layout:
     def split(self, cache: str, texts: Iterable[str], size: int) -> list[tuple[int, list[str]]]:
         """A cache's keys by shard, in pages."""
         if len(self.shards) == 1:
-            listed = list(texts)
+            listed = [*texts]
             return [(0, listed)] if 0 < len(listed) <= size else [(0, page) for page in pages(listed, size)]
         groups: dict[int, list[str]] = {}
         for text in texts:

@@ -55,26 +55,30 @@ class Ledger:
             self._tops["reads"].add([(use[0], count) for use, count in uses.items()])
             self._sample.add(uses.items(), now - over, now)
 
-    def called(self, texts: Collection[str], took: float) -> None:
-        """A call of the origin has succeeded. The keys of a batch share its time."""
+    def called(self, entries: Mapping[str, Entry], took: float, bucket: str, asked_for: bool) -> None:
+        """A call of the origin has succeeded. The keys of a batch share its time.
+
+        Values that a read has asked for are no reloads.
+        """
         with self._lock:
-            self._add(self._hour, calls=1, seconds=took, **{bucket_of(took): 1})
-            self._hour["slowest"] = max(self._hour["slowest"], took)
-            self._add(self._day, loads=len(texts), seconds=took)
-            self._took(texts, took)
+            hour, day, self._unsent = self._hour, self._day, True
+            hour["calls"] += 1
+            hour["seconds"] += took
+            hour[bucket] += 1
+            hour["slowest"] = max(hour["slowest"], took)
+            day["loads"] += len(entries)
+            day["seconds"] += took
+            self._took(entries, took)
+            if asked_for:
+                day["asked_for"] += len(entries)
+                kind, now = sample.ASKED_FOR, self._clock.now()
+                uses = [((text, e.as_of, kind | e.flags & sample.ABSENT), 1) for text, e in entries.items()]
+                self._sample.add(uses, now, now)
 
     def reloaded(self, keys: int, unchanged: int) -> None:
         """One call has stored values that no read was waiting for."""
         with self._lock:
             self._add(self._day, reloads=keys, unchanged=unchanged, reload_calls=1)
-
-    def asked_for(self, entries: Mapping[str, Entry]) -> None:
-        """Values that are no reloads: a read has asked for them."""
-        kind, now = sample.ASKED_FOR, self._clock.now()
-        uses = [((text, each.as_of, kind | each.flags & sample.ABSENT), 1) for text, each in entries.items()]
-        with self._lock:
-            self._add(self._day, asked_for=len(entries))
-            self._sample.add(uses, now, now)
 
     def sized(self, texts: Iterable[str], sizes: list[int]) -> None:
         top = self._tops["bytes"]

@@ -24,6 +24,7 @@ NOT_TRIED = "", Failure.ERROR
 class Kind(enum.Enum):
     FREE = "free"  # nobody is loading it
     BUSY = "busy"  # somebody else is
+    UNREAD = "unread"  # it has something stored, which the caller has yet to read
     FOUND = "found"  # somebody else has
     STORED = "stored"
     UNSTORED = "unstored"  # loaded, but Redis did not take it
@@ -65,6 +66,7 @@ class Lease:
     as_of: float | None = None
     in_turn: bool = False  # a routine reload of claimed keys
     insist: Insist = Insist.NO
+    unread: bool = False  # it stands in for a read that was expected to miss
     token: bytes = field(default_factory=lambda: os.urandom(8))
     stamps: dict[str, bytes] = field(default_factory=dict)
     joined: dict[str, bytes] = field(default_factory=dict)  # the tokens of the leases that it shares

@@ -65,6 +65,10 @@ class Reads:
             found = await on_thread(partial(self._complete, fetch, found, doubtful))
         return found, replies[1]
 
+    def primary_alone_answers(self) -> bool:
+        """Whether a lease would find all that a read would."""
+        return not (self._link.topology.replicas or self._invalidations.unsettled)
+
     def away_since(self, text: str) -> float:
         """The monotonic time from which a key's primary has not answered, or else the present."""
         server = self._link.topology.primaries[self._shards.layout.shard(self._cache.name, text)]

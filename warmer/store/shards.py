@@ -73,6 +73,8 @@ class Shards:
 
     def parts(self, page: list[str], entries: Mapping[str, Entry]) -> list[list[str]]:
         """A page in parts whose values and dependencies one script can take."""
+        if len(page) == 1:
+            return [page]
         needs = [len(entries[text].dependencies) for text in page]
         if not any(needs) and sum([len(entries[text].payload) for text in page]) <= _PAGE_BYTES:
             return [page] if page else []
@@ -88,7 +90,7 @@ class Shards:
             filled += share
         return parts
 
-    def call(self, script: str, shard: int, more_keys: Iterable[str] = (), /, **arguments: Any) -> Command:
+    def call(self, script: str, shard: int, more_keys: Sequence[str] = (), /, **arguments: Any) -> Command:
         given = {name: value for name, value in arguments.items() if value is not None}
         return scripts.evaluate(script, shard, self.prefixes[shard] + "meta", given, self._context, more_keys)
 

@@ -160,6 +160,9 @@ class MemoryEntries:
     def outdate_dependents(self, texts: Iterable[str]) -> int:
         return 0  # they were marked as their dependencies ended
 
+    def primary_alone_answers(self) -> bool:
+        return False
+
     def away_since(self, text: str) -> float:
         return 0.0
 

@@ -13,11 +13,12 @@ A script that finds it needs more asks for them (`_keys.lua`), and is called aga
 """
 
 import codecs
+import copy
 import functools
 import hashlib
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,7 +77,7 @@ class Declaration:
     def __init__(self, name: str, first: str) -> None:
         self.script = script(name)
         self.fixed = [first.encode()]
-        self.patterns: list[tuple[bytes, str, bytes]] = []
+        self.patterns: dict[str, list[tuple[bytes, bytes]]] = {}  # by argument: what goes before and after
         self.lasting: list[bytes] = []
         self.prefixes: dict[bytes, float] = {}  # with when each is forgotten
         shard, folder = first[: first.index("}:") + 2], first[: first.rindex(":") + 1]
@@ -84,21 +85,22 @@ class Declaration:
             start = {"@": shard, ":": first}.get(key[0], folder)
             head, *pattern = re.split(r"\{(\w+)\}", key.replace("{cache}", folder[len(shard) : -1]))
             if pattern:
-                self.patterns.append(((start + head).encode(), pattern[0], pattern[1].encode()))
+                self.patterns.setdefault(pattern[0], []).append(
+                    ((start + head).encode(), pattern[1].encode())
+                )
             elif (whole := (start + head).encode()) not in self.fixed:
                 self.fixed.append(whole)
 
     def keys(self, arguments: dict[str, Any], lasting: list[bytes]) -> list[bytes]:
-        keys, values = self.fixed + lasting, dict[str, list[bytes]]()
-        patterns = self.patterns
+        keys, patterns = self.fixed + lasting, self.patterns
         if prefixes := self.prefixes:
             now = time.monotonic()
-            patterns = patterns + [(head, "texts", b"") for head, until in prefixes.items() if until > now]
-        for head, name, tail in patterns:
+            learnt = [(head, b"") for head, until in prefixes.items() if until > now]
+            patterns = patterns | {"texts": patterns.get("texts", []) + learnt}
+        for name, forms in patterns.items():
             if name in arguments:
-                if name not in values:
-                    values[name] = _words(arguments[name])
-                keys += [head + word + tail for word in values[name]]
+                words = _words(arguments[name])
+                keys += [head + word + tail for head, tail in forms for word in words]
         return keys
 
     def learn(self, lasting: list[bytes], prefixes: list[bytes]) -> list[bytes]:
@@ -110,26 +112,38 @@ class Declaration:
 _declaration = functools.lru_cache(maxsize=100_000)(Declaration)
 
 
-class ScriptCall(NamedTuple):
-    declaration: Declaration
-    shard: int
-    arguments: dict[str, Any]
-    encoded: bytes
-    context: bytes
-    more_keys: Sequence[bytes]
-    tries: int
+class ScriptCall:
+    __slots__ = ("_arguments", "_context", "_encoded", "_more_keys", "_shard", "declaration", "tries")
+
+    def __init__(
+        self,
+        declaration: Declaration,
+        shard: int,
+        arguments: dict[str, Any],
+        context: bytes,
+        more_keys: Sequence[str | bytes],
+    ) -> None:
+        self.declaration = declaration
+        self.tries = 0
+        self._shard = shard
+        self._arguments = arguments
+        self._encoded = encode(arguments)
+        self._context = context
+        self._more_keys = more_keys
 
     def command(self, lasting: list[bytes] | None = None) -> Command:
-        declaration = self.declaration
-        keys, sha = declaration.keys(self.arguments, lasting or declaration.lasting), declaration.script.sha
-        count = str(len(keys) + len(self.more_keys))
-        words = "EVALSHA", sha, count, *keys, *self.more_keys, self.encoded, self.context, str(self.tries)
-        return Command(self.shard, pack(words), self)
+        declaration, more = self.declaration, self._more_keys
+        keys = declaration.keys(self._arguments, lasting or declaration.lasting)
+        sha, count = declaration.script.sha, f"{len(keys) + len(more)}"
+        packed = pack(("EVALSHA", sha, count, *keys, *more, self._encoded, self._context, f"{self.tries}"))
+        return tuple.__new__(Command, (self._shard, packed, self))
 
     def again(self, asked: list[list[bytes]]) -> Command:
         """With the keys that the script has asked for."""
         once, lasting, prefixes = asked
-        again = self._replace(more_keys=list(dict.fromkeys([*self.more_keys, *once])), tries=self.tries + 1)
+        again = copy.copy(self)
+        again.tries += 1
+        again._more_keys = list(dict.fromkeys([*self._more_keys, *once]))
         return again.command(self.declaration.learn(lasting, prefixes))  # another thread may replace those
 
 
@@ -150,12 +164,9 @@ def evaluate(
     key: str,
     arguments: dict[str, Any],
     context: bytes = b"",
-    more_keys: Iterable[str] = (),
+    more_keys: Sequence[str] = (),
 ) -> Command:
-    more = [each.encode() for each in more_keys]
-    return ScriptCall(
-        _declaration(name, key), shard, arguments, encode(arguments), context, more, 0
-    ).command()
+    return ScriptCall(_declaration(name, key), shard, arguments, context, more_keys).command()
 
 
 def command(shard: int, *words: Any) -> Command:
@@ -165,8 +176,8 @@ def command(shard: int, *words: Any) -> Command:
 
 def _words(value: Any) -> list[bytes]:
     """An argument is a word, a list of words, or a list of such lists."""
-    if not isinstance(value, list | tuple):
-        return [value if isinstance(value, bytes) else str(value).encode()]
+    if not isinstance(value, (list, tuple)):
+        return [value if isinstance(value, bytes) else value.encode()]
     if value and isinstance(value[0], list):
         return list({word.encode() for words in value for word in words})
     return list(value if not value or isinstance(value[0], bytes) else map(str.encode, value))

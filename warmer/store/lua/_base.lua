@@ -4,7 +4,8 @@
 local a = cmsgpack.unpack(ARGV[1])
 local call = redis.call
 local clock = call('TIME')
-local now = tonumber(clock[1]) + tonumber(clock[2]) / 1e6
+local NOW = clock[1] .. '.' .. string.sub('00000' .. clock[2], -6)  -- printing a number is slow
+local now = tonumber(NOW)
 local SHARD = string.match(KEYS[1], '^.-}:')
 
 local function ms(seconds) return math.ceil(seconds * 1000) end
@@ -37,11 +38,15 @@ local function intact_since()
 end
 
 -- When this shard's data began. The record of invalidations begins with it; see _invalidated.lua.
+local born
 local function data_since()
-  if call('SET', SHARD .. '@born', exact(now), 'NX') then
+  born = born or tonumber(call('GET', SHARD .. '@born'))
+  if not born then
+    born = now
+    call('SET', SHARD .. '@born', NOW)
     call('ZADD', SHARD .. '@invalidated', 'NX', exact(-intact_since()), '\0')
   end
-  return tonumber(call('GET', SHARD .. '@born'))
+  return born
 end
 
 -- Tells every reader of a change. For the first minute of a server's data, drops are also logged:

@@ -126,7 +126,7 @@ local function stamp_of(tags, token, life)
       generations[key] = call('GET', key)
       if token and not generations[key] then
         -- Not the token itself: a call that is repeated must not bring back a generation that has ended since.
-        local random = redis.sha1hex(token .. exact(now))
+        local random = redis.sha1hex(token .. NOW)
         generations[key] = struct.pack('>I4I4', tonumber(sub(random, 1, 8), 16), tonumber(sub(random, 9, 16), 16))
         call('SET', key, generations[key])
       end

@@ -30,7 +30,7 @@ local function succeed(tag, mark)
   local STEP, MOST_STEPS, HISTORY_LIFE = 25, 1000, 30 * 86400000
   local key, HISTORY = generation_key(tag), history_key(tag)
   local token, life = call('GET', key), call('PTTL', key)
-  local random = redis.sha1hex(token .. exact(now))
+  local random = redis.sha1hex(token .. NOW)
   local successor = (mark.deadline and AFTER_WITHIN or AFTER_SOFT)
     .. struct.pack('>I3I3', tonumber(string.sub(random, 1, 6), 16), tonumber(string.sub(random, 7, 12), 16))
   if call('GETRANGE', HISTORY, -8, -1) ~= token then call('SET', HISTORY, token) end

@@ -100,7 +100,7 @@ end
 
 local cutoffs
 local function need_cutoffs()
-  cutoffs = need_always(CUTOFFS) and call('ZRANGEBYSCORE', CUTOFFS, now, '+inf') or {}
+  cutoffs = need_always(CUTOFFS) and call('ZRANGEBYSCORE', CUTOFFS, NOW, '+inf') or {}
   for _, instant in ipairs(cutoffs) do need_always(cutoff_keys(instant)) end
 end
 
@@ -135,7 +135,7 @@ local function is_cutover(text, instant, events)
 end
 
 local function move_due(queue, texts, at)
-  local moves, score = {}, exact(at)  -- printing a number is most of the cost
+  local moves, score = {}, at == now and NOW or exact(at)  -- printing a number is most of the cost
   for i, text in ipairs(texts) do moves[2 * i - 1], moves[2 * i] = score, text end
   call('ZADD', queue, 'XX', unpack(moves))
 end

@@ -7,7 +7,7 @@ local INVALIDATED, GENTLY, MEMORY = SHARD .. '@invalidated', '~', 60
 local function tidy_invalidated()
   local FEW_INVALIDATED, MOST_INVALIDATED = 10000, 100000
   data_since()
-  call('ZADD', INVALIDATED, 'NX', exact(-now), '\0')
+  call('ZADD', INVALIDATED, 'NX', '-' .. NOW, '\0')
   local size = call('ZCARD', INVALIDATED) - 1
   if size <= FEW_INVALIDATED then return end
   local past = math.min(call('ZCOUNT', INVALIDATED, '(0', now - MEMORY), size - FEW_INVALIDATED)
@@ -22,7 +22,7 @@ local function log_member(tag) return string.byte(tag) == 1 and string.sub(tag, 
 
 -- The tags are as in _generations.lua.
 local function remember_invalidated(tags, mark)
-  local members, at, prefix = {}, exact(now), mark and mark.deadline and GENTLY or ''
+  local members, at, prefix = {}, NOW, mark and mark.deadline and GENTLY or ''
   for i, tag in ipairs(tags) do members[2 * i - 1], members[2 * i] = at, prefix .. log_member(tag) end
   call('ZADD', INVALIDATED, unpack(members))
   tidy_invalidated()

@@ -16,7 +16,7 @@ local function publisher()
   local longest
   local function list_published(tag, text)
     local key = PUBLISHED .. ':' .. tag
-    call('ZADD', key, exact(now), text)
+    call('ZADD', key, NOW, text)
     call('PEXPIRE', key, ms(longest + 60))
     local expired = call('ZRANGEBYSCORE', key, -now, now - longest - 1, 'LIMIT', 0, 2)
     if #expired == 0 then return end

@@ -3,7 +3,7 @@
 local SENT = SHARD .. '@sent'
 
 local old_receipts = {}
-for _, old in ipairs(call('ZRANGEBYSCORE', SENT, 0, now - 600, 'LIMIT', 0, 10)) do
+for _, old in ipairs(call('ZRANGEBYSCORE', SENT, '0', clock[1] - 600, 'LIMIT', 0, 10)) do
   if would_like(SHARD .. old) then old_receipts[#old_receipts + 1] = old end
 end
 
@@ -13,6 +13,6 @@ local function give_receipt()
     call('ZREM', SENT, old)
   end
   call('SETBIT', SENT .. ':' .. a.receipts, a.receipt, 1)
-  call('ZADD', SENT, now, '@sent:' .. a.receipts)
+  call('ZADD', SENT, NOW, '@sent:' .. a.receipts)
 end
 

@@ -19,9 +19,9 @@ local function log_voided(tags)
     all = math.max(all, tonumber(call('ZRANGE', VOIDED_TAGS, last, last, 'WITHSCORES')[2]))
     call('ZREMRANGEBYRANK', VOIDED_TAGS, 0, last)
   end
-  for i, tag in ipairs(tags) do members[2 * i - 1], members[2 * i] = exact(now), tag end
+  for i, tag in ipairs(tags) do members[2 * i - 1], members[2 * i] = NOW, tag end
   call('ZADD', VOIDED_TAGS, exact(all), ANY_TAG, unpack(members))
   call('EXPIRE', VOIDED_TAGS, LOGGED_FOR)
-  call('SET', VOIDED, exact(now))
+  call('SET', VOIDED, NOW)
 end
 

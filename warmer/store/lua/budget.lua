@@ -11,7 +11,7 @@
 --   breakers (of caches: name -> {open_until, error, outage} for those that I know open, with 0 to close one);
 --   active (the caches whose calls these were); spare_tokens (wanted by my only lane, to use its slots again).
 -- Result: {granted for each lane, seconds until it is worth asking again, open_until,
---   throttled_until, failures in a row, breakers, spare tokens}.
+--   throttled_until, failures in a row, breakers, spare tokens, whether another process is waiting}.
 local NESTED, READER, EVENT, ROUTINE = 1, 2, 3, 4
 even_when_full()
 local packed = call('GET', KEYS[1])
@@ -195,6 +195,13 @@ if a.spare_tokens > 0 and not blocked and s.open_until == 0 then
   s.tokens = s.tokens - spare_tokens
 end
 
+-- Until when some process is short of what it asked for, who was last, and until when any other is.
+local short = s.short or {0, '', 0}
+local contested = (short[2] == a.me and short[3] or short[1]) > now
+for i, lane in ipairs(a.lanes) do
+  if lane[3] > given[i] then s.short = {now + 1, a.me, short[2] == a.me and short[3] or short[1]} end
+end
+
 for i, lane in ipairs(a.lanes) do
   local kept, since = s.next_slot[lane[2]], given[i] > 0 and now or now - lane[4]
   if lane[1] + 1 == READER and (not kept or kept[1] == a.me or since < kept[3]) then
@@ -246,4 +253,4 @@ if calls > 0 then
     call('EXPIRE', CALLS, 3700)
   end
 end
-return cmsgpack.pack({given, wait, s.open_until, s.throttled_until, s.streak, s.breakers, spare_tokens})
+return cmsgpack.pack({given, wait, s.open_until, s.throttled_until, s.streak, s.breakers, spare_tokens, contested})

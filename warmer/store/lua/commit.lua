@@ -210,7 +210,7 @@ if #withdrawn > 0 then call('UNLINK', unpack(withdrawn)) end
 
 if #mine > 0 then
   call('HDEL', LEASES, unpack(mine))
-  if in_turn then call('HSETNX', KEYS[1], 'out_of_turn', 0) else call('HSET', KEYS[1], 'out_of_turn', exact(now)) end
+  if in_turn then call('HSETNX', KEYS[1], 'out_of_turn', 0) else call('HSET', KEYS[1], 'out_of_turn', NOW) end
   call('SET', CACHE .. 'good', c.definition .. mine[#mine], 'PX', ms(c.ttl + c.stale))
   if failing then call('DEL', unpack(prefixed(FAILURE, mine))) end
 end

@@ -13,7 +13,7 @@ end
 if lacking then return lacking end
 local scores = call('ZMSCORE', HOT, unpack(a.texts))
 local once = call('ZMSCORE', ONCE, unpack(a.texts))
-local hot, seen, first, at = {}, {}, {}, exact(now)
+local hot, seen, first, at = {}, {}, {}, NOW
 for i, text in ipairs(a.texts) do
   local count = a.counts[i] + (once[i] and 1 or 0)
   if scores[i] or count > 1 then

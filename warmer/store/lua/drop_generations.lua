@@ -10,7 +10,7 @@ if lacking then return lacking end
 even_when_full()
 local mark = mark_of(a.grace)
 local function note_for_lag(key)
-  if a.remember > 0 then call('SET', key, exact(now), 'PX', a.remember) end
+  if a.remember > 0 then call('SET', key, NOW, 'PX', a.remember) end
 end
 
 -- Every shard announces: a reader may refill from this one after it heard from another.
@@ -21,7 +21,7 @@ for _, name in ipairs(a.caches or {}) do
     log_voided(tags)
   end
   note_for_lag(cache .. 'lag')
-  call('HSET', cache .. 'meta', 'voided', exact(now))
+  call('HSET', cache .. 'meta', 'voided', NOW)
   call('DEL', cache .. 'unannounced')
   remember_invalidated(tags, mark)
   sweep_later(tags, mark)

@@ -49,7 +49,7 @@ end
 local tick = tonumber(call('GET', FLEET .. ':tick')) or 0
 if math.abs(now - tick) > 0.4 then
   tick = now
-  call('SET', FLEET .. ':tick', exact(now))
+  call('SET', FLEET .. ':tick', NOW)
   redis.pcall('PUBLISH', a.channel, cmsgpack.pack(now))
 end
 

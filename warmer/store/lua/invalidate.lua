@@ -43,7 +43,7 @@ if stored then
   slot.stamp = stamp_of(a.tags and a.tags[1], a.token, a.life)
   slot.expires_at = now + slot.expires_at - slot.loaded_at
   slot.loaded_at, slot.as_of = now, now
-  call('HSET', KEYS[1], 'out_of_turn', exact(now))
+  call('HSET', KEYS[1], 'out_of_turn', NOW)
   reload_in_time(texts[1], slot, indexes())
   cut_for_events(slot, instants_of(texts, cutovers_and_cutoffs())[1])
   local drop_at = slot.expires_at + (has(slot, ABSENT) and 0 or c.stale)
@@ -71,7 +71,7 @@ else
 end
 
 for _, text in ipairs(c.lag > 0 and texts or {}) do
-  call('SET', CACHE .. 'lag:' .. text, exact(now), 'PX', ms(c.lag + a.longest_load))
+  call('SET', CACHE .. 'lag:' .. text, NOW, 'PX', ms(c.lag + a.longest_load))
 end
 make_due(texts, stored and not republish and c.definition)
 

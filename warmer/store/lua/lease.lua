@@ -5,9 +5,9 @@
 -- Arguments: texts; loaded_after (for each key: a value loaded later than this will do); tags; as_of, to stage;
 --   token and lease (ms), to take; life (seconds, of tag generations); want_old, to get back the present strings;
 --   in_turn, for a routine reload; insist (see outcomes.py); asked_at (for each key, when its read began);
---   rest (seconds, see policy/grace.py).
+--   rest (seconds, see policy/grace.py); unread (the caller has not read the keys, and takes only those that have no string).
 -- Result: {now, stamps, exceptions, old, data since}. `stamps` has one stamp, or one a key if there are tags.
---   An exception is {index, 'found', string}, {index, 'late', string, its stamp}, {index, 'busy'},
+--   An exception is {index, 'found', string}, {index, 'late', string, its stamp}, {index, 'busy'}, {index, 'unread'},
 --   {index, 'joined', token} or {index, 'failed', record, kind}; other keys are free, and with a token now leased.
 local texts, LEASES = a.texts, CACHE .. 'leases'
 if a.token then call('SET', CACHE .. 'lease:' .. a.token, 1, 'PX', a.lease) end
@@ -75,7 +75,9 @@ for i = 1, #texts do
   local failure = failures[i] and shared_failure(i)
   local late = a.asked_at and not found and late_value(i)
   -- After an answer each waiter asks for itself, and does not wait for the next to have asked.
-  if found then
+  if raw and a.unread then
+    exceptions[#exceptions + 1] = {i, 'unread'}
+  elseif found then
     exceptions[#exceptions + 1] = {i, 'found', raw}
   elseif late then
     exceptions[#exceptions + 1] = {i, 'late', late, sub(late, 8, 15)}

@@ -62,7 +62,7 @@ local function repair(index)
   if not whole then
     empty(index)  -- with its notes gone, every job is due
     call('ZADD', DUE, '+inf', MARKER)
-    call('HSET', NOTES, 'index', exact(now), 'audited', exact(now))
+    call('HSET', NOTES, 'index', NOW, 'audited', NOW)
   end
   if a.tags and not call('ZSCORE', index.prefix .. 'tagged', MARKER) then
     even_when_full()

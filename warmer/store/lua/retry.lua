@@ -5,7 +5,7 @@
 -- Result: {where to go on, or false; how many keys were made due}.
 local LONGEST_BACKOFF = 80
 if call('EXISTS', CACHE .. 'failing') == 0 then return cmsgpack.pack({false, 0}) end
-local start, go_on, count = a.start == '0' and '(' .. exact(now) or a.start, math.huge, 0
+local start, go_on, count = a.start == '0' and '(' .. NOW or a.start, math.huge, 0
 
 local resting = {}
 local function look_in(queue, failures)

@@ -24,7 +24,7 @@ if state.holder ~= a.token then return cmsgpack.pack(false) end
 if a.step == 'renew' then
   record('busy', exact(now + a.hold))
 elseif a.period then
-  record('holder', '', 'busy', 0, 'error', '', 'period', exact(a.period), 'checked', exact(now),
+  record('holder', '', 'busy', 0, 'error', '', 'period', exact(a.period), 'checked', NOW,
     'again_by', a.again_by and exact(a.again_by) or '')
 else
   record('holder', '', 'busy', exact(now + a.rest), 'error', a.error)
