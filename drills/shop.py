@@ -65,7 +65,7 @@ class Shop:
         return QueryLog(self._server, self.db)
 
     def open(self, caches, workers=1, **origins):
-        """Returns once the feed is current, and so its first gap has passed."""
+        """Returns once the feed is current, and so has marked what was stored before it began."""
         self.stage.plan(self.redis, caches, {"db": {"url": self.url, "follow": True}} | origins)
         self.install()
         self.stage.start_fleet(workers=workers, warm=False)

@@ -35,6 +35,11 @@ class TableChange(NamedTuple):
     rows: Sequence[Row] | None  # with the recorded columns at least; None: any row may have changed
     columns: frozenset[str] | None = None  # no others were updated; None: rows came or went, or it is unknown
 
+    @property
+    def size(self) -> int:
+        """How many rows are known to have changed. An updated row counts once."""
+        return len(self.rows or ()) // (1 if self.columns is None else 2)
+
 
 class Gap(NamedTuple):
     """Changes may have gone unrecorded."""

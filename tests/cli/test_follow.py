@@ -82,6 +82,14 @@ def test_the_printed_scripts_work_in_the_databases_own_client_and_inside_a_trans
     assert not database.has_triggers
 
 
+def test_install_asks_for_a_busy_timeout_unless_the_file_is_in_wal_mode(run, lite):
+    assert "busy timeout" in run("follow", "install")[1]
+    with closing(sqlite3.connect("shop.db")) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+    status, output = run("follow", "install")
+    assert status == 0 and "busy timeout" not in output
+
+
 def test_install_refuses_while_a_cache_cannot_be_followed(run, lite):
     lite.schedule("SELECT id, name FROM items WHERE id + 1 = :id")
     status, output = run("follow", "install")

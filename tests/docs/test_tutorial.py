@@ -72,6 +72,8 @@ class Newcomer:
             self.up.wait_for_log("warmer is up")
             return "".join(self.up.log().partition("stops it\n")[:2])
         if command == "warmer follow remove":
+            # Running as root is the one thing here that deserves a warning.
+            assert not re.findall(r"(?:WARNING|ERROR) (?!loaders run as root).*", self.up.log())
             assert self.up.stop(signal.SIGINT) == 0
         done = subprocess.run(
             argv, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=90

@@ -31,7 +31,10 @@ def following(rig, shop):
 
 def test_a_healthy_feed_shows_its_lag_and_rows_and_a_past_gap_is_no_problem(following, shop):
     shop.run("UPDATE products SET price = 11 WHERE id = 1")
-    snapshot = following.refresh_until(lambda seen: seen.feeds[0].rows and not seen.problems)
+    (feed,) = following.refresh_until(lambda seen: seen.feeds[0].rows).feeds
+    assert (feed.rows, feed.gaps_total) == (1, 0)
+    shop.run("DELETE FROM warmer_changes")
+    snapshot = following.refresh_until(lambda seen: seen.feeds[0].gaps and not seen.problems)
     (feed,) = snapshot.feeds
     assert (words.feed_label(feed, snapshot).text, feed.gaps_total) == ("following", 1)
     assert f"ago: {feed.gaps[0].reason}" in shown(snapshot)
@@ -39,7 +42,7 @@ def test_a_healthy_feed_shows_its_lag_and_rows_and_a_past_gap_is_no_problem(foll
     assert ">following<" in panel and "1 gap" in panel and feed.gaps[0].reason in panel
     metrics = generate_latest(SnapshotCollector(snapshot)).decode()
     assert 'warmer_feed_gaps_total{fleet="warmer",origin="shop"} 1.0' in metrics
-    assert "price" in feed.gaps[0].reason and feed.gaps[0].reason not in metrics
+    assert "emptied" in feed.gaps[0].reason and feed.gaps[0].reason not in metrics
 
 
 def test_a_feed_that_no_worker_has_read_is_a_problem(rig):
@@ -69,7 +72,7 @@ def test_a_table_that_lost_its_triggers_is_named_until_they_are_back(following, 
     wait_until(lambda: "feed_broken" in kinds(following.look()))
     assert "The feed of shop cannot follow products" in shown(following.look())
     shop.install(following.schedule)
-    following.refresh_until(lambda seen: not seen.problems and seen.feeds[0].gaps_total > 1)
+    following.refresh_until(lambda seen: not seen.problems and seen.feeds[0].gaps_total > 0)
 
 
 def test_missed_changes_are_counted_for_their_cache(following):

@@ -176,6 +176,36 @@ def test_a_reader_warns_of_a_function_that_no_worker_follows(rig, shop, monkeypa
     wait_until(lambda: "No worker follows unlisted" in caplog.text)
 
 
+def test_a_first_start_is_no_gap_but_marks_what_was_stored_before_it(rig, db, shop):
+    cache = shop.define(install=False).rig.reader().cache("product")
+    hold_locally(cache, 1)
+    db.run("UPDATE products SET price = 11 WHERE id = 1")
+    shop.install()
+    shop.start()
+    price_becomes(cache, 1, 11)
+    assert shop.gaps() == []
+
+
+@on_sqlite
+def test_a_start_after_the_triggers_were_removed_and_installed_again_is_a_gap(rig, db, shop):
+    shop.define().start().close()
+    with closing(open_feed(rig.schedule.origins["db"])) as feed:
+        feed.remove()
+    shop.install()
+    shop.start()
+    assert "began anew" in shop.gaps()[0]
+
+
+def test_each_inserted_updated_or_deleted_row_counts_once(db, shop):
+    shop.define().start()
+    db.run("UPDATE products SET price = 11 WHERE id = 1")
+    db.run("UPDATE products SET price = price + 1")
+    db.run("INSERT INTO products VALUES (4, 2, 40, 0)")
+    db.run("DELETE FROM products WHERE id = 2")
+    shop.drain()
+    assert shop.state().rows_total == 6
+
+
 def test_changes_wait_for_the_next_worker_and_leave_no_gap(rig, db, shop):
     staff = shop.define().start()
     cache, gaps = rig.reader().cache("product"), shop.gaps()
@@ -197,7 +227,7 @@ def test_a_worker_that_dies_just_after_joining_the_feed_leaves_its_gap_to_the_ne
     shop.install()
     feeds = rig.observer.store.feeds
     with closing(Turn(rig.observer, shop.subjects, feeds.lead(shop.subjects.feed, "db"), print)) as turn:
-        monkeypatch.setattr(turn, "_bridge", lambda *_: sys.exit())
+        monkeypatch.setattr(turn, "_mark_all", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             turn.begin()
     shop.start()

@@ -74,7 +74,7 @@ class Turn:
         if batch.changes:
             marks = self._plan.marks(batch.changes, self._permit)
             self._mark(marks.keys, marks.whole, [ANY_TAG] if marks.all_tags else map(of_user, marks.tags))
-            self._report.rows += sum(len(change.rows or ()) for change in batch.changes)
+            self._report.rows += sum(change.size for change in batch.changes)
         if batch.position != self._position:
             self._advance(batch.position)
         self._feed.ack(batch)
@@ -131,8 +131,14 @@ class Turn:
         # Redis hears of a cover only once its gap is marked, so a worker that dies in between loses none.
         self._feeds.refresh()
         whole = {cover for cover in joined.continuous if self._feeds.current_at([cover])}
-        if new := [name for cover, name in covers.items() if cover not in whole and name not in spared]:
-            why = "following began anew: a first start, a new definition, or a Redis that lost its data"
+        new = [name for cover, name in covers.items() if cover not in whole and name not in spared]
+        if joined.first and not self._was_followed():
+            # No gap, since nothing relied on the feed. But a stored value or a running load may predate it.
+            self._mark_all(new)
+            extra = {"event": "feed_started", "origin": self._origin.name}
+            log.info("Following %s for the first time", self._origin.name, extra=extra)
+        elif new:
+            why = "following began anew: a new cache or definition, or a Redis that lost its data"
             named = ", ".join("the tags" if name == TAGS else name for name in new[:5]) + ", ..." * (
                 len(new) > 5
             )
@@ -141,6 +147,11 @@ class Turn:
             )
         self._position = joined.position
         self._advance(joined.position)
+
+    def _was_followed(self) -> bool:
+        """As Redis remembers it. The database forgets when its triggers are removed."""
+        by_name = self._subjects.by_name
+        return any(self._feeds.current_at([subject]) for subject in (*by_name, *by_name.values()))
 
     def _advance(self, position: int) -> None:
         if not self._feeds.advance(self._consumer, position, after=self._position):
@@ -156,12 +167,7 @@ class Turn:
         ]
 
     def _bridge(self, gap: Gap, names: Collection[str]) -> None:
-        """Any of their values may be wrong."""
-        tags: Iterable[str] = [ANY_TAG] if TAGS in names else []
-        if tags and gap.table:
-            marks = self._plan.marks([TableChange(gap.table, None)], self._permit)
-            tags = tags if marks.all_tags else [*map(of_user, marks.tags)]
-        self._mark({}, set(names) - {TAGS}, tags)
+        self._mark_all(names, gap.table)
         self._feeds.lead(
             self._subjects.feed,
             self._origin.name,
@@ -169,6 +175,14 @@ class Turn:
         )
         extra = {"event": "feed_gap", "origin": self._origin.name}
         log.warning("A gap in the feed of %s: %s", self._origin.name, gap.reason, extra=extra)
+
+    def _mark_all(self, names: Collection[str], table: str | None = None) -> None:
+        """Any of their values may be wrong. Of the tags, only those of `table`, if it is given."""
+        tags: Iterable[str] = [ANY_TAG] if TAGS in names else []
+        if tags and table:
+            marks = self._plan.marks([TableChange(table, None)], self._permit)
+            tags = tags if marks.all_tags else [*map(of_user, marks.tags)]
+        self._mark({}, set(names) - {TAGS}, tags)
 
     def _mark(self, keys: dict[str, set[str]], whole: set[str], tags: Iterable[str]) -> None:
         caches, changes = self._subjects.caches, []

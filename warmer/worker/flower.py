@@ -3,6 +3,7 @@
 Flower has no interface for either, so every use of its internals stays in this module.
 """
 
+import contextlib
 import json
 import logging
 import os
@@ -177,6 +178,13 @@ def _ask_again_for_other_letters() -> None:
     BaseHandler.get_current_user = get_current_user
 
 
+def _inspect_running_workers(app: Celery, flower: Flower) -> None:
+    """Flower warns of each question that no worker answers, as when they start together, so ping first."""
+    with contextlib.suppress(Exception):  # the event listener reports a broker that is down
+        if app.control.ping(timeout=options.inspect_timeout / 1000, limit=1):
+            flower.io_loop.add_callback(flower.update_workers)
+
+
 def serve(app: Celery, *, address: str, port: int, logins: list[str], url: str) -> None:
     """Serves until SIGINT or SIGTERM. Each of `logins` is `user:password`.
 
@@ -222,7 +230,7 @@ def serve(app: Celery, *, address: str, port: int, logins: list[str], url: str) 
         # Not `flower.start()`: in Flower 2.0 that would listen again.
         flower.events.start()
         flower.started = True
-        flower.update_workers()
+        flower.io_loop.run_in_executor(None, _inspect_running_workers, app, flower)
         flower.io_loop.start()
     except KeyboardInterrupt:
         pass

@@ -32,6 +32,7 @@ _UNKNOWN = "the database's record of this follower was removed or set back"
 class Joined(NamedTuple):
     position: int
     continuous: frozenset[str]  # the covers that have missed nothing, apart from gaps that polls will give
+    first: bool  # the register had no consumer, live or dropped
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,9 @@ class Feed(ABC):
 
     def join(self, consumer: str, covers: Collection[str], needs: Needs) -> Joined:
         member = _Member(frozenset(covers), dict(needs), joined_at=monotonic())
-        continuous = self._enrol(consumer, member)
+        joined = self._enrol(consumer, member)
         self._members[consumer] = member
-        return Joined(member.position, continuous)
+        return joined
 
     def poll(self, consumer: str) -> Batch:
         if (member := self._members.get(consumer)) is None:
@@ -205,7 +206,7 @@ class Feed(ABC):
             self._look(member)  # which has better words, if the change table has gone
             raise
 
-    def _enrol(self, name: str, member: _Member, rejoining: bool = False) -> frozenset[str]:
+    def _enrol(self, name: str, member: _Member, rejoining: bool = False) -> Joined:
         self._look(member)
         with self._register() as register:
             consumers = register.consumers()
@@ -225,7 +226,7 @@ class Feed(ABC):
             seen = self._inherited(name, member, [register.seen(source) for source in sources], lapse)
             register.enrol(name, member.covers, position, seen)
         member.position, member.seen, member.heard_at = position, seen, monotonic()
-        return frozenset().union(*sources.values())
+        return Joined(position, frozenset().union(*sources.values()), first=not (own or consumers))
 
     def _inherited(self, name: str, member: _Member, earlier: list[Seen], lapse: str | None) -> Seen:
         """Whatever any of `earlier` has yet to be told, the member will be told too."""

@@ -22,6 +22,10 @@ _CAUTIONS = (
     "triggers: run `warmer follow remove` before such a migration, and `warmer follow install` after it",
     "writes to followed tables fail if warmer_changes is dropped: use `warmer follow remove`",
 )
+_NOT_WAL = (
+    "this file is not in WAL mode, so a write can fail with `database is locked` while a worker reads the "
+    "changes: give every writer a busy timeout, or run `PRAGMA journal_mode = WAL` once"
+)
 
 
 class SqliteFeed(Feed):
@@ -52,7 +56,11 @@ class SqliteFeed(Feed):
         self._file.delete()
 
     def cautions(self, needs: Needs) -> list[str]:
-        return list(_CAUTIONS) if needs else []
+        if not needs:
+            return []
+        with self._database.cursor() as cursor:
+            mode = cursor.execute("PRAGMA journal_mode").fetchall()[0][0]
+        return [*_CAUTIONS] if mode == "wal" else [*_CAUTIONS, _NOT_WAL]
 
     def schema_version(self) -> object:
         with self._database.cursor() as cursor:
