@@ -8,6 +8,7 @@ from tests.answers.conftest import Asking
 from tests.support import Cluster
 from warmer.monitor.answers import last_hour, report, top
 from warmer.store import tops
+from warmer.store.ledger_reads import LedgerReads
 
 
 def listed(found):
@@ -35,10 +36,10 @@ def test_keys_are_listed_by_their_slowest_load_their_failures_and_their_size(rig
     for id in 1, 2, 3, 4:
         with contextlib.suppress(warmer.Unavailable):
             cache.get(id)
-    slowest = rig.ask(top, "time").keys[0]
+    slowest = rig.ask(top, "time", 20).keys[0]
     assert slowest.key == "1" and slowest.amount >= 0.2
-    assert listed(rig.ask(top, "failures")) == [("2", 1)]
-    assert rig.ask(top, "bytes").keys[0].key == "3"
+    assert listed(rig.ask(top, "failures", 20)) == [("2", 1)]
+    assert rig.ask(top, "bytes", 20).keys[0].key == "3"
 
 
 def test_a_cached_function_is_listed_without_being_in_a_schedule(rig):
@@ -48,7 +49,7 @@ def test_a_cached_function_is_listed_without_being_in_a_schedule(rig):
 
     for name in "ann", "bob", "bob":
         greeting(name)
-    assert listed(rig.ask(top, "reads", cache="greeting")) == [("bob", 2), ("ann", 1)]
+    assert listed(rig.ask(top, "reads", 20, cache="greeting")) == [("bob", 2), ("ann", 1)]
 
 
 def test_a_key_that_becomes_hot_displaces_those_that_were_counted_for_longer(rig):
@@ -63,7 +64,7 @@ def test_a_key_that_becomes_hot_displaces_those_that_were_counted_for_longer(rig
         read({f"old{n}": 10 for n in range(tops.SIZE)})
     for _ in range(30):
         read({"new": 50})
-    found = rig.ask(top, "reads", 1000)
+    found = rig.ask(top, "reads", tops.SIZE)
     assert found.keys[0].key == "new" and 1000 < found.keys[0].amount <= 1500
     assert found.estimated and len(found.keys) == tops.SIZE
 
@@ -80,7 +81,11 @@ def test_the_last_hour_has_each_minutes_reads_stale_reads_and_load_times(rig):
     assert [later.at - minutes[0].at for later in minutes] == list(range(0, 3600, 60))
     assert (sum(m.reads for m in minutes), sum(m.stale_reads for m in minutes)) == (5, 1)
     busy = next(minute for minute in minutes if minute.calls)
-    assert 0 < busy.mean_seconds <= busy.max_seconds and 0 < busy.p95_seconds <= busy.max_seconds
+    stored = rig.ask(
+        lambda runtime, name: LedgerReads(runtime.store.link, runtime.store.layout, name).minutes()
+    )
+    slowest = next(counts["slowest"] for counts in stored if counts["start"] == busy.at)
+    assert 0 < busy.mean_seconds <= slowest and 0 < busy.p95_seconds <= slowest
     assert minutes[0].mean_seconds is None
 
 

@@ -1,6 +1,5 @@
 """Headless Chromium, driven through its DevTools pipe. It can reach loopback only."""
 
-import base64
 import itertools
 import json
 import os
@@ -93,11 +92,11 @@ class Browser(Service):
             self.call("Input.dispatchKeyEvent", type="keyDown", text=text, **event)
             self.call("Input.dispatchKeyEvent", type="keyUp", **event)
 
-    def resize(self, width, height=800):
+    def resize(self, width):
         self.call(
             "Emulation.setDeviceMetricsOverride",
             width=width,
-            height=height,
+            height=800,
             deviceScaleFactor=1,
             mobile=False,
         )
@@ -106,9 +105,3 @@ class Browser(Service):
         """Until the Caches page shows a later snapshot."""
         before = self.text(".w-head p span")
         wait_until(lambda: self.text(".w-head p span") != before, 30, "an update")
-
-    def screenshot(self, width=1280):
-        """A PNG of the whole page."""
-        self.resize(width, 400)
-        self.resize(width, self.evaluate("document.documentElement.scrollHeight"))
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])

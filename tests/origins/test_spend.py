@@ -89,7 +89,7 @@ def test_a_key_set_pays_too(redis_server, function):
         reader = rig.reader(limits=SLOW)
         runtime = reader._runtime()
         bound = runtime.bind(reader.schedule.caches["item"])
-        assert list(keysets.declared(runtime, bound, keyset, began, Priority.ROUTINE)) == [["7"]]
+        assert list(keysets.declared(bound, keyset, began, Priority.ROUTINE)) == [["7"]]
     assert is_paced(times, began)
 
 

@@ -24,7 +24,7 @@ def resolve(runtime: "Runtime", cache: "CacheSettings", keyset: "KeySet", at: fl
 
     bound, keys = runtime.bind(cache), {}
     try:
-        for page in keysets.everything(runtime, bound, keyset, at, Priority.EVENT):
+        for page in keysets.everything(bound, keyset, at, Priority.EVENT):
             keys.update(bound.parse(page))
     except Exception as error:
         raise WarmerError(

@@ -110,7 +110,7 @@ class Round:
 
     def _keep_declared(self) -> tuple[float, dict[str, object]]:
         keep = self._cache.settings.keep
-        found = keysets.declared(self._runtime, self._cache, keep, self._clock.now(), Priority.EVENT)
+        found = keysets.declared(self._cache, keep, self._clock.now(), Priority.EVENT)
         with contextlib.closing(found):
             self.report["kept"] = count = self._replace(KeySource("keep"), found)
         return keep.every, {"count:keep": count}
@@ -217,7 +217,7 @@ class Round:
     def _cut_off_keys(self, cutoff: Cutoff) -> bool:
         """False if they cannot be listed."""
         cache, start = self._cache, cutoff.occurrence.starts_at
-        found = keysets.everything(self._runtime, cache, cutoff.event.warm[cache.name], start, Priority.EVENT)
+        found = keysets.everything(cache, cutoff.event.warm[cache.name], start, Priority.EVENT)
         try:
             with contextlib.closing(found):
                 for page in found:
@@ -236,7 +236,7 @@ class Round:
         keyset, now = event.warm[cache.name], self._clock.now()
         terms = self._occurrences.terms(event.name, isinstance(occurrence, Triggered))
         source = source_of(self._cache.settings, event, occurrence, terms, now)
-        found = keysets.everything(self._runtime, cache, keyset, occurrence.starts_at, Priority.EVENT)
+        found = keysets.everything(cache, keyset, occurrence.starts_at, Priority.EVENT)
         with contextlib.closing(found):
             count = self._replace(source, found, queues_of(source, occurrence.opens_at, now))
         self._tell_of(occurrence, source, count)
@@ -246,7 +246,7 @@ class Round:
         """Bring a row's keys up to date. Only those that have come, gone or changed are loaded again."""
         began, index, is_new = self._clock.now(), self._index, occurrence.is_new
         keyset, row = occurrence.settings.warm[self._cache.name], occurrence.row
-        marks = keysets.marked(self._runtime, self._cache, keyset, row, with_hot=is_new)
+        marks = keysets.marked(self._cache, keyset, row, with_hot=is_new)
         now = self._clock.now()
         source = source_of(self._cache.settings, occurrence.settings, occurrence, occurrence.dated_terms, now)
         held = {text: mark for at in self._states for text, mark in index.marks(at, source.name).items()}

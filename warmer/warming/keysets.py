@@ -25,7 +25,7 @@ HOT = "hot"
 """The mark of a row's key that was hot when the row opened. It stays, however its reads go on."""
 
 
-def declared(runtime: Runtime, cache: BoundCache, keyset: KeySet, at: float, priority: Priority) -> Pages:
+def declared(cache: BoundCache, keyset: KeySet, at: float, priority: Priority) -> Pages:
     """The `keys`, `sql` and `python` parts. A query counts against the origin's budget like a load."""
     settings = cache.settings
     yield from map(list, cache.origins.keys(settings, KeySet(keys=keyset.keys), at))
@@ -35,10 +35,10 @@ def declared(runtime: Runtime, cache: BoundCache, keyset: KeySet, at: float, pri
             yield from map(list, _within_budget(cache, found, priority))
 
 
-def marked(runtime: Runtime, cache: BoundCache, keyset: KeySet, row: Row, with_hot: bool) -> dict[str, str]:
+def marked(cache: BoundCache, keyset: KeySet, row: Row, with_hot: bool) -> dict[str, str]:
     """A row's keys. A key's mark changes with what the row and its key query select beside ids and times."""
     at, parts = row.starts_at, [replace(keyset, sql=None), *([cache.settings.keep] if keyset.kept else [])]
-    others = (page for part in parts for page in declared(runtime, cache, part, at, Priority.EVENT))
+    others = (page for part in parts for page in declared(cache, part, at, Priority.EVENT))
     sums = dict.fromkeys((text for page in others for text in page), 0)
     if keyset.sql:
         found = cache.origins.key_rows(cache.settings, keyset, at)
@@ -74,11 +74,11 @@ def hot(runtime: Runtime, cache: BoundCache) -> list[str]:
     return cache.index.hot.hottest(budget.hot_allowance(cache.settings, peers, counts, cache.load_time))
 
 
-def everything(runtime: Runtime, cache: BoundCache, keyset: KeySet, at: float, priority: Priority) -> Pages:
+def everything(cache: BoundCache, keyset: KeySet, at: float, priority: Priority) -> Pages:
     """All parts of a set, resolved afresh. A key may come more than once."""
     if keyset.hot:
         yield from pages(cache.index.hot.hottest(keyset.hot, keyset.idle))
     if keyset.declared:
-        yield from declared(runtime, cache, keyset, at, priority)
+        yield from declared(cache, keyset, at, priority)
     if keyset.kept:
-        yield from everything(runtime, cache, cache.settings.keep, at, priority)
+        yield from everything(cache, cache.settings.keep, at, priority)

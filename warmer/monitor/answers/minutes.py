@@ -19,7 +19,6 @@ class Minute:
     failures: int  # keys that failed to load
     mean_seconds: float | None
     p95_seconds: float | None  # estimated from buckets
-    max_seconds: float | None
 
 
 def last_hour(runtime: Runtime, cache: str) -> list[Minute]:
@@ -34,9 +33,9 @@ def _minute(at: float, counts: Counts) -> Minute:
         int(counts.get(name, 0)) for name in ("reads", "stale", "calls", "failures")
     )
     if not calls:
-        return Minute(at, reads, stale, calls, failures, None, None, None)
-    mean, slowest = counts.get("seconds", 0.0) / calls, counts["slowest"]
-    return Minute(at, reads, stale, calls, failures, mean, _time_at(0.95 * calls, counts), slowest)
+        return Minute(at, reads, stale, calls, failures, None, None)
+    mean = counts.get("seconds", 0.0) / calls
+    return Minute(at, reads, stale, calls, failures, mean, _time_at(0.95 * calls, counts))
 
 
 def _time_at(rank: float, counts: Counts) -> float:

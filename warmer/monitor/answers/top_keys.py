@@ -24,17 +24,15 @@ class Top:
     keys: list[TopKey]
 
 
-def top(runtime: Runtime, cache: str, by: Measure = "reads", n: int = 20) -> Top:
-    """The first `n` keys, of 200 at most."""
-    if by not in ADDS_UP:
-        raise ValueError(f"keys are listed by {', '.join(MEASURES)}, not by {by!r}")
+def top(runtime: Runtime, cache: str, by: Measure, n: int) -> Top:
+    """The first `n` keys. Only `SIZE` are recorded, so `n` should be no more."""
     listings = LedgerReads(runtime.store.link, runtime.store.layout, cache).listings(by)
     amounts: dict[str, float] = {}
     for listing in listings:
         for text, amount in listing.amounts.items():
             before = amounts.get(text, 0)
             amounts[text] = before + amount if ADDS_UP[by] else max(before, amount)
-    leaders = sorted(amounts, key=lambda text: (-amounts[text], text))[: max(0, min(n, SIZE))]
+    leaders = sorted(amounts, key=lambda text: (-amounts[text], text))[:n]
     return Top(
         cache,
         by,

@@ -193,7 +193,7 @@ class _Census:
     def _pages(self, cache: CacheSettings, keyset: KeySet, at: float) -> Iterator[Iterable[str]]:
         assert self._origins
         if runtime := self._runtime:  # within the fleet's budget
-            return keysets.declared(runtime, runtime.bind(cache), keyset, at, budget.Priority.EVENT)
+            return keysets.declared(runtime.bind(cache), keyset, at, budget.Priority.EVENT)
         return self._origins.keys(cache, keyset, at)
 
 
