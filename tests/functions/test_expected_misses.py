@@ -4,6 +4,7 @@ import pytest
 
 from tests.reader.rig import PATIENCE, Rig, seen
 from tests.support import wait_until
+from warmer.store.entries import Entries
 
 RUN = range(100, 110)
 
@@ -64,3 +65,18 @@ def test_without_redis_the_function_is_called(rig):
     item = cold(rig)
     rig.server.kill()
     assert seen(item, 1) == ("v1", "origin")
+
+
+def test_a_redis_that_refuses_writes_still_gives_its_values(rig):
+    assert cached(rig)(1) == "v1"
+    item = cold(rig)
+    rig.server.admin.config_set("min-replicas-to-write", 1)
+    assert (seen(item, 1), rig.origin.loads(1)) == (("v1", "redis"), 1)
+
+
+def test_after_a_clear_most_misses_ask_for_one_lease(rig, monkeypatch):
+    item, keys, asked, lease = cached(rig), range(45), [], Entries.lease
+    assert [item(key) for key in keys] and item.clear()
+    monkeypatch.setattr(Entries, "lease", lambda *given, **more: asked.append(1) or lease(*given, **more))
+    assert {seen(item, key) for key in keys} == {("v1", "origin")}
+    assert len(asked) <= len(keys) + len(keys) // 8

@@ -7,11 +7,17 @@ import pytest
 import warmer
 from tests.reader.rig import PATIENCE, seen
 from tests.support import Proxy, wait_until
+from warmer.loading.load import Load
 from warmer.store.connection import distance
 
 pytestmark = pytest.mark.usefixtures("far")
 PATIENT = {"redis_timeout": PATIENCE}
-COMMIT = b"item:good"
+
+
+def committing(link):
+    """Whether its latest call is the commit of key 1."""
+    latest = link.sent.rpartition(b"EVALSHA")[2].partition(b"ECHO")[0]
+    return b"item:good" in latest and b"item:v:1\r" in latest
 
 
 @pytest.fixture(params=["schedule", "function", "function with a budget"])
@@ -36,24 +42,27 @@ def opened(request, sync_rig, proxy):
 
 def test_a_miss_returns_before_redis_has_answered_and_the_next_read_is_a_local_hit(opened, sync_rig, proxy):
     _, cache = opened()
-    with proxy.hold_replies(COMMIT):
+    cache.lookup(0)
+    with proxy.hold_replies(committing):
         assert seen(cache, 1) == ("v1", "origin")
         again = sync_rig.spawn(seen, cache, 1)
     assert again.result(PATIENCE) == ("v1", "local")
     assert seen(opened()[1], 1) == ("v1", "redis")
-    assert sync_rig.origin.loads() == 1
+    assert sync_rig.origin.loads(1) == 1
 
 
 def test_an_async_miss_does_too(rig, proxy):
     cache = rig.cache(redis=proxy.url, top=PATIENT)
-    with proxy.hold_replies(COMMIT):
+    cache.lookup(0)
+    with proxy.hold_replies(committing):
         assert seen(cache, 1) == ("v1", "origin")
     assert seen(cache, 1) == ("v1", "local")
 
 
 def test_an_invalidation_that_overtakes_the_commit_still_fences_it(opened, sync_rig, proxy):
     (_, cache), (_, other) = opened(), opened()
-    with proxy.hold_requests(COMMIT):
+    cache.lookup(0)
+    with proxy.hold_requests(committing):
         assert seen(cache, 1) == ("v1", "origin")
         sync_rig.origin.rows[1] = "v2"
         assert cache.invalidate(1)
@@ -62,6 +71,7 @@ def test_an_invalidation_that_overtakes_the_commit_still_fences_it(opened, sync_
 
 def test_a_load_whose_key_was_outdated_waits_for_its_mark(opened, sync_rig):
     _, cache = opened()
+    cache.lookup(0)
     with sync_rig.origin.paused() as pause:
         read = sync_rig.spawn(seen, cache, 1)
         pause.wait()
@@ -71,7 +81,8 @@ def test_a_load_whose_key_was_outdated_waits_for_its_mark(opened, sync_rig):
 
 def test_closing_waits_for_a_commit_that_is_on_its_way(opened, sync_rig, proxy):
     reader, cache = opened()
-    with proxy.hold_requests(COMMIT):
+    cache.lookup(0)
+    with proxy.hold_requests(committing):
         assert seen(cache, 1) == ("v1", "origin")
         closing = sync_rig.spawn(reader.close)
         wait_until(lambda: reader._attached is None)
@@ -110,3 +121,28 @@ def test_a_real_delay_is_told_from_none(sync_rig, monkeypatch):
         there.get(1)
         wait_until(lambda: here.get(time.monotonic_ns()) and here._open().bound.distance.round_trip < 0.02)
         assert (there._open().bound.distance.far, here._open().bound.distance.far) == (True, False)
+
+
+def test_a_process_stores_its_first_miss_before_it_returns_it(opened, sync_rig):
+    """It may exit at once, and Redis may not have the script yet."""
+    assert seen(opened()[1], 1) == ("v1", "origin")
+    assert sync_rig.server.admin.exists(sync_rig.name(1))
+
+
+@pytest.mark.parametrize("opened", ["schedule", "function with a budget"], indirect=True)
+def test_a_load_that_has_to_wait_for_a_slot_holds_no_lease_meanwhile(opened, sync_rig, monkeypatch):
+    returned, give_back = [], Load.return_lease
+    monkeypatch.setattr(Load, "return_lease", lambda load: returned.append(give_back(load)))
+    busy, waiting = (opened(limits={"concurrency": 1}, wait=PATIENCE)[1] for _ in range(2))
+    admin, leases = sync_rig.server.admin, "warmer:{0}:item:leases"
+    with sync_rig.origin.paused() as pause:
+        sync_rig.spawn(seen, busy, 0)
+        pause.wait()
+        returned.clear()
+        read = sync_rig.spawn(seen, waiting, 1)
+        wait_until(lambda: returned, what="a lease to be given back")
+        assert not admin.hexists(leases, "1")
+        sync_rig.origin.rows[1] = "v2"
+        assert busy.invalidate(1)
+    assert read.result(PATIENCE) == ("v2", "origin")
+    assert (seen(busy, 1)[0], sync_rig.origin.loads(1)) == ("v2", 1)

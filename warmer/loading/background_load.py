@@ -71,7 +71,7 @@ class BackgroundLoad(Load, Job):
         # A reload behind a read, which may be all that a short script does for its cache.
         self.finishes_at_exit = any(loaded_after.values())
         self.started = False  # no key may come or go
-        self.granted = False
+        self.granted = self._refused = self._stood_down = False
         self.leased = False  # it is past the point where it may find its keys busy
         self.spans = [requester.span] if requester else []  # of the reads that it is for
         self._done = done
@@ -92,9 +92,14 @@ class BackgroundLoad(Load, Job):
     def get_ready(self) -> None:
         """Take the lease now, so that the slot is not held for that round trip."""
         with self._lock:
-            first, self.started = not self.started, True
-        if first:
-            self.cache.run(self._lease_ahead)
+            if self.started or self._stood_down:
+                return
+            self.started, self.ready_until = True, time.monotonic() + self.cache.distance.soon
+        self.cache.run(self._lease_ahead)
+
+    def stand_down(self) -> None:
+        self.ready_until, self._stood_down = math.inf, True
+        self.cache.run(self._wait_unleased)
 
     def add(self, text: str, key: Key, loaded_after: float) -> bool:
         """Take another key along, if the load is still waiting and has room."""
@@ -116,7 +121,8 @@ class BackgroundLoad(Load, Job):
         return True
 
     def run(self, permit: Permit) -> None:
-        self.granted = True
+        with self._lock:
+            self.granted = True
         try:
             if self._lease_keys():
                 # In an empty context: the loader sees its arguments, and nothing else of any caller's.
@@ -134,7 +140,7 @@ class BackgroundLoad(Load, Job):
 
     def refuse(self, error: Unavailable) -> None:
         with self._lock:
-            may_hold_lease, self.started = self.started, True
+            may_hold_lease, self.started, self._refused = self.started, True, True
         if may_hold_lease:
             self.cache.run(partial(self._give_up_rest, error))  # the dispatcher must not wait for Redis
         else:
@@ -161,19 +167,30 @@ class BackgroundLoad(Load, Job):
         with self._leasing:
             self._deliver(self.give_up(dict.fromkeys(self.keys, refused(error))))
 
+    def _wait_unleased(self) -> None:
+        with self._leasing:
+            if self.granted or not self.keys:
+                return
+            self.return_lease()
+            self.leased = False
+            with self._lock:
+                self.started = self.granted or self._refused
+
     def _lease_ahead(self) -> None:
         try:
-            if not self._lease_keys():
+            if not self._lease_keys(ahead=True):
                 self.cache.queue.withdraw(self)
         except BaseException as error:
             self._fail_rest(error)
             raise
 
-    def _lease_keys(self) -> bool:
+    def _lease_keys(self, ahead: bool = False) -> bool:
         """Whether any key is left to load."""
-        with self._lock:
-            self.started = True
         with self._leasing:
+            if ahead and self._stood_down:
+                return True
+            with self._lock:
+                self.started = True
             if self.keys and not self.leased:
                 others = self.take_lease()
                 if self._needs_redis and (unleased := self.keys.keys() - self.lease.stamps.keys()):

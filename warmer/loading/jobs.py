@@ -33,6 +33,7 @@ class Job:
     deadline: float  # to start by, on the monotonic clock
     health: CacheHealth | None = None  # of its cache, whose breaker may refuse it
     needs_thread = True  # false if `run` only hands the permit to a caller, who makes the call
+    ready_until = math.inf  # if it has got ready
     finishes_at_exit = False  # a process that is ending waits for it
 
     @property
@@ -42,6 +43,9 @@ class Job:
 
     def get_ready(self) -> None:
         """Its turn is near, and Redis is far. It may be told more than once, and must not block."""
+
+    def stand_down(self) -> None:
+        """Its turn has not come by `ready_until`. It must not block."""
 
     def run(self, permit: "Permit") -> None:
         raise NotImplementedError

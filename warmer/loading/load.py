@@ -72,6 +72,12 @@ class Load:
             self.lease.taken_at = self.cache.clock.now()
         return self._settle(others)
 
+    def return_lease(self) -> None:
+        """Give back a lease that was taken ahead of the budget, to take another later."""
+        old = self.lease
+        self.cache.entries.release(old, dict.fromkeys(self.keys, NOT_TRIED))
+        self.lease = Lease(old.as_of, old.in_turn, old.insist, rest=old.rest)
+
     def scope(self, texts: Sequence[str], parent: Scope | None) -> Scope:
         settings = self.cache.settings
         origin = settings.origin.name if settings.budgeted else None

@@ -151,6 +151,10 @@ class OriginQueue:
             self._swept_at = now
             self._give_up_overruns(now)
             self._refuse_where(lambda job: self._no_budget() if job.deadline <= now else None)
+            with self._lock:
+                passed_over = [job for job in self._waiting if job.ready_until <= now]
+            for job in passed_over:
+                job.stand_down()
         with self._lock:
             renew = self._running and now >= self._asked_at + _RENEW_EVERY
             if not (
@@ -188,9 +192,9 @@ class OriginQueue:
                 with self._lock:
                     start = self._take((lane.priority, lane.cache), now)
                 start()
-            if self._distance.far and (pace := max(calls, self._pace * (spare > 0))) > 1:
+            if self._distance.far and self._pace > 1:
                 with self._lock:
-                    soon = self._waiting.first((lane.priority, lane.cache), 3 * pace)
+                    soon = self._waiting.first((lane.priority, lane.cache), 3 * self._pace)
                 for job in soon:
                     job.get_ready()
 

@@ -24,10 +24,14 @@ class AsyncCache(Handle, Generic[T]):
         except (KeyError, TypeError):
             pass
         else:
-            if monotonic() < item.until and type(key) in item.kinds and not (open_scopes and current_scope()):
+            if (
+                monotonic() < item.until
+                and (type(key) is item.kind or type(key) in item.kinds)
+                and not (open_scopes and current_scope())
+            ):
                 reads = item.reads
                 item.reads = reads + 1
-                if not reads:
+                if reads == 0:
                     item.touched.append(item)
                 copy = item.copy  # as `item.copy()`, it would be looked up as a method at every call
                 return copy()  # type: ignore[no-any-return]

@@ -260,7 +260,7 @@ class BackgroundLoads:
 
     def _look(self, now: float) -> float:
         with self._lock:
-            self._watching = {f for f in self._watching if not (f.load and f.load.leased)}
+            self._watching = {f for f in self._watching if not (f.load and f.load.leased and f.load.granted)}
             # The oldest flight of each key. Its turn to load serves those that were begun by then.
             due: Aboard = {}
             for flight in sorted((f for f in self._watching if f.look_at <= now), key=lambda f: f.read_at):

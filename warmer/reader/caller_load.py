@@ -75,6 +75,10 @@ class CallerLoad(Load):
                 self.lease.taken_at = self.cache.clock.now()
             elif self.keys and self.lease.taken_at == math.inf:
                 yield self._step(self.take_lease)
+            if (
+                self.lease.unread and not self.lease.stamps
+            ):  # a Redis that refuses writes may still have the value
+                self._note(self._settle(dict.fromkeys(self.keys, Outcome(Kind.UNREAD))))
             if self.keys and not (self.cache.settings.budgeted or self._parent):
                 yield from self._wait_for_slot()
             if self.keys:
@@ -108,6 +112,10 @@ class CallerLoad(Load):
         self._request = request = PermitRequest(cache.queue, priority, deadline, cache.health)
         if lease_meanwhile and not request.refusal:
             yield self._step(self.take_lease)
+            if self.keys and not (
+                yield Wait(request.answered, min(cache.distance.soon, deadline - time.monotonic()))
+            ):
+                yield Blocking(self.return_lease)
         if self.keys:
             yield Wait(request.answered, deadline - time.monotonic())
         if self.keys and not request.permit:

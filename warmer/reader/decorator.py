@@ -27,9 +27,10 @@ def _blocking(cached: CachedFunction) -> Any:
         if item is not None and monotonic() < item.until and not (open_scopes and current_scope()):
             reads = item.reads
             item.reads = reads + 1
-            if not reads:
+            if reads == 0:
                 item.touched.append(item)
-            return item.copy()
+            copy = item.copy  # as `item.copy()`, it would be looked up as a method at every call
+            return copy()
         asked = request(args, kwargs, False)
         cache = asked.handle._open()
         return asked.value(cache, drivers.read(cache, asked.keys, asked.caller))
@@ -68,9 +69,10 @@ def _awaitable(cached: CachedFunction) -> Any:
         if item is not None and monotonic() < item.until and not (open_scopes and current_scope()):
             reads = item.reads
             item.reads = reads + 1
-            if not reads:
+            if reads == 0:
                 item.touched.append(item)
-            return item.copy()
+            copy = item.copy
+            return copy()
         asked = request(args, kwargs, True)
         cache = await asked.handle._open_async()
         return asked.value(cache, await drivers.read_async(cache, asked.keys, asked.caller))

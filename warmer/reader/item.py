@@ -23,6 +23,7 @@ class Item:
             "credit",
             "entry",
             "found",
+            "kind",
             "kinds",
             "known_at",
             "reads",
@@ -46,6 +47,7 @@ class Item:
         self.aliases: tuple[tuple[Aliases, Hashable], ...] = ()
         self.touched: deque[Item]  # its cache's
         self.kinds: tuple[type, ...] = ()  # of the aliases, because True == 1
+        self.kind: type | None = None  # the latest of those, which is quicker to test
         self.reads = 0  # since it was last put in `touched`
         self.banked = 0
         self.total = 0

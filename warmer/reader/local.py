@@ -133,7 +133,8 @@ class LocalCache:
             item = self.items.get(text)
             if item and alias not in aliases and len(item.aliases) < _MOST_ALIASES and not self._retired:
                 item.aliases += ((aliases, alias),)
-                item.kinds += (alias.__class__,)
+                item.kind = alias.__class__
+                item.kinds += (item.kind,)
                 self._aliases[id(aliases)] = aliases
                 aliases[alias] = item
 
@@ -232,7 +233,7 @@ class LocalCache:
         weight, item.touched = item.weight, self.touched
         if old:
             self._bank(old)
-            item.aliases, item.kinds, item.total = old.aliases, old.kinds, old.total
+            item.aliases, item.kind, item.kinds, item.total = old.aliases, old.kind, old.kinds, old.total
             item.credit = min(old.credit + 1, _MOST_CREDIT)
             self._remove(old)
         if weight > self.settings.memory:

@@ -124,6 +124,7 @@ class Read:
         """The key that was expected to miss has something stored, or is being loaded. Blocks."""
         self.unread, self.unfetched, self.misses = False, self._keys, {}
         self.fetched(*self._cache.reads.read(self._keys, self._cache.unvouched))
+        self._cache.cold_misses = 0
 
     def settle(self) -> Steps | None:
         """What is left to do before `conclude`. None if the read is over."""

@@ -29,6 +29,7 @@ class Commits:
         self._leases = leases
         self._reads = reads
         self._dependencies = dependencies
+        self._proven = False  # a commit has got through, so the next is unlikely to need a second call
 
     def commit(self, lease: Lease, loaded: Mapping[str, Entry]) -> dict[str, Outcome]:
         """Store what the lease covers, and take those keys off it."""
@@ -96,9 +97,10 @@ class Commits:
                     **publishing,
                 )
             )
-        former = []
-        for (_, page), reply in zip(split, self._run_for(lease, calls, lease.on_sent), strict=True):
+        former, replies = [], self._run_for(lease, calls, lease.on_sent if self._proven else None)
+        for (_, page), reply in zip(split, replies, strict=True):
             failed = isinstance(reply, RedisUnavailable)
+            self._proven = not failed
             kind = Kind.UNSTORED if failed else Kind.STORED
             fenced, shortened, of_former, unchanged, now, unswept = (
                 ((), (), (), 0, 0.0, []) if failed else reply

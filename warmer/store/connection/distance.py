@@ -20,6 +20,11 @@ class Distance:
         self._quickest = self._quickest_before = math.inf
         self._period_ends = 0.0
 
+    @property
+    def soon(self) -> float:
+        """For how long a lease may be held while its load waits for budget. Others wait for that lease."""
+        return 0.05 + 5 * self.round_trip
+
     def observe(self, sent_at: float) -> None:
         now = time.monotonic()
         if now > self._period_ends:
