@@ -7,7 +7,7 @@ import pkgutil
 import platform
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -140,7 +140,9 @@ def _run_apart(function: str, *arguments: Any) -> list[report.Row]:
 def _machine() -> str:
     with RedisServer() as server:
         redis = server.admin.info("server")["redis_version"]
-    libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    libraries = ", ".join(
+        f"{name} {each.version}" for name in _LIBRARIES for each in distributions(name=name)
+    )
     return (
         f"{os.cpu_count()} {platform.machine()} cores, {platform.system()}, "
         f"Python {platform.python_version()}, Redis {redis} on loopback.\nPackages: {libraries}."

@@ -1,3 +1,4 @@
+import logging
 import math
 import os
 import runpy
@@ -42,6 +43,19 @@ def _own_servers_only():
 def _no_keys_learnt():
     """Keys that scripts asked for in earlier tests would hide an undeclared one from the guard."""
     scripts._declaration.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def _logging_restored():
+    """A command that is run in this process sets up logging, on a stream that closes with its test."""
+    root, own = logging.getLogger(), logging.getLogger("warmer")
+    handlers, levels = root.handlers[:], (root.level, own.level)
+    yield
+    for handler in root.handlers[:]:
+        if type(handler) is logging.StreamHandler and handler not in handlers:
+            root.removeHandler(handler)
+    root.setLevel(levels[0])
+    own.setLevel(levels[1])
 
 
 @pytest.fixture(autouse=True)
