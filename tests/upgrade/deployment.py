@@ -78,6 +78,10 @@ class App:
         self.begin(expression)
         return self.finish()
 
+    @property
+    def pid(self):
+        return self._child.pid
+
     def begin(self, expression):
         print(expression, file=self._child.stdin, flush=True)
 

@@ -118,10 +118,10 @@ def test_a_miss_in_both_releases_at_once_causes_one_load(pair, key):
         wait_for_call()
         with deployment.redis.client().monitor() as monitor:
             waiter.begin(key.read)
-            # A read and a request for the lease take up to four commands, so by the fifth it is waiting.
+            # A script names its sender. Asking for the lease takes up to three, so by the fourth it waits.
             commands = (each["command"] for each in monitor.listen() if each["client_type"] != "lua")
-            about_key = (command for command in commands if str(key.id) in command)
-            list(itertools.islice(about_key, 5))
+            about_key = (each for each in commands if str(key.id) in each and f":{waiter.pid}:" in each)
+            list(itertools.islice(about_key, 4))
 
     loaded = {"value": key.path, "source": "origin", "found": True, "stale": False}
     assert [leader.finish(), waiter.finish()] == [loaded, loaded]
