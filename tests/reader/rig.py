@@ -169,7 +169,10 @@ def pass_time(seconds):
 
 
 def events(caplog):
-    return [getattr(record, "event", None) for record in caplog.records]
+    """Without those of readers that close in the background, which earlier tests have left to do so."""
+    return [
+        getattr(record, "event", None) for record in caplog.records if record.threadName != "warmer-close"
+    ]
 
 
 @contextlib.contextmanager
