@@ -344,8 +344,30 @@ wait_until(lambda: gc.collect() >= 0 and not reader._runtime().store.leases._hel
 assert item(-1) == -1
 """
 
+# Exits with 3 if a signal can leave any lock held, with no part of warmer involved.
+BARE_LOCK = """
+import signal, sys, threading
+
+def interrupt(*_):
+    raise InterruptedError
+
+signal.signal(signal.SIGALRM, interrupt)
+lock = threading.Lock()
+for _ in range(2000):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 5e-5)
+        for _ in range(10**7):
+            with lock:
+                pass
+    except InterruptedError:
+        if lock.locked():
+            sys.exit(3)
+"""
+
 
 def test_a_time_limits_signal_at_any_moment_of_a_miss_crashes_nothing_and_leaves_no_lease(redis_server):
+    if subprocess.run([sys.executable, "-c", BARE_LOCK], timeout=PATIENCE).returncode == 3:
+        pytest.skip("this Python's `with` can skip `__exit__` on a signal (CPython issue 148874)")
     command = [sys.executable, "-c", INTERRUPTED, redis_server.url]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=PATIENCE * 3)
     assert done.returncode == 0, done.stderr[-2000:]
