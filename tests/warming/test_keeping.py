@@ -13,6 +13,7 @@ from tests.support import wait_until
 from tests.warming.rig import sleep_until
 from warmer.store.index import Index
 from warmer.warming import Nudge
+from warmer.warming.index_jobs import Round
 
 QUICK = {"ttl": "1s", "refresh_ahead": "600ms"}  # a cycle of 0.3 s
 
@@ -210,6 +211,25 @@ def test_after_a_clear_the_most_read_keys_are_reloaded_before_the_scan_finds_the
     finally:
         scanning.set()
     origin.wait_for(keys, since)
+
+
+def test_a_clear_soon_after_another_reloads_the_most_read_keys_while_the_scan_rests(rig, origin, monkeypatch):
+    keys, popular = list(range(20)), [17, 18]
+    rig.define(item=origin.cache(keep=keys, ttl="1h"))
+    rig.start()
+    rig.wait_warm("item", keys)
+    with rig.reader() as reader:
+        read(reader.cache("item"), popular, 50)
+    audit = Round._audit
+    monkeypatch.setattr(Round, "_audit", lambda self: (3600.0, audit(self)[1]))  # the rest of a long one
+    cache, since = rig.reader().cache("item"), time.time()
+    cache.clear()
+    origin.wait_for(keys, since)
+    rig.wait_warm("item", keys)
+    since = time.time()
+    cache.clear()
+    origin.wait_for(popular, since)
+    assert set(origin.keys(since)) == set(popular)
 
 
 def test_a_deployment_that_drops_keep_releases_the_keys(rig, origin):

@@ -46,6 +46,7 @@ class IndexJobs:
     keep: bool = False
     hot: bool = False
     audit: bool = False
+    audit_hottest: bool = False  # in place of an audit that is resting
     publish: bool = False
     events: list[Occurrence] = field(default_factory=list)
     expired: set[str] = field(default_factory=set)
@@ -118,6 +119,12 @@ class Agenda:
             and (s.number("audited") < self.voided_at(s, dependents) or cut_since_audit(s))
             for s in shards
         )
+        jobs.audit_hottest = not jobs.audit and any(
+            s.kept
+            and s.number("next:audit:hottest") <= now
+            and max(s.number("audited"), s.number("audited:hottest")) < self.cleared_at(s)
+            for s in shards
+        )
         if self._cache.settings.publish:
             jobs.publish = any(
                 s.number("next:publish") <= now and (cut_since_published(s) or self.others_published(s))
@@ -164,6 +171,10 @@ class Agenda:
         """Whether a deploy or a rollback is over, and has left another definition's values published."""
         note, own = published.note_of_definition(self._cache.shards)
         return state.running == 1 and state.notes.get(note, own) != own
+
+    def cleared_at(self, state: ShardState) -> float:
+        """When any number of values may last have been invalidated at once."""
+        return state.voided_at if self._cache.settings.tags else state.number("voided")
 
     def voided_at(self, state: ShardState, dependents: bool) -> float:
         """When kept keys may last have lost their values without falling due."""

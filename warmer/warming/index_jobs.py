@@ -79,6 +79,8 @@ class Round:
             self._attempt("keep", agenda.keep_note, self._keep_declared)
         if jobs.audit:
             self._attempt("audit", "next:audit", self._audit)
+        if jobs.audit_hottest:
+            self._attempt("audit", "next:audit:hottest", self._audit_hottest)
         for name in jobs.expired:
             with contextlib.suppress(RedisUnavailable):
                 self.report["released"] = [*self.report.get("released", []), name]
@@ -129,8 +131,7 @@ class Round:
         dependents = any(state.has_dependents for state in self._states.values())
         if any(map(self._was_cleared, self._states.values())):
             # Reloads keep pace with the scan, so a hot key that it finds last would be loaded last.
-            for page in pages(list(self._cache.parse(self._index.hot.hottest(_HOTTEST)))):
-                self._lose(self._index.keep(page, began, self._routine()).unanswered)
+            self._audit_hottest()
         for shard, state in list(self._states.items()):
             for page in self._suspects(shard, state):
                 self._lose(self._index.keep(self._known(page), began, self._routine()).unanswered)
@@ -141,6 +142,15 @@ class Round:
                 # As of the poll: what happened since is for the next audit.
                 self._index.note({shard: state}, {"audited": state.now})
         self.report["audited"] = count
+        return _BETWEEN_AUDITS, {}
+
+    def _audit_hottest(self) -> tuple[float, dict[str, object]]:
+        """The most read keys are few, so they need not wait out the rest that follows a long audit."""
+        began = self._clock.now()
+        for page in pages(list(self._cache.parse(self._index.hot.hottest(_HOTTEST)))):
+            self._lose(self._index.keep(page, began, self._routine()).unanswered)
+        for shard, state in self._states.items():
+            self._index.note({shard: state}, {"audited:hottest": state.now})
         return _BETWEEN_AUDITS, {}
 
     def _publish(self) -> tuple[float, dict[str, object]]:
@@ -157,8 +167,7 @@ class Round:
         return 0.0, notes
 
     def _was_cleared(self, state: ShardState) -> bool:
-        voided_at = state.voided_at if self._cache.settings.tags else state.number("voided")
-        return state.number("audited") < voided_at
+        return state.number("audited") < self._agenda.cleared_at(state)
 
     def _suspects(self, shard: int, state: ShardState) -> Iterator[list[str]]:
         audited = state.number("audited")
