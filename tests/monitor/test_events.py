@@ -123,7 +123,7 @@ def test_a_triggered_event_is_followed_like_any_other(sale):
 
 
 def test_an_event_that_overruns_is_at_risk_from_the_first_and_its_count_only_rises(make_rig):
-    event = {"at": at(2), "lead": "50s", "warm": {"item": {"keys": list(map(str, range(200)))}}}
+    event = {"at": at(4), "lead": "50s", "warm": {"item": {"keys": list(map(str, range(200)))}}}
     rig = make_rig(origins={"db": {"rate": "5/s"}}, caches={"item": cache(keys=())}, events={"sale": event})
     rig.run("resolve")
     early = rig.look(after=-30)

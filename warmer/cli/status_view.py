@@ -137,7 +137,7 @@ def _feeds(snapshot: Snapshot) -> Iterator[RenderableType]:
     for feed in snapshot.feeds:
         notes += [
             _line(
-                f"Gap in the feed of {feed.origin}, {words.relative(gap.at, snapshot.at)}: {gap.reason}",
+                f"Gap in the feed of {feed.origin}, {words.ago(gap.at, snapshot.at)}: {gap.reason}",
                 "dim",
             )
             for gap in feed.gaps

@@ -52,6 +52,11 @@ def relative(instant: float, now: float) -> str:
     return f"in {span(instant - now)}" if instant > now else f"{span(now - instant)} ago"
 
 
+def ago(instant: float, now: float) -> str:
+    """For what has happened, even if another process's clock puts it a moment ahead."""
+    return relative(min(instant, now), now)
+
+
 def moment(instant: float, zone: tzinfo) -> str:
     return datetime.fromtimestamp(instant, zone).strftime("%Y-%m-%d %H:%M:%S %Z")
 
