@@ -52,7 +52,8 @@ def test_two_thousand_functions_leave_a_handful_of_threads_and_go_with_their_rea
     wait_until(lambda: len(ours() - before) <= 3, 5, "all but three threads to end")
     alive = weakref.ref(reader)
     del reader, functions
-    wait_until(lambda: gc.collect() >= 0 and not alive() and ours() <= before)
+    wait_until(lambda: gc.collect() >= 0 and not alive())
+    wait_until(lambda: ours() <= before)  # with no more collections, which would starve the closing thread
 
 
 AT_IMPORT = """
