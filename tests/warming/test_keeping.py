@@ -194,13 +194,17 @@ def test_after_a_flush_the_most_read_keys_come_back_first(rig, origin, hot):
     assert len(origin.keys(since)) < len(keys) / 2
 
 
-def test_after_a_clear_the_most_read_keys_are_reloaded_before_the_scan_finds_them(rig, origin, monkeypatch):
-    keys, popular, scanning = list(range(20)), [17, 18], threading.Event()
+def warm_and_read(rig, origin, keys, popular):
     rig.define(item=origin.cache(keep=keys, ttl="1h"))
     rig.start()
     rig.wait_warm("item", keys)
     with rig.reader() as reader:
         read(reader.cache("item"), popular, 50)
+
+
+def test_after_a_clear_the_most_read_keys_are_reloaded_before_the_scan_finds_them(rig, origin, monkeypatch):
+    keys, popular, scanning = list(range(20)), [17, 18], threading.Event()
+    warm_and_read(rig, origin, keys, popular)
     members = Index.members
     monkeypatch.setattr(Index, "members", lambda *arguments: scanning.wait(30) and members(*arguments))
     since = time.time()
@@ -215,11 +219,7 @@ def test_after_a_clear_the_most_read_keys_are_reloaded_before_the_scan_finds_the
 
 def test_a_clear_soon_after_another_reloads_the_most_read_keys_while_the_scan_rests(rig, origin, monkeypatch):
     keys, popular = list(range(20)), [17, 18]
-    rig.define(item=origin.cache(keep=keys, ttl="1h"))
-    rig.start()
-    rig.wait_warm("item", keys)
-    with rig.reader() as reader:
-        read(reader.cache("item"), popular, 50)
+    warm_and_read(rig, origin, keys, popular)
     audit = Round._audit
     monkeypatch.setattr(Round, "_audit", lambda self: (3600.0, audit(self)[1]))  # the rest of a long one
     cache, since = rig.reader().cache("item"), time.time()
