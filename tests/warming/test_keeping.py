@@ -5,6 +5,7 @@ import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +13,7 @@ import warmer
 from tests.support import wait_until
 from tests.warming.rig import sleep_until
 from warmer.store.index import Index
-from warmer.warming import Nudge
+from warmer.warming import Nudge, index_jobs
 from warmer.warming.index_jobs import Round
 
 QUICK = {"ttl": "1s", "refresh_ahead": "600ms"}  # a cycle of 0.3 s
@@ -230,6 +231,32 @@ def test_a_clear_soon_after_another_reloads_the_most_read_keys_while_the_scan_re
     cache.clear()
     origin.wait_for(popular, since)
     assert set(origin.keys(since)) == set(popular)
+
+
+def test_a_long_scan_after_a_quiet_time_holds_up_no_other_and_one_in_a_run_of_clears_does(
+    rig, origin, monkeypatch
+):
+    rig.define(item=origin.cache(keep=[1, 2], ttl="1000d"))
+    rig.start()
+    rig.wait_warm("item", [1, 2])
+    clock, audit = SimpleNamespace(monotonic=lambda: 0.0), Round._audit
+
+    def take_a_minute(self):
+        ends_at = clock.monotonic() + 60
+        clock.monotonic = lambda: ends_at
+        return audit(self)
+
+    def rest():
+        return rig.bound("item").index.poll(False)[0].number("next:audit") - time.time()
+
+    monkeypatch.setattr(index_jobs, "time", clock)
+    monkeypatch.setattr(Round, "_audit", take_a_minute)
+    for _ in range(2):
+        since = time.time()
+        rig.reader().cache("item").clear()
+        origin.wait_for([1, 2], since)
+        rig.wait_warm("item", [1, 2])
+    wait_until(lambda: rest() > 500, what="the second scan to rest")
 
 
 def test_a_deployment_that_drops_keep_releases_the_keys(rig, origin):

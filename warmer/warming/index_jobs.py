@@ -78,7 +78,9 @@ class Round:
         if jobs.keep:
             self._attempt("keep", agenda.keep_note, self._keep_declared)
         if jobs.audit:
-            self._attempt("audit", "next:audit", self._audit)
+            # Time in which no audit was needed counts as rest, so only a run of clears has to wait.
+            idle = now - max(state.number("next:audit") for state in self._states.values())
+            self._attempt("audit", "next:audit", self._audit, rested=max(idle, 0.0))
         if jobs.audit_hottest:
             self._attempt("audit", "next:audit:hottest", self._audit_hottest)
         for name in jobs.expired:
@@ -91,13 +93,15 @@ class Round:
             self.report["forgotten"] = len(jobs.leftovers)
         return self.report
 
-    def _attempt(self, name: str, timer: str, job: Callable[[], tuple[float, dict[str, object]]]) -> None:
+    def _attempt(
+        self, name: str, timer: str, job: Callable[[], tuple[float, dict[str, object]]], rested: float = 0.0
+    ) -> None:
         """Do a job, which returns the least time until its next turn, and its notes."""
         began = time.monotonic()
         try:
             pause, notes = job()
             notes[f"error:{name}"] = notes[f"failing:{name}"] = ""
-            pause = pause and max(pause, _REST * (time.monotonic() - began))
+            pause = pause and max(pause, _REST * (time.monotonic() - began) - rested)
         except Exception as error:
             # The keys of the last good round stay.
             problem = self.report["error"] = describe(error, self._runtime.schedule)
