@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -92,6 +93,8 @@ def time_reads(
         reads = [*keys] * max(1, int(turn / fastest / len(keys)))
 
         def run() -> float:
+            # A full collection takes a third of a turn, and tends to fall on the same contender each round.
+            gc.collect()
             with served_from_tier(admin, contender, reads):
                 return measure(contender, reads)
 

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Sequence
 
 from benchmarks.report import Row, alone, at_most, require, versus
 from drills import figures
@@ -15,6 +16,12 @@ _STEP = 50  # one product in this many is being read
 _BURST = 1.05  # of `rate`, which one second may hold
 
 
+def _reloaded_after(shop: Shop, keys: Sequence[int], committed: float) -> list[float]:
+    """Taken as soon as all are in, since a key's routine reload would later overwrite its time."""
+    shop.wait_until_warm(keys, price=1)
+    return [each.loaded_at - committed for each in shop.stored(keys).values()]
+
+
 def bulk(size: int = 100_000, rate: int = 1000, lead_in: float = 12.0) -> list[Row]:
     stream = Stream("product", "product", size // _STEP, rate / _READERS, step=_STEP)
     with Stage(plain=False) as stage:
@@ -26,17 +33,15 @@ def bulk(size: int = 100_000, rate: int = 1000, lead_in: float = 12.0) -> list[R
         began = time.time()
         time.sleep(lead_in)  # readers report their popular keys every ten seconds
         committed = reprice(shop.db, "true", 1)
-        shop.wait_until_warm(range(size), price=1)
+        read = _reloaded_after(shop, stream.among, committed)
+        rest = _reloaded_after(shop, [key for key in range(size) if key % _STEP], committed)
         time.sleep(1)
         reads, calls = stage.stop_readers(began), log.calls(committed)
-        right_after = {key: each.loaded_at - committed for key, each in shop.stored(range(size)).items()}
         origin = stage.runtime.schedule.origins["db"]
 
     after = [read for read in reads if read.began > committed]
     require(len(after) >= rate, f"only {len(after)} reads followed the commit")
     require(sum(call.keys for call in calls) >= size, "PostgreSQL's log lacks some of the reloads")
-    read = [right_after.pop(key) for key in stream.among]
-    rest = list(right_after.values())
     last_old = max((read.ended - committed for read in after if read.price == 0), default=0.0)
     busiest = figures.busiest_second(call.began for call in calls)
     median, last = statistics.median, max
