@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import pickle
 import random
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -177,6 +178,65 @@ def test_one_changeable_part_at_any_depth_is_each_callers_own(seed):
 @pytest.mark.parametrize("make", CHANGEABLE)
 def test_a_record_that_can_be_changed_is_each_callers_own(make):
     check_private(*wrapped(make, int, 1))
+
+
+@dataclasses.dataclass
+class Line:
+    quantity: int
+    notes: list[dict[str, int]]
+
+
+LINKS = {
+    "an index of records": lambda cart: (
+        {"first": cart.lines[0]},
+        lambda cart: cart.link["first"] is cart.lines[0],
+    ),
+    "a list": lambda cart: (cart.lines, lambda cart: cart.link is cart.lines),
+    "a row": lambda cart: (cart.lines[0].notes[0], lambda cart: cart.link is cart.lines[0].notes[0]),
+    "rows": lambda cart: ([*cart.lines[0].notes], lambda cart: cart.link[0] is cart.lines[0].notes[0]),
+    "itself": lambda cart: ([cart], lambda cart: cart.link[0] is cart),
+}
+
+
+@pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
+def test_parts_that_a_constructor_links_are_linked_in_each_copy(link):
+    @dataclasses.dataclass
+    class Cart:
+        lines: list[Line]
+
+        def __post_init__(self):
+            self.link = link(self)[0]
+
+    cart = Cart([Line(1, [{"gift": 1}])])
+    copy, is_linked = copier(Cart, cart), link(cart)[1]
+    copy().lines[0].notes[0].clear()
+    assert is_linked(copy()) and copy() == cart
+
+
+class User(pydantic.BaseModel, frozen=True):
+    name: str
+    email: str = ""
+
+
+def test_no_caller_changes_which_fields_of_a_shared_model_count_as_set():
+    user = User(name="a", email="b")
+    copy = copier(User, user)
+    fields = copy().model_fields_set
+    fields -= {"email"}
+    with pytest.raises(TypeError, match="model_copy"):
+        copy().model_fields_set.discard("email")
+    for own in (
+        copy().model_copy(update={"name": "c"}),
+        copy().model_copy(deep=True),
+        pickle.loads(pickle.dumps(copy())),
+    ):
+        own.model_fields_set.discard("email")
+        assert own.model_dump(exclude_unset=True) == {"name": own.name}
+    draft = pydantic.create_model("Draft", name=str).model_construct(copy().model_fields_set)
+    draft.name = "d"
+    assert make_codec().decode(make_codec().encode(copy().model_fields_set)) == {"name", "email"}
+    assert fields == {"name"} and copy() is copy() and copy() == user == copier(User, copy())()
+    assert copy().model_dump(exclude_unset=True) == {"name": "a", "email": "b"}
 
 
 class Link(pydantic.BaseModel, frozen=True):

@@ -15,7 +15,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from warmer.codec.extensions import LEAVES
-from warmer.codec.frozen import is_frozen
+from warmer.codec.frozen import SharedFields, is_frozen
 from warmer.codec.objects import is_immutable
 
 Copy = Callable[[], Any]
@@ -25,15 +25,15 @@ Plan = tuple[Copy | None, int]
 _all_leaves = LEAVES.issuperset
 _METHOD_BYTES = 72
 _CLOSURE_BYTES = 400
-_FIELDS_SET = "__pydantic_fields_set__"  # a set, but only pydantic writes to it
+_FIELDS_SET = "__pydantic_fields_set__"
 
 
 class Opaque(Exception):
-    """The value holds an object whose insides are unknown, so that only decoding makes a safe copy."""
+    """Only decoding makes a faithful copy: an object's insides are unknown, or parts are linked."""
 
 
 def copier(value: Any) -> tuple[Copy, int]:
-    copy, size = _plan(value)
+    copy, size = _plan(value, set())
     return copy or repeat(value).__next__, size + _METHOD_BYTES
 
 
@@ -41,44 +41,55 @@ def _sizes(values: Iterable[Any]) -> int:
     return sum(map(getsizeof, values))
 
 
-def _plan(value: Any) -> Plan:
+def _plan(value: Any, seen: set[int]) -> Plan:
+    """`seen` has the mutable parts so far. A constructor may have put one in two places, or in itself."""
+    if id(value) in seen:
+        raise Opaque
+    seen.add(id(value))
+    plan = _plan_by_kind(value, seen)
+    if not plan[0]:
+        seen.remove(id(value))
+    return plan
+
+
+def _plan_by_kind(value: Any, seen: set[int]) -> Plan:
     kind = type(value)
     if kind is dict:
-        return _plan_dict(value)
-    if kind in LEAVES:
+        return _plan_dict(value, seen)
+    if kind in LEAVES or kind is SharedFields:
         return None, getsizeof(value)
     if kind is list:
-        return _plan_list(value)
+        return _plan_list(value, seen)
     if kind is set or kind is frozenset:
-        plans = list(map(_plan, value))
+        plans = [_plan(item, seen) for item in value]
         if any(copy for copy, _ in plans):
             raise Opaque
         return value.copy if kind is set else None, getsizeof(value) + sum(size for _, size in plans)
     if isinstance(value, enum.Enum):
         return None, 0
     if isinstance(value, tuple) and not hasattr(value, "__dict__"):
-        copies, size = _mutable_parts(enumerate(value))
+        copies, size = _mutable_parts(enumerate(value), seen)
         if not copies:
             return None, size + getsizeof(value)
         items = _patching(list(value).copy, copies)
         return lambda: tuple.__new__(kind, items()), size + 2 * (getsizeof(value) + _CLOSURE_BYTES)
     if isinstance(value, Struct):
-        return _plan_struct(value)
+        return _plan_struct(value, seen)
     if dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__"):
-        return _plan_object(value)
+        return _plan_object(value, seen)
     # attrs keeps a cached_property in a slot, and looking at the slots would compute it.
     if hasattr(kind, "__attrs_attrs__") and not hasattr(kind, "__getattr__"):
-        return _plan_object(value)
+        return _plan_object(value, seen)
     if is_immutable(value):
         return None, getsizeof(value)
     raise Opaque
 
 
-def _mutable_parts(parts: Iterable[tuple[Any, Any]]) -> tuple[list[tuple[Any, Copy]], int]:
+def _mutable_parts(parts: Iterable[tuple[Any, Any]], seen: set[int]) -> tuple[list[tuple[Any, Copy]], int]:
     """The copiers of those parts that need one, by their place, and the size of all parts."""
     copies, total = [], 0
     for place, part in parts:
-        copy, size = (None, getsizeof(part)) if type(part) in LEAVES else _plan(part)
+        copy, size = (None, getsizeof(part)) if type(part) in LEAVES else _plan(part, seen)
         total += size
         if copy:
             copies.append((place, copy))
@@ -96,18 +107,18 @@ def _patching(shallow: Copy, copies: list[tuple[Any, Copy]]) -> Copy:
     return copy if copies else shallow
 
 
-def _plan_dict(value: dict[Any, Any]) -> tuple[Copy, int]:
+def _plan_dict(value: dict[Any, Any], seen: set[int]) -> tuple[Copy, int]:
     parts = [*value, *value.values()]
     if _all_leaves(map(type, parts)):
         return value.copy, getsizeof(value) + _sizes(parts)
-    mutable_keys, key_size = _mutable_parts(enumerate(value))
+    mutable_keys, key_size = _mutable_parts(enumerate(value), seen)
     if mutable_keys:
         raise Opaque
-    copies, size = _mutable_parts(value.items())
+    copies, size = _mutable_parts(value.items(), seen)
     return _patching(value.copy, copies), getsizeof(value) + key_size + size + _CLOSURE_BYTES
 
 
-def _plan_list(value: list[Any]) -> tuple[Copy, int]:
+def _plan_list(value: list[Any], seen: set[int]) -> tuple[Copy, int]:
     kinds = set(map(type, value))
     if kinds <= LEAVES:
         return value.copy, getsizeof(value) + _sizes(value)
@@ -117,16 +128,20 @@ def _plan_list(value: list[Any]) -> tuple[Copy, int]:
         names = list(chain.from_iterable(value))
         names = list(dict(zip(map(id, names), names, strict=True)).values())
         if _all_leaves(map(type, chain(cells, names))):
+            expected = len(seen) + len(value)
+            seen.update(map(id, value))
+            if len(seen) < expected:
+                raise Opaque
             size = getsizeof(value) + _sizes(chain(value, cells, names)) + _CLOSURE_BYTES
             return lambda: list(map(dict.copy, value)), size
-    copies, size = _mutable_parts(enumerate(value))
+    copies, size = _mutable_parts(enumerate(value), seen)
     return _patching(value.copy, copies), getsizeof(value) + size + _CLOSURE_BYTES
 
 
-def _plan_struct(value: Struct) -> Plan:
+def _plan_struct(value: Struct, seen: set[int]) -> Plan:
     if getattr(value, "__dict__", None):
         raise Opaque
-    copies, size = _mutable_parts(structs.asdict(value).items())
+    copies, size = _mutable_parts(structs.asdict(value).items(), seen)
     size += getsizeof(value)
     shallow: Copy = value.__copy__  # type: ignore[attr-defined]
     if not copies:
@@ -141,7 +156,7 @@ def _plan_struct(value: Struct) -> Plan:
     return copy, size + _CLOSURE_BYTES
 
 
-def _plan_object(value: Any) -> Plan:
+def _plan_object(value: Any, seen: set[int]) -> Plan:
     """Copies the instance's dict and slots, so that no constructor or validator runs at a hit."""
     kind: Any = type(value)
     assign = object.__setattr__
@@ -151,10 +166,12 @@ def _plan_object(value: Any) -> Plan:
     attributes, slots = state if type(state) is tuple else (state, {})
     attributes = attributes or {}
     slots.pop("__dict__", None)
-    copies, size = _mutable_parts(attributes.items())
-    slot_copies, slot_size = _mutable_parts(slots.items())
+    copies, size = _mutable_parts(attributes.items(), seen)
+    slot_copies, slot_size = _mutable_parts(slots.items(), seen)
     size += slot_size + getsizeof(value) + getsizeof(attributes)
     if not copies and all(name == _FIELDS_SET for name, _ in slot_copies) and is_frozen(kind):
+        if slot_copies:
+            assign(value, _FIELDS_SET, SharedFields(slots[_FIELDS_SET]))
         return None, size
     new, copy_attributes = object.__new__, _patching(attributes.copy, copies)
 

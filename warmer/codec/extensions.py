@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from msgspec.msgpack import Decoder, Ext
 
 from warmer.codec import instances, objects
+from warmer.codec.frozen import SharedFields
 from warmer.codec.limits import Misfit
 
 TUPLE, SET, FROZENSET, BIG_INT, RAW_STR, DECIMAL, UUID_, DATE, TIME, DATETIME, TIMEDELTA = range(1, 12)
@@ -65,7 +66,7 @@ WRITERS: Final[dict[type, Callable[[Any], Any]]] = {
     datetime: lambda value: Ext(DATETIME, _write_clock(value)),
     timedelta: lambda value: Ext(TIMEDELTA, _SPAN.pack(value.days, value.seconds, value.microseconds)),
 }
-COLLECTIONS: Final[dict[type, int]] = {tuple: TUPLE, set: SET, frozenset: FROZENSET}
+COLLECTIONS: Final[dict[type, int]] = {tuple: TUPLE, set: SET, SharedFields: SET, frozenset: FROZENSET}
 LEAVES: Final = frozenset({type(None), bool, float, bytes, *WRITERS})
 """The types of immutable values that contain no others."""
 

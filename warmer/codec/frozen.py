@@ -2,12 +2,41 @@
 
 import functools
 import sys
+from collections.abc import Iterable
 from types import FunctionType, MemberDescriptorType
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec import Struct
 
 _STATELESS = (FunctionType, MemberDescriptorType, property, classmethod, staticmethod)
+
+
+class SharedFields(set[str]):
+    """The `model_fields_set` of a shared model. It refuses changes, and pydantic takes no frozenset."""
+
+    def add(self, name: str) -> None:
+        self.update([name])
+
+    def update(self, *names: Iterable[str]) -> None:
+        # pydantic may hand this very set to a mutable model, whose assignments then come here.
+        if not all(map(self.issuperset, names)):
+            self._refuse()
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError("this frozen model is shared between callers (change a `model_copy()` of it)")
+
+    remove = discard = pop = clear = _refuse
+    difference_update = intersection_update = symmetric_difference_update = _refuse
+    __ior__: Any = set.__or__
+    __iand__: Any = set.__and__
+    __isub__: Any = set.__sub__
+    __ixor__: Any = set.__xor__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return set, (list(self),)
+
+    def __repr__(self) -> str:
+        return repr(set(self))
 
 
 @functools.lru_cache(maxsize=1024)
