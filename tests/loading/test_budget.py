@@ -142,6 +142,24 @@ def test_a_loader_may_read_another_cache_of_its_origin_at_concurrency_one(rig, o
     assert sorted(origin.keys()) == sorted(outer.keys()) == [1, 2, 3]
 
 
+def test_a_kept_key_lends_its_slot_through_another_that_the_same_process_is_loading(rig, origin):
+    outer_began, middle_began = threading.Event(), threading.Event()
+
+    def after(own, other, cache):
+        return Origin(lambda key: own.set() or (other.wait(20) and reader.cache(cache).get(key)))
+
+    outer, middle = after(outer_began, middle_began, "middle"), after(middle_began, outer_began, "inner")
+    rig.define(
+        top={"origins": {"db": {"concurrency": 1, "timeout": "1m"}, "api": {"timeout": "1m"}}},
+        outer=outer.cache(keep=[1], wait="1m"),
+        middle=middle.cache(keep=[1], wait="1m", origin="api"),
+        inner=origin.cache(wait="1m"),
+    )
+    reader = rig.reader()
+    rig.start()
+    rig.wait_warm("outer", [1], "value 1")
+
+
 def test_a_key_query_counts_against_concurrency(rig, origin):
     def keys():
         origin.many([])

@@ -3,11 +3,14 @@
 import time
 
 import pytest
+import sqlalchemy
 
 import warmer
-from tests.reader.rig import PATIENCE, seen
+from tests.reader.rig import PATIENCE, hold_locally, seen
 from tests.support import Proxy, wait_until
 from warmer.loading.load import Load
+from warmer.reader.flights import Flights
+from warmer.store.changes import Change
 from warmer.store.connection import distance
 
 pytestmark = pytest.mark.usefixtures("far")
@@ -16,7 +19,7 @@ PATIENT = {"redis_timeout": PATIENCE}
 
 def committing(link):
     """Whether its latest call is the commit of key 1."""
-    latest = link.sent.rpartition(b"EVALSHA")[2].partition(b"ECHO")[0]
+    latest = link.sent.rpartition(b"ECHO")[0].rpartition(b"ECHO")[2]
     return b"item:good" in latest and b"item:v:1\r" in latest
 
 
@@ -49,6 +52,59 @@ def test_a_miss_returns_before_redis_has_answered_and_the_next_read_is_a_local_h
     assert again.result(PATIENCE) == ("v1", "local")
     assert seen(opened()[1], 1) == ("v1", "redis")
     assert sync_rig.origin.loads(1) == 1
+
+
+@pytest.fixture
+def answered_early(monkeypatch):
+    keys, answer = [], Flights.answer_early
+    monkeypatch.setattr(
+        Flights,
+        "answer_early",
+        lambda self, flights: keys.extend(f.text for f in flights) or answer(self, flights),
+    )
+    return keys
+
+
+@pytest.mark.parametrize("age", [3300, 3600 + 1800], ids=["near expiry", "expired"])
+def test_a_read_that_replaces_a_value_waits_for_its_commit(opened, sync_rig, answered_early, age):
+    """Otherwise its caller could get the old value next."""
+    reader, cache = opened(jitter=0, soft_timeout=PATIENCE)
+    assert [cache.lookup(key).value for key in (0, 1, 1)] == ["v1"] * 3
+    assert answered_early == ["1"]
+    sync_rig.origin.rows[1] = "v2"
+    sync_rig.age(1, age)
+    reader._runtime().apply(Change("dropped", "item", ["1"]))
+    wait_until(lambda: cache.lookup(1).value == "v2")
+    assert answered_early == ["1"]
+
+
+@pytest.mark.parametrize("opened", ["function"], indirect=True)
+def test_so_does_one_that_replaces_a_local_copy_which_redis_has_lost(opened, sync_rig, answered_early):
+    reader, item = opened()
+    item(0)
+    hold_locally(item, 1)
+    sync_rig.origin.rows[1] = "v2"
+    sync_rig.server.admin.delete(sync_rig.name(1))
+    reader._runtime().apply(Change("changed", "item", ["1"]))
+    assert (item(1), item(1), answered_early) == ("v2", "v2", ["1"])
+
+
+def test_a_load_from_an_older_snapshot_waits_to_learn_that_its_value_is_outdated(sync_rig, tmp_path):
+    reader = sync_rig.open(sync_rig.settings(top=PATIENT) | {"caches": {}})
+    engine = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/db")
+    sync_rig.callback(engine.dispose)
+
+    @reader.cached(ttl="1h", ignore="connection", tags=["row:{id}"])
+    def row(id: int, connection):
+        return connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar()
+
+    with engine.connect() as connection:
+        row(0, connection)
+    with engine.connect() as connection:
+        connection.exec_driver_sql("BEGIN")
+        connection.exec_driver_sql("SELECT * FROM sqlite_master")
+        assert sync_rig.spawn(lambda: reader.invalidate_tag("row:1", within="10m")).result(PATIENCE)
+        assert row.lookup(1, connection).stale
 
 
 def test_an_async_miss_does_too(rig, proxy):

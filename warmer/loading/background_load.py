@@ -4,7 +4,7 @@ import contextvars
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -88,6 +88,10 @@ class BackgroundLoad(Load, Job):
     def submit(self) -> None:
         # Imports come first, so that a granted call starts at once and the pace holds.
         self.cache.when_prepared(self._join_queue)
+
+    def wanted_for(self) -> Iterable[str]:
+        # Nobody waits for a worker's load that has not begun.
+        return () if self._needs_redis else list(self.keys)
 
     def get_ready(self) -> None:
         """Take the lease now, so that the slot is not held for that round trip."""
@@ -205,6 +209,7 @@ class BackgroundLoad(Load, Job):
         cache, requester, texts = self.cache, self._requester, self._parts.pop()
         scope, old = self.scope(texts, requester.scope), self.lease.old.get(texts[0])
         is_python = isinstance(cache.settings.loader, PythonLoader)
+        scope.lender = self.lender
         scope.meter = meter = CallMeter(cache, permit, len(texts))
         call = Call(
             scope.as_of,

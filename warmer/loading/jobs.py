@@ -3,12 +3,13 @@
 import enum
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from warmer.config import OriginSettings
 from warmer.errors import Unavailable
 from warmer.loading.health import CacheHealth
+from warmer.origins import Scope
 from warmer.policy.budget import Priority
 from warmer.store.apps import App
 
@@ -35,11 +36,20 @@ class Job:
     needs_thread = True  # false if `run` only hands the permit to a caller, who makes the call
     ready_until = math.inf  # if it has got ready
     finishes_at_exit = False  # a process that is ending waits for it
+    lender: Scope | None = None  # the load whose slot it has borrowed
 
     @property
     def place(self) -> Place:
         """Its priority and its cache."""
         return self.priority, self.health.cache if self.health else ""
+
+    def wanted_for(self) -> Iterable[str]:
+        """The keys of its cache for which reads in this process have to wait until it has run."""
+        return ()
+
+    def borrow(self, lender: Scope | None) -> None:
+        """Take a slot on loan, or with None, give it back. Only while the job is in no lane."""
+        self.lender, self.priority = lender, Priority.NESTED if lender else Priority.READER
 
     def get_ready(self) -> None:
         """Its turn is near, and Redis is far. It may be told more than once, and must not block."""

@@ -19,6 +19,9 @@ class Lanes:
     def __bool__(self) -> bool:
         return bool(self._jobs)
 
+    def __contains__(self, job: Job) -> bool:
+        return job in self._jobs.get(job.place, ())
+
     def __iter__(self) -> Iterator[Job]:
         return (job for jobs in self._jobs.values() for job in jobs)
 

@@ -23,7 +23,6 @@ from warmer.loading.jobs import CallResult, Permit
 from warmer.loading.trial import start_trial
 from warmer.origins import NOT_MODIFIED, BadKey, Blame, Call, Occasion, Scope, Tagged
 from warmer.policy import timing
-from warmer.policy.budget import Priority
 from warmer.policy.dependencies import Inputs
 from warmer.policy.failures import Failure
 from warmer.store.entry import ABSENT, HARD, SHORT, STAGED, Entry
@@ -32,12 +31,6 @@ from warmer.store.outcomes import NONE_WILL_DO, NOT_TRIED, Insist, Kind, Lease, 
 
 Outcomes = dict[str, Outcome]
 Early = Callable[[Outcomes], object]
-
-
-def priority_within(scope: Scope | None, origin: str, priority: Priority) -> Priority:
-    """A loader that waits for another cache of its origin would wait for its own slot."""
-    nested = scope and priority is Priority.READER and scope.holds_slot_of(origin)
-    return Priority.NESTED if nested else priority
 
 
 def refused(error: Unavailable) -> Outcome:
@@ -156,8 +149,7 @@ class Load:
             outcomes = self.give_up({text: Outcome(Kind.FENCED, entry) for text, entry in loaded.items()})
         else:
             lease.inputs_of = self._inputs_by_text(scope, loaded) if scope.inputs_by_key else {}
-            # Only Redis knows whether dependencies still stand, and a `refresh` promises to store.
-            if early and not (rejected or lease.inputs or lease.inputs_of or lease.insist is Insist.TAKE):
+            if early and not rejected and self._may_answer_early():
                 lease.on_sent = partial(
                     early, {text: Outcome(Kind.FENCED, entry) for text, entry in loaded.items()}
                 )
@@ -199,6 +191,15 @@ class Load:
         """Release keys without a trace in Redis."""
         self.cache.entries.release(self.lease, dict.fromkeys(outcomes, NOT_TRIED))
         return self._settle(outcomes)
+
+    def _may_answer_early(self) -> bool:
+        """Only Redis knows whether dependencies or a snapshot still stand, and a `refresh` promises to store.
+
+        A value that is being replaced could be read again until the commit is through.
+        """
+        lease = self.lease
+        unsure = lease.inputs or lease.inputs_of or lease.snapshot_at
+        return not (unsure or lease.insist is Insist.TAKE or any(self.loaded_after.values()))
 
     def _count_call(self, loaded: dict[str, Entry], outcomes: Outcomes, took: float) -> None:
         cache = self.cache

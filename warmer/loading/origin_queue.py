@@ -23,6 +23,7 @@ from warmer.loading.budget_client import BudgetClient
 from warmer.loading.health import CacheHealth, breaker_name
 from warmer.loading.jobs import CallResult, Job, Permit, Place
 from warmer.loading.lanes import Lanes
+from warmer.loading.loans import Loans
 from warmer.policy.budget import Holding, Lane, Priority
 from warmer.store.budget import Request
 from warmer.store.clock import Clock
@@ -56,6 +57,7 @@ class OriginQueue:
         self._start_thread = start
         self._lock = threading.Lock()
         self._waiting = Lanes()
+        self._loans = Loans(origin.name, self._waiting)
         self._asked: list[Lane] = []
         self._limited: set[str] = set()  # the caches that share the origin
         self._running: set[Permit] = set()
@@ -99,10 +101,17 @@ class OriginQueue:
         with self._lock:
             # What cannot start before its deadline is better refused now.
             room = max(self._origin.concurrency, self._budget.rate * (job.deadline - time.monotonic()))
-            if not refusal and (self._closed or self._waiting.ahead_of(job) >= min(room, MOST_WAITING)):
+            if job.lender:  # for its last call
+                job.borrow(None)
+            lenders = self._loans.lenders(job)
+            ahead = self._loans.ahead_of(job, lenders)
+            if not refusal and (self._closed or ahead >= min(room, MOST_WAITING)):
                 refusal = self._no_budget()
             if not refusal:
                 self._enqueue(job)
+                self._loans.line_up(job, lenders)
+                if lenders:
+                    self._tell()
         if refusal:
             job.refuse(refusal)
 
@@ -153,9 +162,12 @@ class OriginQueue:
             self._refuse_where(lambda job: self._no_budget() if job.deadline <= now else None)
             with self._lock:
                 passed_over = [job for job in self._waiting if job.ready_until <= now]
+                for job in self._waiting:  # a load may have begun to wait for one since it was submitted
+                    self._loans.line_up(job, self._loans.lenders(job))
             for job in passed_over:
                 job.stand_down()
         with self._lock:
+            self._has_news |= self._loans.lend(self._running)
             renew = self._running and now >= self._asked_at + _RENEW_EVERY
             if not (
                 self._has_news or renew or ((self._waiting or self._spare_tokens) and now >= self._ask_at)

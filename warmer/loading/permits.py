@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from warmer.config import OriginSettings
@@ -20,7 +20,14 @@ class PermitRequest(Job):
 
     needs_thread = False
 
-    def __init__(self, queue: Queue, priority: Priority, deadline: float, health: CacheHealth | None) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        priority: Priority,
+        deadline: float,
+        health: CacheHealth | None,
+        wanted_for: Callable[[], Iterable[str]] = tuple,
+    ) -> None:
         self.priority = priority
         self.deadline = deadline
         self.health = health
@@ -28,9 +35,13 @@ class PermitRequest(Job):
         self.permit: Permit | None = None
         self.refusal: Unavailable | None = None
         self._queue = queue
+        self._wanted_for = wanted_for
         self._lock = threading.Lock()
         self._closed = False
         queue.submit(self)
+
+    def wanted_for(self) -> Iterable[str]:
+        return self._wanted_for()
 
     def run(self, permit: Permit) -> None:
         with self._lock:

@@ -55,14 +55,15 @@ class Scope:
         self.occasion: Occasion | None = None
         self.event_id: EventId | None = None
         self.meter: Meter | None = None  # None: the load has no budget
+        self.lender: Scope | None = None  # the load whose slot it has borrowed
         self.inputs = Inputs(len(texts))
         self.inputs_by_key: dict[Any, Inputs] = {}
         self.read_stale = False
         self.read_default = False
         self._began = began
-        self._parent = parent
-        self._texts = texts
-        self._origin = origin
+        self.parent = parent
+        self.texts = texts
+        self.origin = origin
         self._nested_errors: list[BaseException] = []
         self._token: Token[Scope | None] | None = None
 
@@ -78,13 +79,17 @@ class Scope:
         open_scopes.discard(self)
         _current.reset(token)
 
+    @property
+    def is_open(self) -> bool:
+        return self._token is not None
+
     def depend_on(self, tag: str, key: Any) -> None:
         inputs = self.inputs if key is _EVERY_KEY else self.inputs_by_key.setdefault(key, Inputs(1))
         inputs.add(OWN_SHARD, of_user(tag), self._began)
 
     def report_to_parent(self) -> None:
         """For a load that stores nothing, so that no entry tells the waiting load what it was built on."""
-        if parent := self._parent:
+        if parent := self.parent:
             for inputs in (self.inputs, *self.inputs_by_key.values()):
                 parent.inputs.include(inputs)
             parent.ends_at = min(parent.ends_at, self.ends_at)
@@ -93,13 +98,10 @@ class Scope:
             parent.read_default |= self.read_default
 
     def is_only_for(self, cache: str, text: str) -> bool:
-        return self.cache == cache and len(self._texts) == 1 and text in self._texts
-
-    def holds_slot_of(self, origin: str) -> bool:
-        return any(scope._origin == origin for scope in self._chain())
+        return self.cache == cache and len(self.texts) == 1 and text in self.texts
 
     def is_loading(self, cache: str, text: str) -> bool:
-        return any(scope.cache == cache and text in scope._texts for scope in self._chain())
+        return any(scope.cache == cache and text in scope.texts for scope in self._chain())
 
     def nested_read_raised(self, error: BaseException) -> None:
         self._nested_errors = [*self._nested_errors[-_MOST_ERRORS:], error]
@@ -117,7 +119,7 @@ class Scope:
         scope: Scope | None = self
         while scope and scope._token:
             chain.append(scope)
-            scope = scope._parent
+            scope = scope.parent
         return chain
 
 

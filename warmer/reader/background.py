@@ -19,7 +19,7 @@ from warmer.keys import Key
 from warmer.loading import tracing
 from warmer.loading.background_load import BackgroundLoad, Requester
 from warmer.loading.bound import BoundCache
-from warmer.loading.load import Outcomes, priority_within
+from warmer.loading.load import Outcomes
 from warmer.loading.signals import Signal
 from warmer.origins import current_scope, flask
 from warmer.origins.usercode import importing
@@ -140,7 +140,6 @@ class BackgroundLoads:
         """Give each miss a flight, and start those that are new."""
         settings, now = self._settings, time.monotonic()
         scope = current_scope() if waiting else None
-        priority = priority_within(scope, settings.origin.name, priority)
         deadline = now + max(_RELOAD_PATIENCE, settings.wait if priority <= Priority.READER else 0.0)
         loop = None if transactions.leads_to_callers_connections(read.loop) else read.loop
         requester = Requester(

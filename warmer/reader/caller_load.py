@@ -12,7 +12,7 @@ from warmer import threads, transactions
 from warmer.errors import Unavailable
 from warmer.loading import tracing
 from warmer.loading.jobs import CallResult
-from warmer.loading.load import Early, Load, Outcomes, priority_within, refused
+from warmer.loading.load import Early, Load, Outcomes, refused
 from warmer.loading.meter import CallMeter
 from warmer.loading.permits import PermitRequest
 from warmer.loading.signals import Signal
@@ -104,12 +104,12 @@ class CallerLoad(Load):
     def _wait_for_budget(self) -> Steps:
         cache, settings = self.cache, self.cache.settings
         early = all(miss.verdict is Verdict.DUE for miss in self._misses.values())
-        priority = priority_within(
-            self._parent, settings.origin.name, Priority.ROUTINE if early else Priority.READER
-        )
+        priority = Priority.ROUTINE if early else Priority.READER
         deadline = self._waits_until(settings.wait)
         lease_meanwhile = cache.distance.far and not (early or self._private) and cache.queue.has_room()
-        self._request = request = PermitRequest(cache.queue, priority, deadline, cache.health)
+        self._request = request = PermitRequest(
+            cache.queue, priority, deadline, cache.health, self._wanted_for
+        )
         if lease_meanwhile and not request.refusal:
             yield self._step(self.take_lease)
             if self.keys and not (
@@ -125,6 +125,10 @@ class CallerLoad(Load):
                 yield self._step(partial(self.give_up, refusals))
             else:
                 self._note(self._settle(refusals))
+
+    def _wanted_for(self) -> list[str]:
+        """With the keys of the read's later batches, which come only after this one."""
+        return [text for text, miss in list(self._read.misses.items()) if miss.led or text in self._misses]
 
     def _wait_for_slot(self) -> Steps:
         self._turn = turn = self._slots.ask(self.lease.cold)
@@ -151,6 +155,7 @@ class CallerLoad(Load):
         scope = self.scope(texts, self._parent)
         if self._request and self._request.permit:
             self._request.permit.begin(settings.origin.timeout)
+            scope.lender = self._request.lender
             scope.meter = CallMeter(cache, self._request.permit, len(texts))
         self._called, began = True, time.monotonic()
         with (
@@ -174,9 +179,10 @@ class CallerLoad(Load):
         if failure is None:
             store = partial(self._store, texts, scope, time.monotonic() - began)
             # A load that encloses this one must learn what Redis found.
+            # A local copy would be served again until the commit is through.
             # One that has saved its read is as quick without a second thread.
             behind = cache.distance.far and self.lease.stamps and not (self._parent or self.lease.unread)
-            if behind and threads.may_linger():
+            if behind and not any(miss.old for miss in self._misses.values()) and threads.may_linger():
                 yield from self._store_behind(store)
             else:
                 yield self._step(store)

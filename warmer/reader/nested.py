@@ -8,7 +8,7 @@ from warmer.errors import Unavailable
 from warmer.keys import Key
 from warmer.loading import tracing
 from warmer.loading.background_load import BackgroundLoad, Requester
-from warmer.loading.load import Outcomes, priority_within
+from warmer.loading.load import Outcomes
 from warmer.loading.signals import Signal
 from warmer.origins import Occasion, Scope, flask
 from warmer.policy import dependencies
@@ -147,7 +147,7 @@ def _load(
         cache.bound,
         dict(keys),
         dict.fromkeys(keys, ANY_FRESH if as_of else scope.occasion.loaded_after),
-        priority_within(scope, cache.settings.origin.name, Priority.READER),
+        Priority.READER,
         deadline,
         partial(gather, len(keys)),
         as_of=as_of,

@@ -5,14 +5,14 @@ settle each miss, through `take`, `serve_old` or `give_up`.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmer.errors import InvalidValue, RetryAfter, Unavailable
 from warmer.keys import Key
 from warmer.loading import tracing
-from warmer.origins import Bind, current_scope, open_scopes, resolve
+from warmer.origins import Bind, Scope, current_scope, open_scopes, resolve, waits
 from warmer.policy import freshness
 from warmer.policy.failures import Failure, Recourse, recourse
 from warmer.policy.freshness import Answer, Copy, Verdict
@@ -129,11 +129,14 @@ class Read:
     def settle(self) -> Steps | None:
         """What is left to do before `conclude`. None if the read is over."""
         if self.scope and self.scope.occasion:
-            return nested.settle_for_event(self._cache, self, self._keys, self.scope)
+            steps = nested.settle_for_event(self._cache, self, self._keys, self.scope)
+            return self._awaited(steps, self.scope, self._keys)
         if self.misses:
             steps = self._cache.loads.settle(self)
-            waits = tracing.api() and sum(not miss.can_do_without for miss in self.misses.values())
-            return self._traced(steps, waits) if waits else steps
+            if self.scope:
+                steps = self._awaited(steps, self.scope, self.misses)
+            keys = tracing.api() and sum(not miss.can_do_without for miss in self.misses.values())
+            return self._traced(steps, keys) if keys else steps
         self.conclude()
         return None
 
@@ -252,6 +255,10 @@ class Read:
             self._source = Source.DEFAULT
         if scope:
             scope.read_default |= self._source is Source.DEFAULT
+
+    def _awaited(self, steps: Steps, scope: Scope, texts: Collection[str]) -> Steps:
+        with waits.waiting(scope, self._cache.name, texts):
+            yield from steps
 
     def _traced(self, steps: Steps, keys: int) -> Steps:
         with tracing.miss(self._cache.settings, keys) as span:

@@ -1,0 +1,177 @@
+"""Loads that wait for other loads of their origin neither get stuck nor exceed its `concurrency`."""
+
+import asyncio
+import threading
+
+import pytest
+
+import warmer
+from tests.reader.rig import PATIENCE
+from tests.support import wait_until
+from tests.warming.rig import Origin
+from warmer.origins import waits
+
+EITHER_WAY = pytest.mark.parametrize("background", [False, True], ids=["in the caller", "in the background"])
+
+
+def process(rig, concurrency):
+    """A decorator with limits that no test outwaits, so that a stuck load cannot end by its deadline."""
+    limits = {"concurrency": concurrency, "timeout": 3 * PATIENCE}
+    reader = rig.process(origins={"db": limits, "api": limits})
+    return lambda **options: reader.cached(**{"ttl": "1h", "wait": 3 * PATIENCE} | options)
+
+
+def queued(rig):
+    """How many jobs wait for the origin "db"."""
+    (reader,) = rig._readers
+    bound = [upkeep.cache.bound for upkeep in reader._runtime().upkeeps()]
+    return len(next(each for each in bound if each.settings.origin.name == "db").queue._waiting)
+
+
+@EITHER_WAY
+@pytest.mark.parametrize(
+    "between", [None, {}, {"origin": "api"}], ids=["directly", "unbudgeted", "other origin"]
+)
+def test_a_load_with_the_only_slot_can_use_a_key_that_another_caller_is_queueing_for(
+    sync_rig, background, between
+):
+    cached = process(sync_rig, 1)
+    has_slot, go_on, calls = threading.Event(), threading.Event(), []
+
+    @cached(origin="db", background=background)
+    def inner():
+        calls.append("inner")
+        return 1
+
+    @cached(**between or {})
+    def middle():
+        return inner()
+
+    wanted = inner if between is None else middle
+
+    @cached(origin="db")
+    def outer():
+        has_slot.set()
+        go_on.wait(PATIENCE)
+        return wanted() + 1
+
+    first = sync_rig.spawn(outer)
+    assert has_slot.wait(PATIENCE)
+    second = sync_rig.spawn(wanted)
+    wait_until(lambda: queued(sync_rig), what="the second caller to queue")
+    go_on.set()
+    assert (first.result(PATIENCE), second.result(PATIENCE), calls) == (2, 1, ["inner"])
+
+
+@EITHER_WAY
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_a_load_that_awaits_many_others_keeps_to_concurrency(sync_rig, background, concurrency):
+    cached, origin = process(sync_rig, concurrency), Origin()
+    origin.gate.clear()
+
+    @cached(origin="db", background=background)
+    async def item(id: int):
+        return await asyncio.to_thread(origin.one, id)
+
+    @cached(origin="db")
+    async def page():
+        return await asyncio.gather(*map(item, range(8)))
+
+    read = sync_rig.spawn(asyncio.run, page())
+    wait_until(lambda: origin.active >= concurrency and len(origin.calls) + queued(sync_rig) == 8)
+    origin.gate.set()
+    assert read.result(PATIENCE) == [f"value {id}" for id in range(8)]
+    assert max(call.concurrency for call in origin.calls) == concurrency
+
+
+def test_a_load_that_has_borrowed_a_slot_lends_it_to_one_that_waits_in_line_behind_it(sync_rig):
+    cached = process(sync_rig, 1)
+
+    @cached(origin="db")
+    async def step(id: int):
+        return await step(id + 1) + 1 if id < 3 else 0
+
+    @cached(origin="db")
+    async def page():
+        return await asyncio.gather(*map(step, range(4)))
+
+    assert sync_rig.spawn(asyncio.run, page()).result(PATIENCE) == [3, 2, 1, 0]
+
+
+def test_a_borrowed_slot_stays_taken_after_its_lender_has_given_up(sync_rig):
+    cached, origin = process(sync_rig, 1), Origin()
+    origin.gate.clear()
+
+    @cached(origin="db", background=True)
+    async def item(id: int):
+        return await asyncio.to_thread(origin.one, id)
+
+    @cached(origin="db")
+    async def page():
+        read = asyncio.ensure_future(item(1))
+        await asyncio.to_thread(origin.wait_for_calls, 1)
+        read.cancel()
+        return "without it"
+
+    @cached(origin="db", wait="300ms")
+    def other():
+        return "loaded"
+
+    async def main():
+        assert await page() == "without it"
+        with pytest.raises(warmer.Unavailable, match="no budget"):
+            await asyncio.to_thread(other)
+        origin.gate.set()
+        assert await item(1) == "value 1"
+
+    asyncio.run(main())
+    assert other() == "loaded"
+
+
+def test_a_slot_is_not_lent_again_while_a_call_that_was_given_up_still_has_it(sync_rig):
+    cached, origin = process(sync_rig, 1), Origin()
+    origin.gate.clear()
+    slow = cached(origin="db", name="slow", background=True, wait="300ms", default="none")(origin.one)
+
+    @cached(origin="db", wait="300ms", default="refused")
+    def middle(id: int):
+        return slow(id)
+
+    @cached(origin="db")
+    def top():
+        return [middle(id) for id in range(3)]
+
+    try:
+        assert (top()[1:], len(origin.calls)) == (["refused", "refused"], 1)
+    finally:
+        origin.gate.set()
+
+
+def test_a_load_that_has_got_its_key_lends_nothing_to_the_later_batches_of_another_caller(sync_rig):
+    cached, batches = process(sync_rig, 1), []
+    has_slot, go_on = threading.Event(), threading.Event()
+
+    @cached(origin="db", batch=2)
+    def items(ids: list[int]) -> dict[int, int]:
+        batches.append(ids)
+        return {id: id for id in ids}
+
+    @cached(origin="db", wait="300ms", default="refused")
+    def probe():
+        return "loaded"
+
+    @cached(origin="db")
+    def page():
+        has_slot.set()
+        go_on.wait(PATIENCE)
+        items([2])
+        assert sync_rig.spawn(probe).result(PATIENCE) == "refused"  # the budget has been asked again
+        return len(batches)
+
+    first = sync_rig.spawn(page)
+    assert has_slot.wait(PATIENCE)
+    second = sync_rig.spawn(items, list(range(8)))
+    wait_until(lambda: queued(sync_rig), what="the first batch to queue")
+    go_on.set()
+    assert (first.result(PATIENCE), len(second.result(PATIENCE))) == (2, 8)
+    assert not waits.any_waits(items.name)
