@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import httpx
 import pytest
@@ -65,6 +66,13 @@ def test_forked_children_share_no_connection_or_load_with_their_parent(redis_ser
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE * 6)
     assert done.stdout == "the parent went on loading\n-1 [0, 0, 0, 0]\n", done.stderr
     assert "KeyError" not in done.stderr and "unreachable" not in done.stderr
+
+
+def test_a_probe_that_goes_on_in_a_forked_child_reports_no_outage(sync_rig, caplog):
+    (server,) = sync_rig.cache()._open().bound.shards.link.topology.primaries
+    with mock.patch.object(server.dialer, "_pid", -1):
+        sync_rig.spawn(server._probe).result(PATIENCE)
+    assert "unreachable" not in caplog.text
 
 
 _APP = """

@@ -166,6 +166,8 @@ class Server:
         where = {"redis": show(self.address)}
         outage = False
         while not self._closed.is_set() and not self._answers():
+            if self.dialer.inherited:
+                return
             if not outage:
                 outage = True
                 self.health = Health.DOWN
