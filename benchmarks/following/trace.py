@@ -77,7 +77,7 @@ def trace(keys: list[int], ttl: float = 10.0) -> list[Row]:
         sides: dict[str, Open] = {name: partial(_warmer, stage.schedule, name) for name in caches}
         for name, life in ((_ASIDE, ttl), (_DELETING, _LONG)):
             sides[name] = partial(_aside, shop.redis.url, url(name), name, life)
-        plays = [partial(_play, side, heats[_HEAT.get(name, 0)]) for name, side in sides.items()]
+        plays = [partial(_play, name, side, heats[_HEAT.get(name, 0)]) for name, side in sides.items()]
         with apart(*plays) as (start, results):
             commits = _write(shop, heats, start)
             sights = {name: result.result() for name, result in zip(sides, results, strict=True)}
@@ -135,12 +135,12 @@ def _write(shop: Shop, heats: list[Heat], start: float) -> dict[int, list[float]
     return commits
 
 
-def _play(side: Open, heat: Heat) -> list[Sight]:
+def _play(name: str, side: Open, heat: Heat) -> list[Sight]:
     with side() as read:
         start, sights = await_start(), []
         for due, key in heat.reads():
             late = time.time() - start - due
-            require(late < max(5, heat.seconds / TTLS), "the replay fell behind its timetable")
+            require(late < max(5, heat.seconds / TTLS), f"{name!r} fell behind its timetable at {due:.0f} s")
             sleep_until(start + due)
             sights.append(Sight(key, *read(key), time.time()))
     return sights
