@@ -1,8 +1,9 @@
-"""Threads and locks that behave alike with and without gevent, and across a fork."""
+"""Threads, locks and connections that behave alike with and without gevent, and across a fork."""
 
 import contextlib
 import contextvars
 import os
+import socket
 import sys
 import threading
 import weakref
@@ -10,7 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 _greenlets: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_inherited: "weakref.WeakSet[Any]" = weakref.WeakSet()
 _parked: list[Any] = []
+_connections: "weakref.WeakKeyDictionary[Any, Callable[[Any], int]]" = weakref.WeakKeyDictionary()
 
 
 def after_fork(hook: Callable[[], None]) -> Callable[[], None]:
@@ -74,8 +77,32 @@ class ProcessLock:
         return self._locks.setdefault((os.getpid(), threading.Lock), threading.RLock())
 
 
+def keep_from_children(connection: Any, fileno: Callable[[Any], int]) -> None:
+    """Cut a connection in each forked child, and leave it open in this process.
+
+    Under gevent, whoever is using it goes on in the child, and would send on it or take its replies.
+    """
+    _connections[connection] = fileno
+
+
+def end_if_inherited() -> None:
+    """A greenlet that was about to run when the process forked gets a turn before its kill arrives."""
+    if _inherited and (gevent := sys.modules["gevent"]).getcurrent() in _inherited:
+        raise gevent.GreenletExit
+
+
+@after_fork
+def _cut_inherited_connections() -> None:
+    for connection, fileno in list(_connections.items()):
+        # Each library has its own error for one that is closed.
+        with contextlib.suppress(Exception), socket.socket() as unconnected:
+            unconnected.setblocking(False)
+            os.dup2(unconnected.fileno(), fileno(connection), inheritable=False)
+
+
 @after_fork
 def _end_inherited_greenlets() -> None:
     for greenlet in list(_greenlets):
         if greenlet is not sys.modules["gevent"].getcurrent():
+            _inherited.add(greenlet)
             greenlet.kill(block=False)

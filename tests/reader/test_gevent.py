@@ -1,5 +1,6 @@
 """Under gevent threads are greenlets, which outlive a fork, and locks may be older than the patching."""
 
+import json
 import subprocess
 import sys
 import threading
@@ -10,7 +11,7 @@ import httpx
 import pytest
 
 from tests.reader.rig import PATIENCE
-from tests.support import Process, free_port
+from tests.support import HttpOrigin, Process, free_port
 
 _FORKS = """
 from gevent import monkey
@@ -66,6 +67,58 @@ def test_forked_children_share_no_connection_or_load_with_their_parent(redis_ser
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE * 6)
     assert done.stdout == "the parent went on loading\n-1 [0, 0, 0, 0]\n", done.stderr
     assert "KeyError" not in done.stderr and "unreachable" not in done.stderr
+
+
+_FORKS_AMID_LOADS = """
+from gevent import monkey
+monkey.patch_all()
+import gevent, itertools, json, logging, os, sys, warmer
+
+logging.disable()
+url, loader = sys.argv[2], json.loads(sys.argv[3])
+item = {"origin": "db", "key": {"id": "int"}, "ttl": "1h", "wait": "60s"} | loader
+origins = {"db": {"url": url, "rate": 5000, "timeout": "10s"}}
+reader = warmer.Reader(redis=sys.argv[1], redis_timeout="20s", origins=origins, caches={"item": item})
+cache, ids, forks = reader.cache("item"), itertools.count(), 0
+
+def read():
+    while forks < 60:
+        id = next(ids)
+        assert cache.get(id) == {"id": id}
+
+cache.get_many(range(-16, 0))  # opens the connections
+readers = [gevent.spawn(read) for _ in range(4)]
+for forks in range(61):
+    gevent.sleep(0.003)
+    if not (child := os.fork()):
+        gevent.sleep(0.02)
+        os._exit(0)
+    os.waitpid(child, 0)
+gevent.joinall(readers, raise_error=True)
+print(next(ids) + 16)
+"""
+
+
+def fork_amid_loads(redis_server, url, **loader):
+    """Returns how many keys were read, each with its own value."""
+    command = [sys.executable, "-c", _FORKS_AMID_LOADS, redis_server.url, url, json.dumps(loader)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE * 6)
+    assert not done.returncode, done.stderr[-2000:]
+    return int(done.stdout)
+
+
+def test_a_forked_child_neither_repeats_a_request_nor_takes_its_reply(redis_server):
+    with HttpOrigin(lambda path: {"id": int(path[1:])}) as origin:
+        assert fork_amid_loads(redis_server, origin.url, http="/{id}") == len(origin.calls)
+
+
+@pytest.mark.parametrize("scheme", ["postgresql", "mysql", "mysql+mysqlconnector"])
+def test_a_forked_child_sends_nothing_on_its_parents_database_connections(redis_server, request, scheme):
+    if scheme == "postgresql":
+        url = request.getfixturevalue("postgres_url")
+    else:
+        url = request.getfixturevalue("mariadb_server").url.replace("mysql", scheme, 1)
+    assert fork_amid_loads(redis_server, url, sql="SELECT :id + 0 AS id") > 20
 
 
 def test_a_probe_that_goes_on_in_a_forked_child_reports_no_outage(sync_rig, caplog):

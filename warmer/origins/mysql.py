@@ -66,6 +66,10 @@ class MySql(Server):
     def _opening(self) -> str:
         return "SET time_zone = @warmer_zone"
 
+    @staticmethod
+    def _fileno(connection: Any) -> Any:
+        return connection._sock.fileno()
+
     def _cursor(self, connection: Any) -> Any:
         from pymysql.cursors import SSCursor
 
@@ -119,6 +123,10 @@ class MySqlConnector(MySql):
 
     def _timeouts(self) -> dict[str, Any]:
         return {name: math.ceil(seconds) for name, seconds in super()._timeouts().items()}
+
+    @staticmethod
+    def _fileno(connection: Any) -> Any:
+        return connection._socket.sock.fileno()  # its C build has none, and never yields to a greenlet
 
     def _cursor(self, connection: Any) -> Any:
         return connection.cursor(buffered=False)

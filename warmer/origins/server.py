@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from warmer import threads
 from warmer.origins.database import Database
 
 GRACE = 0.25  # for a server that is well to report its own timeout, which keeps the connection
@@ -31,6 +32,10 @@ class Server(Database):
     def _connection(self, deadline: float) -> Any:
         return self._engine.raw_connection()
 
+    @staticmethod
+    def _fileno(connection: Any) -> Any:
+        return connection.fileno()
+
     def _cursor(self, connection: Any) -> Any:
         return connection.cursor()
 
@@ -46,6 +51,7 @@ class Server(Database):
 
     def _begin(self, deadline: float, opening: str, retry: bool = True) -> tuple[Any, Any]:
         connection = self._connection(deadline)
+        threads.keep_from_children(connection.dbapi_connection, self._fileno)
         try:
             cursor = self._cursor(connection)
             with self._limit(cursor, deadline):

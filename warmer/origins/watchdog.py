@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from warmer import threads
+
 _TICK = 0.05
 _IDLE_TICKS = 20
 
@@ -27,7 +29,7 @@ class Watchdog:
             with self._lock:
                 self._deadlines[copy] = deadline
                 if not self._patrolling:
-                    threading.Thread(target=self._patrol, name="warmer-watchdog", daemon=True).start()
+                    threads.start("watchdog", self._patrol)
                     self._patrolling = True
             yield
         finally:

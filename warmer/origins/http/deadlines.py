@@ -10,6 +10,8 @@ from typing import Any
 
 import httpcore
 
+from warmer import threads
+
 _deadline: ContextVar[float] = ContextVar("warmer_http_deadline")
 
 
@@ -55,7 +57,9 @@ class Backend(httpcore.NetworkBackend):
 
 class _Stream(httpcore.NetworkStream):
     def __init__(self, stream: httpcore.NetworkStream) -> None:
+        threads.end_if_inherited()  # it may have been connecting
         self._stream = stream
+        threads.keep_from_children(self, lambda own: own.get_extra_info("socket").fileno())
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         return self._stream.read(max_bytes, _timeout())

@@ -4,10 +4,8 @@ Replies are read here, and an error reply is a value. redis-py would wait anew f
 and so perhaps for ever.
 """
 
-import os
 import socket
 import time
-import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, cast
 
@@ -82,7 +80,7 @@ class Wire:
         self._sock: socket.socket = connection._sock
         self._reader = new_reader()
         self._timeout = timeout
-        _open_wires.add(self)
+        threads.keep_from_children(self, lambda wire: wire._sock.fileno())
 
     def send(self, packed: bytes, timeout: float) -> None:
         if timeout != self._timeout:
@@ -116,25 +114,9 @@ class Wire:
     def close(self) -> None:
         self._connection.disconnect()
 
-    def sever(self) -> None:
-        """In a forked child: leave the connection to the parent, and fail whoever is using it here."""
-        if self._sock.fileno() >= 0:
-            with socket.socket() as unconnected:
-                unconnected.setblocking(False)
-                os.dup2(unconnected.fileno(), self._sock.fileno(), inheritable=False)
-
     def _limit(self, timeout: float) -> None:
         self._sock.settimeout(timeout)
         self._timeout = timeout
-
-
-_open_wires: "weakref.WeakSet[Wire]" = weakref.WeakSet()
-
-
-@threads.after_fork
-def _sever_inherited() -> None:
-    for wire in list(_open_wires):
-        wire.sever()
 
 
 def serves_reads(pong: Any) -> bool:
