@@ -63,6 +63,11 @@ def start(name: str, work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
+def wait(event: threading.Event, timeout: float) -> bool:
+    """gevent's `wait` on an event that has just been set has no timeout, and may never return."""
+    return event.is_set() or event.wait(timeout)
+
+
 class ProcessLock:
     """A re-entrant lock for an object that is made at import.
 

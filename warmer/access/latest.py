@@ -36,9 +36,9 @@ class Latest(Generic[T]):
         if time.monotonic() >= self._due_at or self._pid != os.getpid():
             self._ask()
         if self._value is None:
-            self._answered.wait(timeout)
+            threads.wait(self._answered, timeout)
         elif (left := self._asked_at + timeout / 2 - time.monotonic()) > 0:
-            self._answered.wait(left)
+            threads.wait(self._answered, left)
         if self._value is None:
             raise ConnectionError(self._problem)
         return self._value

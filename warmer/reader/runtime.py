@@ -183,9 +183,9 @@ class ReaderRuntime(Runtime):
 
     def _wait_ready(self) -> None:
         """Give the subscription and the clock a moment, so that the first values can be kept locally."""
-        self._tried.wait(max(0.0, self._ready_by - time.monotonic()))
+        threads.wait(self._tried, max(0.0, self._ready_by - time.monotonic()))
         if self._subscribed:
-            self.greeted.wait(max(0.0, self._ready_by - time.monotonic()))
+            threads.wait(self.greeted, max(0.0, self._ready_by - time.monotonic()))
 
     def _ask_for_feeds(self, schedule: Schedule) -> Signal:
         known = Signal()

@@ -73,7 +73,7 @@ class Server:
 
     def await_verdict(self) -> None:
         if self.health is not Health.UP:
-            self._judged.wait(self._timeout * 1.5)
+            threads.wait(self._judged, self._timeout * 1.5)
 
     def error(self) -> RedisUnavailable:
         return RedisUnavailable(f"Redis at {show(self.address)} is unreachable: {self._cause}")

@@ -88,7 +88,7 @@ class Discovered(Topology):
         threads.start("topology", self._watch)
 
     def wait_known(self, timeout: float) -> None:
-        self._known.wait(timeout)
+        threads.wait(self._known, timeout)
         self._known.set()  # only the first reads pay for a slow start
 
     def _questions(self) -> list[bytes]:
