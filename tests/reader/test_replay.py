@@ -1,9 +1,13 @@
 """After trouble with Redis, only what it lacks is sent again."""
 
+from concurrent import futures
+
+import pytest
 import redis
 
-from tests.reader.rig import announcements, cut_off, events, hold_locally, seen
+from tests.reader.rig import PATIENCE, announcements, cut_off, events, hold_locally, seen
 from tests.support import Proxy, wait_until
+from warmer.store.changes import Change
 
 
 def settled(cache):
@@ -38,7 +42,7 @@ def test_a_clear_whose_reply_was_lost_is_not_repeated(sync_rig):
         assert seen(other, 1) == ("v1", "redis")
 
 
-def test_a_set_makes_the_queued_invalidation_of_its_key_needless(sync_rig):
+def test_a_set_outlasts_the_invalidation_that_was_queued_for_its_key(sync_rig):
     with Proxy(sync_rig.server) as proxy:
         writer = sync_rig.cache(redis=proxy.url)
         with cut_off(proxy):
@@ -46,6 +50,39 @@ def test_a_set_makes_the_queued_invalidation_of_its_key_needless(sync_rig):
         wait_until(lambda: writer.set(1, "set"))
         settled(writer)
         assert seen(sync_rig.cache(), 1) == ("set", "redis")
+
+
+REACHING = [Change("dropped", "item", ["1"]), Change("cleared", "item", []), Change("tagged", "", ["all"])]
+
+
+@pytest.mark.parametrize("change", REACHING, ids=lambda change: change.kind)
+def test_a_set_waits_for_an_invalidation_that_another_thread_is_sending(sync_rig, change):
+    with Proxy(sync_rig.server) as proxy:
+        writer = sync_rig.cache(redis=proxy.url, tags=["all"], top={"redis_timeout": PATIENCE})
+        writer.get(1)
+        with proxy.hold_requests(
+            lambda link: b"@born" in (last := link.sent[-300:]) and b"MGET" in last
+        ) as gate:
+            writer._reader._runtime().invalidate_soon(change)
+            gate.wait()
+            setting = sync_rig.spawn(writer.set, 1, "set")
+            futures.wait([setting], timeout=0.3)  # time enough to overtake
+        assert setting.result(PATIENCE)
+        settled(writer)
+        assert seen(sync_rig.cache(tags=["all"]), 1) == ("set", "redis")
+
+
+@pytest.mark.parametrize("change", REACHING, ids=lambda change: change.kind)
+def test_a_set_that_a_queued_invalidation_would_drop_is_not_reported_as_stored(sync_rig, change):
+    writer = sync_rig.cache(tags=["all"])
+    writer.get(1)
+    runtime = writer._reader._runtime()
+    with runtime.store.invalidations._replaying:  # as in a long replay
+        runtime.invalidate_soon(change)
+        assert not writer.set(1, "set")
+        assert writer.get(1) == "set"
+    settled(writer)
+    assert seen(sync_rig.cache(tags=["all"]), 1) == ("v1", "origin")
 
 
 def test_a_restart_from_a_snapshot_is_sent_only_what_came_after_it(sync_rig, origin):

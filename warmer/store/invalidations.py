@@ -124,9 +124,13 @@ class Invalidations:
 
     def set(self, cache: str, text: str, send: Callable[[tuple[str, int]], Any]) -> bool:
         """`send` takes the receipt's place, and gives the script's reply. Returns whether it was stored."""
-        self.replay()
+        self.replay(patient=True)
+        behind = self.pending(cache, text)
         sort = Sort("keys", cache)
         page = self._note(sort, self._layout.shard(cache, text), [text])
+        if behind:  # an older invalidation would arrive after it, and drop the value
+            self._queue(sort, page)
+            return False
         reply = send(self._receipts.place(page.receipt))
         self._ended(sort, page, taken := not isinstance(reply, RedisUnavailable))
         return taken and self._swept(reply) and bool(reply[0])
@@ -136,8 +140,9 @@ class Invalidations:
         with self._lock:
             self._doubts.update({shard: object() for shard in shards if self._recent[shard]})
 
-    def replay(self, patience: float = 0.0) -> None:
-        """Send what Redis turns out to lack. Waits `patience` seconds for a replay in another thread."""
+    def replay(self, patient: bool = False) -> None:
+        """Send what Redis turns out to lack. If `patient`, wait a while for a replay in another thread."""
+        patience = self._link.timeout * 3 if patient else 0.0
         if not self.unsettled or not self._replaying.acquire(timeout=patience):
             return
         try:

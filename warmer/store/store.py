@@ -143,7 +143,7 @@ class Store:
     def close(self, leave_fleet: bool) -> None:
         if self._subscription:
             self._subscription.close()
-        self.invalidations.replay(patience=self.link.timeout * 3)  # there is no later one
+        self.invalidations.replay(patient=True)  # there is no later one
         self.leases.end_all()
         self.send_ledgers()
         if leave_fleet:
