@@ -155,6 +155,14 @@ def test_a_frozen_server_times_out_and_is_used_again_when_it_thaws(mariadb, pool
         assert things.load(1) == [{"id": 1}]
 
 
+@pytest.mark.parametrize("stage", [None, b"SET time_zone"], ids=["connecting", "opening"])
+def test_a_key_set_times_out_if_the_server_freezes_before_its_query(mariadb, stage):
+    with Proxy(urlsplit(mariadb.url).port) as proxy:
+        things = mariadb.cache(ONE, url=on_port(mariadb.url, proxy.port), timeout=0.7)
+        with proxy.hold_replies(stage), pytest.raises(TimeoutError):
+            things.keys(KeySet(sql="SELECT 1"))
+
+
 def test_a_refused_connection_or_password_is_an_outage_that_names_no_password(mysql):
     url = mysql.url.replace("root@", "root:hunter22@")
     nowhere = on_port(url, free_port())

@@ -144,6 +144,15 @@ def test_a_frozen_server_times_out_and_is_used_again_when_it_thaws(postgres, sta
         assert things.load(1) == [{"id": 1}]
 
 
+@pytest.mark.parametrize("stage", [None, b"BEGIN"], ids=["connecting", "opening"])
+def test_a_key_set_times_out_if_the_server_freezes_before_its_query(postgres, stage):
+    port = urlsplit(postgres.url).port
+    with Proxy(port) as proxy:
+        things = postgres.cache(ONE, url=postgres.url.replace(f":{port}/", f":{proxy.port}/"), timeout=0.5)
+        with proxy.hold_replies(stage), pytest.raises(TimeoutError):
+            things.keys(KeySet(sql="SELECT 1"))
+
+
 def test_a_refused_connection_is_an_outage_that_names_no_password(postgres):
     things = postgres.cache(ONE, url=f"postgresql+asyncpg://me:hunter22@127.0.0.1:{free_port()}/shop")
     things.origins.prepare(things.cache)

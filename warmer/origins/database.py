@@ -6,7 +6,7 @@ which saves compiling a statement and wrapping each row.
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 from uuid import UUID
 
@@ -216,8 +216,17 @@ class Database:
                     return
                 yield columns, rows
 
-        with self._errors(), self._transaction(time.monotonic() + self.origin.timeout) as cursor:
+        with self._long_transaction() as cursor:
             yield pages(cursor)
+
+    @contextmanager
+    def _long_transaction(self) -> Iterator[Any]:
+        """The timeout applies to opening it, and then to each `_step`."""
+        deadline = time.monotonic() + self.origin.timeout
+        with self._errors(), ExitStack() as stack:
+            with self._errors(deadline):
+                cursor = stack.enter_context(self._transaction(deadline))
+            yield cursor
 
     @contextmanager
     def _step(self, cursor: Any) -> Iterator[None]:

@@ -80,7 +80,7 @@ class Postgres(Server):
 
     @contextmanager
     def _pages(self, query: Query) -> Iterator[Iterator[Table]]:
-        with self._errors(), self._transaction(time.monotonic() + self.origin.timeout) as cursor:
+        with self._long_transaction() as cursor:
             self._types.read_keys(cursor)
             with self._step(cursor):
                 cursor.execute("SET LOCAL cursor_tuple_fraction = 1")  # every row will be read
