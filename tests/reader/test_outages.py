@@ -267,6 +267,7 @@ def test_connections_that_were_closed_while_idle_cost_nothing(proxy, rig, origin
     cache = rig.cache(redis=proxy.url, local=False)
     cache.get(1)
     for _ in range(3):
-        proxy.cut(Proxy.commands)
+        # Not one that the heartbeat is just opening, which has never been idle.
+        assert proxy.cut(lambda link: b":v:1\r\n" in link.sent and not link.subscribed)
         assert seen(cache, 1) == ("v1", "redis")
     assert (origin.loads(), "redis_down" in events(caplog)) == (1, False)
