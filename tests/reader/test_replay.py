@@ -1,5 +1,6 @@
 """After trouble with Redis, only what it lacks is sent again."""
 
+import contextlib
 from concurrent import futures
 
 import pytest
@@ -83,6 +84,59 @@ def test_a_set_that_a_queued_invalidation_would_drop_is_not_reported_as_stored(s
         assert writer.get(1) == "set"
     settled(writer)
     assert seen(sync_rig.cache(tags=["all"]), 1) == ("v1", "origin")
+
+
+@contextlib.contextmanager
+def delayed(proxy):
+    """Redis gets the block's first write only at its end. Other connections work meanwhile."""
+    before, held = {link: link.sent for link in proxy.links}, {}
+
+    def first_write(link):
+        if not held and b"receipts" in link.sent.removeprefix(before.get(link, b"")):
+            held[link] = "{}:{}".format(*link.server.getsockname())
+        return link in held
+
+    with proxy.hold_requests(first_write):
+        yield
+    (peer,) = held.values()
+    wait_until(lambda: all(each["addr"] != peer for each in proxy.target.admin.client_list()))
+
+
+@pytest.fixture
+def proxy(sync_rig):
+    with Proxy(sync_rig.server) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def writer(sync_rig, proxy):
+    """With its scripts loaded, so that a late one is run."""
+    cache = sync_rig.cache(redis=proxy.url, tags=["all"], local=False)
+    wait_until(lambda: cache.set(1, "first") and cache.clear() and cache._reader.invalidate_tag("all"))
+    return cache
+
+
+@pytest.mark.parametrize("change", REACHING, ids=lambda change: change.kind)
+def test_an_invalidation_that_arrives_after_it_was_given_up_drops_no_later_set(proxy, writer, change):
+    with delayed(proxy):
+        assert not writer._reader._runtime().invalidate(change)
+        wait_until(lambda: writer.set(1, "set"))
+    assert seen(writer, 1) == ("set", "redis")
+
+
+@pytest.mark.parametrize("arrives", ["before the replay", "after it"])
+def test_a_set_that_was_given_up_does_not_outlast_a_later_invalidation(sync_rig, proxy, writer, arrives):
+    other, store = sync_rig.cache(tags=["all"], local=False), writer._reader._runtime().store
+    store.clock.now = lambda now=store.clock.now: now() + PATIENCE  # so that its deadline does not stop it
+    with contextlib.ExitStack() as no_replay, delayed(proxy):
+        no_replay.enter_context(store.invalidations._replaying)
+        assert not writer.set(1, "late")
+        assert other.invalidate(1)
+        if arrives == "after it":
+            no_replay.close()
+            settled(writer)
+    settled(writer)
+    assert other.get(1) == "v1"
 
 
 def test_a_restart_from_a_snapshot_is_sent_only_what_came_after_it(sync_rig, origin):

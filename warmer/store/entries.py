@@ -157,7 +157,7 @@ class Entries:
             for shard, page in self._shards.split(list(lease.stamps))
         ]
 
-    def _set(self, text: str, entry: Entry, receipt: tuple[str, int]) -> Any:
+    def _set(self, text: str, entry: Entry, receipt: dict[str, Any]) -> Any:
         shards = self._shards
         shard, whole = shards.layout.shard(self._cache.name, text), entry
         if len(entry.payload) > large.LARGE:

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 from warmer.config import Schedule
-from warmer.errors import RedisUnavailable
 from warmer.policy.dependencies import ANY_TAG, CACHED, EVERY_TAG, Dependency
 from warmer.policy.grace import Grace
 from warmer.store import published
@@ -113,7 +112,8 @@ class Invalidations:
         for group in pages(self._pages(sort, names), 32):
             replies = self._link.run([self._command(sort, page) for page in group])
             for page, reply in zip(group, replies, strict=True):
-                self._ended(sort, page, taken := not isinstance(reply, RedisUnavailable))
+                if not (taken := self._ended(sort, page, reply)):
+                    self._queue(sort, page)
                 whole &= taken and self._swept(reply)
         return whole
 
@@ -122,18 +122,18 @@ class Invalidations:
         for page in self._pages(sort, names):
             self._queue(sort, page)
 
-    def set(self, cache: str, text: str, send: Callable[[tuple[str, int]], Any]) -> bool:
-        """`send` takes the receipt's place, and gives the script's reply. Returns whether it was stored."""
-        self.replay(patient=True)
-        behind = self.pending(cache, text)
+    def set(self, cache: str, text: str, send: Callable[[dict[str, Any]], Any]) -> bool:
+        """`send` takes the receipt's terms, and gives the script's reply. Returns whether it was stored."""
         sort = Sort("keys", cache)
-        page = self._note(sort, self._layout.shard(cache, text), [text])
-        if behind:  # an older invalidation would arrive after it, and drop the value
-            self._queue(sort, page)
-            return False
-        reply = send(self._receipts.place(page.receipt))
-        self._ended(sort, page, taken := not isinstance(reply, RedisUnavailable))
-        return taken and self._swept(reply) and bool(reply[0])
+        if self._doubts or self.pending(cache, text):
+            self.replay(patient=True)
+        if not self.pending(cache, text):  # or that invalidation would arrive later, and drop the value
+            page = self._note(sort, self._layout.shard(cache, text), [text])
+            if self._ended(sort, page, reply := send(self._receipts.terms(page.shard, page.receipt))):
+                return self._swept(reply) and bool(reply[0])
+        # Under a new receipt, since a value that got through after all may have replaced a newer one.
+        self.queue(sort, [text])
+        return False
 
     def doubt(self, shards: Iterable[int]) -> None:
         """Until the next `replay`, these shards are not believed about recent invalidations."""
@@ -199,13 +199,13 @@ class Invalidations:
         return [self._note(sort, shard, page) for page in pages(names) for shard in self._layout.shards]
 
     def _command(self, sort: Sort, page: Page) -> Command:
-        receipt = self._receipts.place(page.receipt)
+        receipt = self._receipts.terms(page.shard, page.receipt)
         gently = {"grace": [term for term in sort.grace if term is not None]} if sort.grace else {}
         if sort.cache:
             return self._caches[sort.cache].invalidation(page.shard, page.names, receipt, **gently)
         terms = {"remember": self._remember, "channel": self._layout.channel, "sender": self._me, **gently}
         key = self._layout.prefixes[page.shard] + "@voided"
-        terms |= {sort.of: page.names, "receipts": receipt[0], "receipt": receipt[1]}
+        terms |= {sort.of: page.names, **receipt}
         return scripts.evaluate("drop_generations", page.shard, key, terms)
 
     def _note(self, sort: Sort, shard: int, names: list[str], again: bool = False) -> Page:
@@ -226,12 +226,15 @@ class Invalidations:
         """Whether the published keys that an invalidation has reached could be ended."""
         return published.sweep(self._link, self._layout, reply[1])
 
-    def _ended(self, sort: Sort, page: Page, taken: bool) -> None:
-        if taken:
-            self._taken[page.shard].append(page.receipt)
-            self._unqueue(page.shard, sort, dict.fromkeys(page.names, page.receipt) if self.queued else {})
-        else:
-            self._queue(sort, page)
+    def _ended(self, sort: Sort, page: Page, reply: Any) -> bool:
+        """Whether Redis has taken it."""
+        if not isinstance(reply, list):
+            with self._lock:
+                self._receipts.give_up(page.shard, page.receipt)
+            return False
+        self._taken[page.shard].append(page.receipt)
+        self._unqueue(page.shard, sort, dict.fromkeys(page.names, page.receipt) if self.queued else {})
+        return True
 
     def _queue_lost(self, shard: int, unnoticed: bool = False) -> bool:
         """False if the shard did not answer. The loss was `unnoticed` if no connection broke."""
@@ -262,9 +265,8 @@ class Invalidations:
         size = self._caches[sort.cache].page_size if sort.cache else PAGE
         for names in pages([name for name, receipt in batch.items() if receipt not in held], size):
             page = self._note(sort, shard, names, again=True)
-            if isinstance(reply := self._link.run([self._command(sort, page)])[0], RedisUnavailable):
+            if not self._ended(sort, page, reply := self._link.run([self._command(sort, page)])[0]):
                 return
-            self._ended(sort, page, taken=True)
             self._swept(reply)
 
     def _unqueue(self, shard: int, sort: Sort, taken: dict[str, int]) -> None:

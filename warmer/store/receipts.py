@@ -3,12 +3,15 @@
 A process numbers its invalidations, and each sets its own bit in Redis as it takes effect. So a promoted
 replica or a reloaded snapshot lacks the bit exactly when it lacks the write, and a call that timed out has
 it if it got through after all.
+
+Such a call may also arrive much later. So each write names the last one that its process gave up on, and
+from then on Redis ignores that one and all before it.
 """
 
 import itertools
 import math
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from warmer.store.connection import scripts
 from warmer.store.connection.link import Link
@@ -27,11 +30,22 @@ class Receipts:
         self._link = link
         self._layout = layout
         self._me = me
+        self._given_up = [0 for _ in layout.shards]
         self.issue = itertools.count(1).__next__
 
-    def place(self, receipt: int) -> tuple[str, int]:
-        """The name of its block, and the bit in that."""
-        return f"{self._me}:{receipt // _BLOCK}", receipt % _BLOCK
+    def give_up(self, shard: int, receipt: int) -> None:
+        """Takes no lock of its own."""
+        self._given_up[shard] = max(self._given_up[shard], receipt)
+
+    def terms(self, shard: int, receipt: int) -> dict[str, Any]:
+        """The arguments of `_receipts.lua`."""
+        return {
+            "process": self._me,
+            "number": receipt,
+            "receipts": f"{self._me}:{receipt // _BLOCK}",
+            "receipt": receipt % _BLOCK,
+            "given_up": self._given_up[shard],
+        }
 
     def look_for(self, receipts: Mapping[int, Collection[int]]) -> dict[int, Held]:
         """By shard. One that does not answer is left out."""
@@ -49,7 +63,7 @@ class Receipts:
         return found
 
     def _keys(self, blocks: list[int]) -> list[str]:
-        return ["@born", *("@sent:" + self.place(block * _BLOCK)[0] for block in blocks)]
+        return ["@born", *(f"@sent:{self._me}:{block}" for block in blocks)]
 
 
 def _is_set(bitmap: bytes | None, bit: int) -> bool:

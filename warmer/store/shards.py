@@ -98,12 +98,12 @@ class Shards:
         self,
         shard: int,
         texts: list[str],
-        receipt: tuple[str, int],
+        receipt: dict[str, Any],
         value: Entry | None = None,
         /,
         **how: Any,
     ) -> Command:
-        how |= {"receipts": receipt[0], "receipt": receipt[1], "longest_load": self.cache.origin.timeout}
+        how.update(receipt, longest_load=self.cache.origin.timeout)
         keys, published = self.publishing(texts, [value] if value else [])
         return self.call("invalidate", shard, keys, texts=texts, **how | published)
 

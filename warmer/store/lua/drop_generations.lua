@@ -4,8 +4,9 @@
 -- Keys: {caches}:guard {caches}:meta {caches}:lag {caches}:unannounced @was:\x01{caches}
 -- Keys: @tag:{tags} @was:{tags} @lag:{tags} @tag:\x02 @was:\x02
 -- Arguments: caches or tags; grace ({soft, within}); remember (ms for which a lagging origin needs to know);
---   channel; sender; receipts and receipt.
--- Result: {true, the tags whose published keys are to be swept}.
+--   channel; sender.
+-- Result: {true, the tags whose published keys are to be swept}, or false if the write was overtaken.
+if overtaken then return cmsgpack.pack(false) end
 if lacking then return lacking end
 even_when_full()
 local mark = mark_of(a.grace)

@@ -2,9 +2,11 @@
 -- `within` marks those too.
 -- Uses: _cache.lua _indexes.lua _entry.lua _fenced.lua _generations.lua _invalidated.lua _voided.lua _dependents.lua _published.lua _publisher.lua _sample.lua _receipts.lua
 -- Keys: failing unannounced v:{texts} large:{texts} @tag:\x01{cache}:{texts}
--- Arguments: texts; receipts and receipt; longest_load (seconds); grace ({soft, within});
+-- Arguments: texts; longest_load (seconds); grace ({soft, within});
 --   or value (a one-slot string), with tags, token, life, deadline and sampled ({rank, most}).
 -- Result: {whether the value was stored, the tags whose published keys are to be swept}. A value that is not stored drops the key.
+--   Or false, if the write was overtaken.
+if overtaken then return cmsgpack.pack(false) end
 local texts, mark = a.texts, mark_of(a.grace)
 local names = prefixed(CACHE .. 'v:', texts)
 
@@ -18,7 +20,7 @@ local large = prefixed(CACHE .. 'large:', texts)
 local any_large = call('EXISTS', unpack(large)) > 0 and need_each(CACHE .. 'late:', texts)
 if lacking then return lacking end
 
--- A write that sat in a frozen server's socket must not land after a later one, hence the deadline.
+-- A write that sat in a frozen server's socket must not land after another process's, hence the deadline.
 -- This comes first, so that a full Redis refuses it.
 local stored = a.value and now <= a.deadline and uploaded(texts[1], parse(a.value)[1])
   and not redis.pcall('SET', names[1], '').err
