@@ -21,11 +21,15 @@ def process(rig, concurrency):
     return lambda **options: reader.cached(**{"ttl": "1h", "wait": 3 * PATIENCE} | options)
 
 
-def queued(rig):
-    """How many jobs wait for the origin "db"."""
+def queue(rig):
+    """That of the origin "db"."""
     (reader,) = rig._readers
     bound = [upkeep.cache.bound for upkeep in reader._runtime().upkeeps()]
-    return len(next(each for each in bound if each.settings.origin.name == "db").queue._waiting)
+    return next(each for each in bound if each.settings.origin.name == "db").queue
+
+
+def queued(rig):
+    return len(queue(rig)._waiting)
 
 
 @EITHER_WAY
@@ -128,6 +132,34 @@ def test_a_borrowed_slot_stays_taken_after_its_lender_has_given_up(sync_rig):
     assert other() == "loaded"
 
 
+def test_a_lender_does_not_pass_on_a_slot_that_its_borrower_is_still_using(sync_rig, far):
+    cached, origin = process(sync_rig, 1), Origin()
+    origin.gate.clear()
+
+    @cached(origin="db", background=True)
+    async def item():
+        return await asyncio.to_thread(origin.one, 1)
+
+    @cached(origin="db")
+    async def page(id: int):
+        if id:
+            return origin.active
+        read = asyncio.ensure_future(item())
+        await asyncio.to_thread(wait_until, lambda: queue(sync_rig)._spare_tokens and origin.active)
+        read.cancel()
+
+    async def main():
+        lender = asyncio.ensure_future(page(0))
+        await asyncio.to_thread(origin.wait_for_calls, 1)
+        others = asyncio.gather(*map(page, range(1, 5)))
+        await lender
+        await asyncio.wait([others], timeout=0.2)  # time enough to start
+        origin.gate.set()
+        return await others
+
+    assert asyncio.run(main()) == [0, 0, 0, 0]
+
+
 def test_a_slot_is_not_lent_again_while_a_call_that_was_given_up_still_has_it(sync_rig):
     cached, origin = process(sync_rig, 1), Origin()
     origin.gate.clear()
@@ -175,3 +207,68 @@ def test_a_load_that_has_got_its_key_lends_nothing_to_the_later_batches_of_anoth
     go_on.set()
     assert (first.result(PATIENCE), len(second.result(PATIENCE))) == (2, 8)
     assert not waits.any_waits(items.name)
+
+
+def test_a_batch_that_outlives_its_lender_needs_a_slot_for_each_of_its_halves(sync_rig):
+    cached, origin = process(sync_rig, 1), Origin(answer=lambda id: 1 / id)
+    began, may_fail, has_slot, done = (threading.Event() for _ in range(4))
+
+    @cached(origin="db", background=True, batch=2)
+    async def items(ids: list[int]):
+        began.set()
+        await asyncio.to_thread(may_fail.wait, PATIENCE)
+        return origin.many(ids)
+
+    @cached(origin="db")
+    async def page():
+        read = asyncio.ensure_future(items([0, 1]))
+        await asyncio.to_thread(began.wait, PATIENCE)
+        read.cancel()
+
+    @cached(origin="db")
+    def other():
+        has_slot.set()
+        done.wait(PATIENCE)
+
+    async def main():
+        await page()
+        holding = sync_rig.spawn(other)
+        await asyncio.to_thread(wait_until, lambda: queued(sync_rig))
+        may_fail.set()
+        await asyncio.to_thread(has_slot.wait, PATIENCE)
+        await asyncio.to_thread(wait_until, lambda: len(origin.calls) > 1 or queued(sync_rig))
+        await asyncio.sleep(0.2)  # time enough for a half to start
+        calls = len(origin.calls)
+        done.set()
+        await asyncio.wrap_future(holding)
+        return calls, await items([1])
+
+    assert asyncio.run(main()) == (1, {1: 1.0})
+
+
+def test_a_function_that_has_lost_its_slot_to_the_timeout_has_none_to_lend(sync_rig):
+    reader = sync_rig.process(origins={"db": {"concurrency": 1, "timeout": "200ms"}})
+    started, has_slot, done = (threading.Event() for _ in range(3))
+
+    @reader.cached(ttl="1h", origin="db", wait="300ms", default="refused")
+    def inner():
+        return "loaded"
+
+    @reader.cached(ttl="1h", origin="db")
+    def late():
+        started.set()
+        has_slot.wait(PATIENCE)
+        return inner()
+
+    @reader.cached(ttl="1h", origin="db", background=True, default="given up")
+    def holder():
+        has_slot.set()
+        done.wait(PATIENCE)
+
+    read = sync_rig.spawn(late)
+    assert started.wait(PATIENCE)
+    sync_rig.spawn(holder)
+    try:
+        assert read.result(PATIENCE) == "refused"
+    finally:
+        done.set()

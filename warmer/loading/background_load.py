@@ -16,7 +16,7 @@ from warmer.loading import tracing
 from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Job, Permit
 from warmer.loading.load import Early, Load, Outcomes, refused
-from warmer.loading.meter import CallMeter
+from warmer.loading.meter import attach
 from warmer.origins import ALONE, Bind, Blame, Call, OriginTimeout, Scope
 from warmer.policy import grace
 from warmer.policy.budget import Priority
@@ -209,8 +209,7 @@ class BackgroundLoad(Load, Job):
         cache, requester, texts = self.cache, self._requester, self._parts.pop()
         scope, old = self.scope(texts, requester.scope), self.lease.old.get(texts[0])
         is_python = isinstance(cache.settings.loader, PythonLoader)
-        scope.lender = self.lender
-        scope.meter = meter = CallMeter(cache, permit, len(texts))
+        meter = attach(scope, cache, permit, len(texts))
         call = Call(
             scope.as_of,
             old.etag.decode() if old and old.etag else None,

@@ -37,6 +37,7 @@ class Job:
     ready_until = math.inf  # if it has got ready
     finishes_at_exit = False  # a process that is ending waits for it
     lender: Scope | None = None  # the load whose slot it has borrowed
+    has_borrowed = False  # and still has a borrower's priority, even if the lender has ended
 
     @property
     def place(self) -> Place:
@@ -50,6 +51,7 @@ class Job:
     def borrow(self, lender: Scope | None) -> None:
         """Take a slot on loan, or with None, give it back. Only while the job is in no lane."""
         self.lender, self.priority = lender, Priority.NESTED if lender else Priority.READER
+        self.has_borrowed = lender is not None
 
     def get_ready(self) -> None:
         """Its turn is near, and Redis is far. It may be told more than once, and must not block."""
@@ -74,6 +76,7 @@ class Permit:
         self.job = job
         self.place = job.place  # as granted, even if the job is hurried later
         self.slot = slot
+        self.scope: Scope | None = None  # of its call, once that has begun
         self.held_since = held_since  # when the budget granted the slot, perhaps to an earlier call
         self.timeout = self.overruns_at = math.inf
         self.overrun = False

@@ -36,7 +36,7 @@ class Loans:
         if not self._lines:
             return False
         for permit in running:
-            if permit.job.lender and not permit.job.lender.is_open:
+            if permit.job.lender and not permit.job.lender.holds_slot:
                 self._outlive_lender(permit)
         at_work, moved = {permit.job for permit in running}, False
         for lender, line in list(self._lines.items()):
@@ -51,6 +51,7 @@ class Loans:
                         self._waiting.add(job)
                         moved = True
                 if job.lender is lender and (job in at_work or job in self._waiting):
+                    lender.has_lent = True
                     break
                 del line[job]
             else:
@@ -60,7 +61,7 @@ class Loans:
     def _outlive_lender(self, permit: Permit) -> None:
         """The call keeps the slot, even from the load that had lent it to its lender."""
         job, lender = permit.job, permit.job.lender
-        while lender and not lender.is_open:
+        while lender and not lender.holds_slot:
             lender = lender.lender
         job.lender = lender
         if lender:

@@ -10,7 +10,7 @@ from warmer.errors import Unavailable
 from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Permit
 from warmer.loading.permits import PermitRequest, start_by
-from warmer.origins import OriginError, OriginTimeout
+from warmer.origins import OriginError, OriginTimeout, Scope
 from warmer.policy.budget import Priority
 
 MOST_REQUESTS = 10_000
@@ -75,3 +75,10 @@ class CallMeter:
                 if not self._waiting:
                     self.deadline = time.monotonic() + self._cache.settings.origin.timeout
                     permit.begin(permit.timeout)
+
+
+def attach(scope: Scope, cache: BoundCache, permit: Permit, keys: float = 1) -> CallMeter:
+    """Let the scope's loader spend on the permit, and lend its slot."""
+    permit.scope, scope.lender = scope, permit.job.lender
+    scope.meter = meter = CallMeter(cache, permit, keys)
+    return meter

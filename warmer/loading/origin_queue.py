@@ -101,7 +101,7 @@ class OriginQueue:
         with self._lock:
             # What cannot start before its deadline is better refused now.
             room = max(self._origin.concurrency, self._budget.rate * (job.deadline - time.monotonic()))
-            if job.lender:  # for its last call
+            if job.has_borrowed:  # for its last call
                 job.borrow(None)
             lenders = self._loans.lenders(job)
             ahead = self._loans.ahead_of(job, lenders)
@@ -255,7 +255,8 @@ class OriginQueue:
             permit.slot
             and time.monotonic() < max(permit.held_since, self._budget.uncontested_at) + _LONGEST_RELAY
         )
-        if not (in_time and self._waiting.only(permit.place)) or self._budget.refusal():
+        lent = permit.scope and permit.scope.has_lent  # a borrower may still be using the slot
+        if lent or not (in_time and self._waiting.only(permit.place)) or self._budget.refusal():
             return None
         self._spare_tokens -= 1
         return self._take(permit.place, permit.held_since)
@@ -281,8 +282,10 @@ class OriginQueue:
                 permit.overrun = self._has_news = True
                 if permit.job.needs_thread:
                     self._report(permit, CallResult.OUTAGE, f"no answer within {permit.timeout:g}s")
-                else:
+                elif permit.slot:
                     permit.slot = False  # its caller cannot be interrupted, and still wants the value
+                    if permit.scope:
+                        permit.scope.origin = None
         for permit in late:
             if permit.job.needs_thread:
                 self._start_thread(permit.job.overran, permit)

@@ -9,7 +9,7 @@ from warmer.errors import Unavailable
 from warmer.keys import Key
 from warmer.loading.bound import BoundCache
 from warmer.loading.jobs import CallResult, Job, Permit
-from warmer.loading.meter import CallMeter
+from warmer.loading.meter import attach
 from warmer.origins import Call, Scope
 from warmer.policy.budget import Priority
 from warmer.policy.cache_breaker import Reach
@@ -68,7 +68,7 @@ class Trial(Job):
     def _loads(self, key: Key, permit: Permit) -> bool:
         cache, now = self._cache, self._cache.clock.now()
         scope = Scope(cache.name, now, None, origin=cache.settings.origin.name)
-        scope.meter = meter = CallMeter(cache, permit)
+        meter = attach(scope, cache, permit)
         try:
             with scope, transactions.watch() as usage:
                 cache.origins.load(cache.settings, [key], replace(self._call, as_of=now, spend=meter.spend))

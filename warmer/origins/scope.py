@@ -56,6 +56,7 @@ class Scope:
         self.event_id: EventId | None = None
         self.meter: Meter | None = None  # None: the load has no budget
         self.lender: Scope | None = None  # the load whose slot it has borrowed
+        self.has_lent = False
         self.inputs = Inputs(len(texts))
         self.inputs_by_key: dict[Any, Inputs] = {}
         self.read_stale = False
@@ -82,6 +83,10 @@ class Scope:
     @property
     def is_open(self) -> bool:
         return self._token is not None
+
+    @property
+    def holds_slot(self) -> bool:
+        return self.is_open and self.origin is not None
 
     def depend_on(self, tag: str, key: Any) -> None:
         inputs = self.inputs if key is _EVERY_KEY else self.inputs_by_key.setdefault(key, Inputs(1))

@@ -4,12 +4,13 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import contextmanager
 
 from warmer.origins.scope import Scope
-from warmer.threads import ProcessLock
+from warmer.threads import ProcessLock, after_fork
 
 _Waits = dict[object, tuple[Scope, Container[str]]]
 
 _waits: dict[str, dict[str, _Waits]] = {}  # by cache and key
 _lock = ProcessLock()
+after_fork(_waits.clear)  # the threads that waited are gone, and so are their slots
 
 
 @contextmanager

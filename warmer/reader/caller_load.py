@@ -13,7 +13,7 @@ from warmer.errors import Unavailable
 from warmer.loading import tracing
 from warmer.loading.jobs import CallResult
 from warmer.loading.load import Early, Load, Outcomes, refused
-from warmer.loading.meter import CallMeter
+from warmer.loading.meter import attach
 from warmer.loading.permits import PermitRequest
 from warmer.loading.signals import Signal
 from warmer.origins import Call, Scope, current_scope
@@ -155,8 +155,7 @@ class CallerLoad(Load):
         scope = self.scope(texts, self._parent)
         if self._request and self._request.permit:
             self._request.permit.begin(settings.origin.timeout)
-            scope.lender = self._request.lender
-            scope.meter = CallMeter(cache, self._request.permit, len(texts))
+            attach(scope, cache, self._request.permit, len(texts))
         self._called, began = True, time.monotonic()
         with (
             tracing.load(settings, len(texts), self.asked_for) as span,

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from warmer.config import KeySet
 from warmer.loading.bound import BoundCache
-from warmer.loading.meter import CallMeter
+from warmer.loading.meter import attach
 from warmer.loading.permits import permitted
 from warmer.loading.runtime import Runtime
 from warmer.origins import current_scope
@@ -55,7 +55,7 @@ def _within_budget(cache: BoundCache, found: Iterator[T], priority: Priority) ->
     with permitted(cache, priority) as permit:
         scope = current_scope()
         assert scope
-        scope.meter = CallMeter(cache, permit, keys=math.inf)
+        attach(scope, cache, permit, keys=math.inf)
         first = list(itertools.islice(found, 1))
     return itertools.chain(first, found)
 
