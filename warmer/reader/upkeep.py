@@ -48,9 +48,9 @@ class Upkeep:
 
     def collect(self) -> None:
         cache, before, self._collected_at = self.cache, self._collected_at, time.monotonic()
-        if not (cache.local.touched or any(cache.tally.values())):
-            return
-        with self._lock:
+        with self._lock:  # first, so that `stats` waits for counts that another thread has just taken
+            if not (cache.local.touched or any(cache.tally.values())):
+                return
             tally, uses = cache.collect()
             self.totals.update(tally)
             if self._tracked:
