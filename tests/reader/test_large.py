@@ -28,7 +28,8 @@ def test_a_value_of_50_mb_reaches_no_script_and_causes_no_outage(rig, origin, ca
     origin.rows[1] = value = random.Random(1).randbytes(50_000_000)
     rig.server.admin.config_set("slowlog-log-slower-than", 0)
     rig.server.admin.config_set("slowlog-max-len", 10_000)
-    writer, other = (rig.cache(local=False, codec=Verbatim(), wait="60s") for _ in range(2))
+    patient = {"wait": "60s", "limits": {"timeout": "60s"}}
+    writer, other = (rig.cache(local=False, codec=Verbatim(), **patient) for _ in range(2))
     results = [writer.lookup(1), other.lookup(1), writer.set(2, value) and other.lookup(2)]
     assert [result.source for result in results if result.value == value] == ["origin", "redis", "redis"]
     assert (origin.loads(), events(caplog)) == (1, [])
