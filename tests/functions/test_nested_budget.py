@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from functools import partial
 
 import pytest
 
@@ -272,3 +273,45 @@ def test_a_function_that_has_lost_its_slot_to_the_timeout_has_none_to_lend(sync_
         assert read.result(PATIENCE) == "refused"
     finally:
         done.set()
+
+
+def test_a_function_that_hangs_inside_another_frees_their_slot_at_the_timeout(sync_rig):
+    reader = sync_rig.process(origins={"db": {"concurrency": 1, "timeout": "200ms"}})
+    cached, origin = partial(reader.cached, ttl="1h", origin="db"), Origin()
+    origin.gate.clear()
+    inner = cached(name="inner")(origin.one)
+
+    @cached()
+    def outer():
+        return inner(1)
+
+    @cached()
+    def other():
+        return "loaded"
+
+    sync_rig.spawn(outer)
+    origin.wait_for_calls(1)
+    try:
+        assert other() == "loaded"
+    finally:
+        origin.gate.set()
+
+
+def test_a_function_keeps_its_slot_past_the_timeout_while_it_goes_on_lending_it(sync_rig):
+    reader = sync_rig.process(origins={"db": {"concurrency": 1, "timeout": "2s"}})
+    cached, origin = partial(reader.cached, ttl="1h", origin="db", wait=PATIENCE), Origin(delay=0.1)
+    inner = cached(name="inner")(origin.one)
+
+    @cached()
+    def middle():
+        return [inner(id) for id in range(25)]
+
+    @cached()
+    def outer():
+        return middle()
+
+    read = sync_rig.spawn(outer)
+    origin.wait_for_calls(1)
+    inner(-1)
+    read.result(PATIENCE)
+    assert origin.keys() == [*range(25), -1]

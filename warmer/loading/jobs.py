@@ -86,6 +86,11 @@ class Permit:
         self.timeout = timeout
         self.overruns_at = time.monotonic() + timeout + _TIMEOUT_GRACE
 
+    @property
+    def lapsed(self) -> bool:
+        """A caller's own call is past its timeout. It cannot be interrupted, so it only stops counting."""
+        return self.overrun and not self.job.needs_thread
+
 
 class Queue(Protocol):
     """`OriginQueue` documents the methods."""

@@ -3,6 +3,7 @@
 A slot is lent to one job at a time. The lender's other jobs wait for that one, or get slots of their own.
 """
 
+import math
 from collections import OrderedDict
 from collections.abc import Collection
 
@@ -35,6 +36,7 @@ class Loans:
         """Pass on the slots whose borrowers are done. Whether any job has changed its lane."""
         if not self._lines:
             return False
+        running = [permit for permit in running if not permit.lapsed]
         for permit in running:
             if permit.job.lender and not permit.job.lender.holds_slot:
                 self._outlive_lender(permit)
@@ -69,3 +71,14 @@ class Loans:
             self._lines[lender].move_to_end(job, last=False)
         else:
             permit.slot = True
+
+
+def prolong_lenders(lender: Scope | None, running: Collection[Permit]) -> None:
+    """A caller that starts another load is not hanging, so it may hold its slot for another timeout."""
+    timed = {
+        each.scope: each for each in running if not each.job.needs_thread and each.overruns_at < math.inf
+    }
+    while lender:
+        if permit := timed.get(lender):
+            permit.begin(permit.timeout)
+        lender = lender.lender

@@ -23,7 +23,7 @@ from warmer.loading.budget_client import BudgetClient
 from warmer.loading.health import CacheHealth, breaker_name
 from warmer.loading.jobs import CallResult, Job, Permit, Place
 from warmer.loading.lanes import Lanes
-from warmer.loading.loans import Loans
+from warmer.loading.loans import Loans, prolong_lenders
 from warmer.policy.budget import Holding, Lane, Priority
 from warmer.store.budget import Request
 from warmer.store.clock import Clock
@@ -272,6 +272,8 @@ class OriginQueue:
             return partial(job.refuse, refusal) if job and refusal else lambda: None
         permit = Permit(job, place[0] is not Priority.NESTED, held_since)
         self._running.add(permit)
+        if job.lender:
+            prolong_lenders(job.lender, self._running)
         run = partial(job.run, permit)
         return partial(self._start_thread, run, permit) if job.needs_thread else run
 
@@ -282,8 +284,8 @@ class OriginQueue:
                 permit.overrun = self._has_news = True
                 if permit.job.needs_thread:
                     self._report(permit, CallResult.OUTAGE, f"no answer within {permit.timeout:g}s")
-                elif permit.slot:
-                    permit.slot = False  # its caller cannot be interrupted, and still wants the value
+                else:
+                    permit.slot = False
                     if permit.scope:
                         permit.scope.origin = None
         for permit in late:
