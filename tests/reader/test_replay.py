@@ -89,10 +89,11 @@ def test_a_set_that_a_queued_invalidation_would_drop_is_not_reported_as_stored(s
 @contextlib.contextmanager
 def delayed(proxy):
     """Redis gets the block's first write only at its end. Other connections work meanwhile."""
-    before, held = {link: link.sent for link in proxy.links}, {}
+    held = {}
 
     def first_write(link):
-        if not held and b"receipts" in link.sent.removeprefix(before.get(link, b"")):
+        latest_call = link.sent.rsplit(b"ECHO", 2)[-2:][0]
+        if not held and b"receipts" in latest_call:
             held[link] = "{}:{}".format(*link.server.getsockname())
         return link in held
 
