@@ -50,8 +50,8 @@ def warned(plan):
 
 @pytest.mark.parametrize(
     ("kept", "batch", "calls"),
-    [(1000, None, 1000), (100_000, 500, 200), (1, 500, 1), (1000, 500, CYCLE / 300)],
-    ids=["a call a key", "full batches", "a lone key", "a batch for each half margin"],
+    [(1000, None, 1000), (100_000, 500, 200), (1, 500, 1), (1000, 500, CYCLE / 270)],
+    ids=["a call a key", "full batches", "a lone key", "a batch for each 45% of the margin"],
 )
 def test_routine_calls_in_a_cycle_follow_from_how_batches_form(kept, batch, calls):
     plan = planner(kept=kept, cache={"batch": batch} if batch else {}, events={})

@@ -92,7 +92,7 @@ def test_the_margin_covers_two_loads_and_has_few_values(load_time):
 
 @given(caches())
 def test_a_key_is_taken_early_by_at_most_half_the_margin(cache):
-    assert 0 <= timing.earliness(cache) <= cache.refresh_ahead / 2
+    assert 0 <= timing.earliness(cache) <= timing.head_start(cache) <= cache.refresh_ahead / 2
 
 
 @given(st.integers(1, 10**6), st.floats(0.01, 1e7))

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.support import wait_until
 from warmer.policy import timing
 from warmer.warming import Nudge
 
@@ -43,3 +44,18 @@ def test_a_key_that_a_reader_has_just_loaded_is_not_loaded_again_and_keeps_a_slo
     entry = bound.entries.reads.fetch([str(near)])[str(near)]
     due_at = rig.redis.admin.zscore("warmer:{0}:item:due", str(near))
     assert entry.loaded_at + timing.cycle(bound.settings) < due_at < entry.expires_at - entry.margin / 2
+
+
+@pytest.mark.parametrize("batch", [{}, {"batch": 10}], ids=["single", "batched"])
+def test_a_key_whose_slot_is_just_beyond_its_head_start_is_not_loaded_again_at_once(rig, origin, batch):
+    settings = origin.cache(ttl="1d", **batch)
+    cache = rig.define(item=settings).caches["item"]
+    cycle, head_start, soon = timing.cycle(cache), timing.head_start(cache), time.time() + 2
+    after = soon + head_start
+    key = next(n for n in itertools.count() if timing.next_slot(str(n), cycle, after) < after + 0.5)
+    rig.define(item=settings | {"keep": [-1, key]})
+    refresh(worker := rig.worker())
+    wait_until(lambda: time.time() > soon + 0.5)
+    rig.reader().cache("item").invalidate(-1)
+    refresh(worker)
+    assert origin.keys().count(key) == 1

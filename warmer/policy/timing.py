@@ -74,15 +74,17 @@ def next_absent_slot(cache: CacheSettings, text: str, length: float, after: floa
     return next_slot(str(crc32(text.encode()) % _ABSENT_PHASES) if cache.batch else text, length, after)
 
 
-def earliness(cache: CacheSettings) -> float:
-    """How far ahead of its slot a key may be taken, to fill a batch or to save a task."""
-    half = cache.refresh_ahead / 2
-    return half if cache.batch else min(half, cycle(cache) / 100)
-
-
 def head_start(cache: CacheSettings) -> float:
-    """A load this long before a slot stands for that slot, as it would had the key been taken early."""
-    return min(earliness(cache), cycle(cache) / 2)
+    """A load this long before a slot stands for that slot."""
+    return min(cache.refresh_ahead / 2, cycle(cache) / (2 if cache.batch else 100))
+
+
+def earliness(cache: CacheSettings) -> float:
+    """How far ahead of its slot a key may be taken, to fill a batch or to save a task.
+
+    Less than the head start, or a key whose slot is just beyond that would be taken as soon as it was loaded.
+    """
+    return 0.9 * head_start(cache)
 
 
 def backoff(attempts: int, ceiling: float) -> float:
