@@ -183,3 +183,22 @@ def test_the_oracle_notices_a_missing_check(redis_server, monkeypatch, without):
             return World(rig, seed).run(300)
 
     assert any(map(wrong, range(5)))
+
+
+def test_a_value_built_on_one_past_its_deadline_does_not_stand_in_during_an_outage(redis_server):
+    def down(value):
+        raise ConnectionError
+
+    with Rig(redis_server) as rig:
+        world = World(rig, 0)
+        behind, writer, _ = world.processes
+        writer.page(2)
+        behind.item.get(3)
+        writer.page.invalidate(2)
+        world.rows["item3"] += 1
+        assert writer.item.invalidate(3, within=BRIEF)
+        time.sleep(3 * BRIEF)
+        assert ["item3", 0] in behind.book(1)
+        world.held = down
+        with pytest.raises((ConnectionError, warmer.Unavailable)):
+            writer.book(1)

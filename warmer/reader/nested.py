@@ -65,9 +65,12 @@ def report(
             continue
         for each in entry.dependencies:
             scope.inputs.add(each.shard, each.tag, tied_at)
-        if (mark := entry.mark) and (mark.deadline or 0.0) > began:
+        # Also a deadline that has passed: a value that is merely stale could still stand in for a reload.
+        if (mark := entry.mark) and mark.deadline:
             scope.mark = strictest([scope.mark, mark])
-        elif stale:
+            if mark.deadline > began:
+                continue
+        if stale:
             scope.read_stale = True
         elif entry.hard:
             scope.ends_at = min(scope.ends_at, entry.expires_at)
