@@ -1,3 +1,4 @@
+import gc
 import logging
 import math
 import os
@@ -25,6 +26,16 @@ KEY_GUARD = Path(__file__).parent / "support" / "key_guard"
 if str(KEY_GUARD) not in os.environ.get("PYTHONPATH", ""):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(KEY_GUARD)]))
     runpy.run_path(str(KEY_GUARD / "sitecustomize.py"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Leaves the collector only the test's own objects.
+
+    A pass over the whole run's objects outlasts `redis_timeout`, and it stops this process's proxies too.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")
