@@ -10,9 +10,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-_greenlets: "weakref.WeakSet[Any]" = weakref.WeakSet()
-_inherited: "weakref.WeakSet[Any]" = weakref.WeakSet()
-_parked: list[Any] = []
+from warmer import greenlets
+
 _connections: "weakref.WeakKeyDictionary[Any, Callable[[Any], int]]" = weakref.WeakKeyDictionary()
 
 
@@ -36,24 +35,10 @@ def start(name: str, work: Callable[[], object]) -> threading.Thread:
     pid = os.getpid()
 
     def run() -> None:
-        monkey = sys.modules.get("gevent.monkey")
-        if not (monkey and monkey.is_module_patched("threading")):
+        if greenlets.are_threads():
+            greenlets.run(work, pid)
+        else:
             work()
-            return
-        gevent = sys.modules["gevent"]
-        _greenlets.add(gevent.getcurrent())
-        try:
-            with contextlib.suppress(gevent.GreenletExit):
-                if os.getpid() == pid:
-                    work()
-        finally:
-            # The child's `threading` has forgotten this thread, and would raise if it ended.
-            if os.getpid() != pid:
-                _greenlets.discard(gevent.getcurrent())
-                _parked.append(gevent.getcurrent())
-                while not sys.is_finalizing():
-                    with contextlib.suppress(gevent.GreenletExit):  # it may have ended before the kill came
-                        gevent.get_hub().switch()
 
     # An empty context, because some Pythons give a new thread a copy of its maker's.
     thread = threading.Thread(
@@ -90,12 +75,6 @@ def keep_from_children(connection: Any, fileno: Callable[[Any], int]) -> None:
     _connections[connection] = fileno
 
 
-def end_if_inherited() -> None:
-    """A greenlet that was about to run when the process forked gets a turn before its kill arrives."""
-    if _inherited and (gevent := sys.modules["gevent"]).getcurrent() in _inherited:
-        raise gevent.GreenletExit
-
-
 @after_fork
 def _cut_inherited_connections() -> None:
     for connection, fileno in list(_connections.items()):
@@ -105,9 +84,4 @@ def _cut_inherited_connections() -> None:
             os.dup2(unconnected.fileno(), fileno(connection), inheritable=False)
 
 
-@after_fork
-def _end_inherited_greenlets() -> None:
-    for greenlet in list(_greenlets):
-        if greenlet is not sys.modules["gevent"].getcurrent():
-            _inherited.add(greenlet)
-            greenlet.kill(block=False)
+after_fork(greenlets.end_inherited)

@@ -76,8 +76,18 @@ import gevent, itertools, json, logging, os, sys, warmer
 
 logging.disable()
 url, loader = sys.argv[2], json.loads(sys.argv[3])
+if not loader:
+    import sqlalchemy
+    engine, url = sqlalchemy.create_engine(url), None
+    os.register_at_fork(after_in_child=lambda: engine.dispose(close=False))  # as SQLAlchemy asks
+
+    def load(id):
+        with engine.begin() as connection:
+            return connection.execute(sqlalchemy.text("SELECT :id + 0 AS id"), {"id": id}).one()._asdict()
+
+    loader = {"python": load}
 item = {"origin": "db", "key": {"id": "int"}, "ttl": "1h", "wait": "60s"} | loader
-origins = {"db": {"url": url, "rate": 5000, "timeout": "10s"}}
+origins = {"db": {"rate": 5000, "timeout": "10s"} | ({"url": url} if url else {})}
 reader = warmer.Reader(redis=sys.argv[1], redis_timeout="20s", origins=origins, caches={"item": item})
 cache, ids, forks = reader.cache("item"), itertools.count(), 0
 
@@ -119,6 +129,59 @@ def test_a_forked_child_sends_nothing_on_its_parents_database_connections(redis_
     else:
         url = request.getfixturevalue("mariadb_server").url.replace("mysql", scheme, 1)
     assert fork_amid_loads(redis_server, url, sql="SELECT :id + 0 AS id") > 20
+
+
+def test_nor_on_those_of_a_python_loader(redis_server, postgres_url):
+    assert fork_amid_loads(redis_server, postgres_url.replace("postgresql:", "postgresql+psycopg:")) > 20
+
+
+_FORKS_IN_A_LOADER = """
+from gevent import monkey
+monkey.patch_all()
+import gevent, os, select, socket, sys, threading, warmer
+
+parent, asked = os.getpid(), threading.Event()
+connection, database = socket.socketpair()
+childs_own = socket.socketpair()
+readable = monkey.get_original("select", "select")
+
+def load(id):
+    try:
+        asked.set()
+        return connection.recv(1).decode()
+    except BaseException:
+        if sys.argv[2] == "lingers":
+            gevent.sleep(0.01)
+        connection.sendall(b"ROLLBACK")
+        raise
+
+item = {"origin": "db", "key": {"id": "int"}, "python": load, "ttl": "1h", "wait": "60s"}
+reader = warmer.Reader(redis=sys.argv[1], origins={"db": {"timeout": "60s"}}, caches={"item": item})
+read = gevent.spawn(reader.cache("item").get, 1)
+asked.wait()
+
+def fork():
+    if not (child := os.fork()):
+        gevent.sleep(0.1)
+        childs_own[0].sendall(b"works")
+        os._exit(childs_own[1].recv(5) != b"works")
+    # The parent's loop stands still until the child has had its chance.
+    print(monkey.get_original("os", "waitpid")(child, 0)[1])
+
+database.sendall(b"12")
+if sys.argv[2] == "awake":  # the loop has already seen the reply, and the loader is next to run
+    first = gevent.get_hub().loop.io(connection.fileno(), 1, priority=2)
+    gevent.get_hub().wait(first)
+fork()
+print(read.get(), "sent", database.recv(100) if readable([database], [], [], 0)[0] else "nothing")
+"""
+
+
+@pytest.mark.parametrize("loader", ["asleep", "awake", "lingers"])
+def test_in_a_forked_child_a_loader_cannot_use_the_apps_own_connections(redis_server, loader):
+    command = [sys.executable, "-c", _FORKS_IN_A_LOADER, redis_server.url, loader]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE * 6)
+    assert done.stdout == "0\n1 sent nothing\n", done.stderr
 
 
 def test_a_probe_that_goes_on_in_a_forked_child_reports_no_outage(sync_rig, caplog):
