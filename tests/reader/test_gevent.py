@@ -191,6 +191,28 @@ def test_a_probe_that_goes_on_in_a_forked_child_reports_no_outage(sync_rig, capl
     assert "unreachable" not in caplog.text
 
 
+_WAITS_ON_A_SET_EVENT = """
+from gevent import monkey
+monkey.patch_all()
+import gevent, threading
+from warmer import threads
+
+event = threading.Event()
+other = gevent.spawn(event.wait)
+gevent.sleep(0)
+other.kill(block=False)  # it stops waiting just before the waiters are told, as at a timeout
+event.set()
+with gevent.Timeout(5):
+    print(threads.wait(event, 0.01))
+"""
+
+
+def test_a_wait_for_an_event_that_has_just_been_set_returns():
+    command = [sys.executable, "-c", _WAITS_ON_A_SET_EVENT]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE * 6)
+    assert done.stdout == "True\n", done.stderr
+
+
 _APP = """
 import os, time, warmer
 

@@ -135,6 +135,22 @@ def test_a_forked_child_inherits_no_copy_or_load_and_disturbs_nothing_of_its_par
     assert run_script(redis_server, _FORK, pytestconfig.rootpath) == (0, "")
 
 
+_FORK_AMID_A_NESTED_LOAD = """
+from warmer.origins import waits
+outer = warmer.Reader(**settings).cached(ttl="1h", name="outer")(lambda: cache.get(9))
+threading.Thread(target=outer).start()
+wait_until(lambda: waits.any_waits("item"))
+if not (child := os.fork()):
+    os._exit(waits.any_waits("item"))
+finish.set()
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def test_a_forked_child_has_no_load_of_its_parents_to_borrow_a_slot_from(redis_server, pytestconfig):
+    assert run_script(redis_server, _FORK_AMID_A_NESTED_LOAD, pytestconfig.rootpath) == (0, "")
+
+
 _UWSGI = """
 import types
 worker = 0

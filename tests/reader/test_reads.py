@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import threading
+from concurrent import futures
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -30,6 +32,28 @@ def test_a_key_comes_from_the_origin_then_locally_and_elsewhere_from_redis(rig, 
     assert origin.calls == [[1]]
     counts = {name: count for name, count in reader.stats()["item"].items() if count}
     assert counts == {"origin": 1, "local": 4}
+
+
+def test_stats_include_the_counts_that_another_thread_is_collecting(sync_rig, monkeypatch):
+    reader, taken, go_on = sync_rig.reader(), threading.Event(), threading.Event()
+    cache = reader.cache("item")
+    opened = cache._open()
+    collect = type(opened).collect
+
+    def held(each):
+        counts = collect(each)
+        if each is opened and counts[0]["origin"]:
+            taken.set()
+            go_on.wait(PATIENCE)
+        return counts
+
+    monkeypatch.setattr(type(opened), "collect", held)
+    cache.get(1)
+    assert taken.wait(PATIENCE)
+    stats = sync_rig.spawn(reader.stats)
+    futures.wait([stats], timeout=0.3)  # time enough to answer without them
+    go_on.set()
+    assert stats.result(PATIENCE)["item"]["origin"] == 1
 
 
 def test_a_local_hit_does_not_reach_redis_and_without_a_local_cache_each_read_does(rig, origin):
