@@ -217,7 +217,8 @@ def test_beat_workers_and_flower_stay_with_the_broker_through_a_tokens_end(
         provide(issue("second", server))
 
         def listening():
-            return {c["user"] for c in server.admin.client_list() if c["psub"] != "0" or "b" in c["flags"]}
+            # By its last command, since a worker is not blocked between two of them.
+            return {c["user"] for c in server.admin.client_list() if c["psub"] != "0" or c["cmd"] == "brpop"}
 
         wait_until(lambda: listening() == {"second"})
         server.admin.acl_deluser("first")
