@@ -1,22 +1,22 @@
-"""Under gevent a thread is a greenlet, and a fork copies it. These are ended in the child.
+"""Under gevent a thread is a greenlet, and a fork copies it. Here warmer's are stopped in the child.
 
-An exception ends a greenlet, so a loader's clean-up runs, and one that was about to wake gets a turn first.
-Either could use a connection of the app's, which is the parent's too. So they run with no socket in reach.
+They are not killed, since a loader's clean-up would run on what is still the parent's: it would roll back
+a transaction, delete a folder or end a subprocess. Like real threads, they just never run again.
 """
 
 import contextlib
-import functools
 import os
-import stat
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any
+from types import FrameType
+from typing import Any, NoReturn
 
-_running: "weakref.WeakSet[Any]" = weakref.WeakSet()
-_inherited: "weakref.WeakSet[Any]" = weakref.WeakSet()
-_parked: list[Any] = []
-_hidden_sockets = contextlib.ExitStack()
+# The parts of gevent that wait. Their clean-up stops watchers, which would keep the child's loop busy.
+_WAITING = ("gevent._", "gevent.event", "gevent.hub", "gevent.select")
+
+# Each of warmer's greenlets, and each that its present work has started, with the id of the former.
+_owners: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 
 
 def are_threads() -> bool:
@@ -27,65 +27,68 @@ def are_threads() -> bool:
 def run(work: Callable[[], object], pid: int) -> None:
     """The body of a thread that the process `pid` has started."""
     gevent = sys.modules["gevent"]
-    _running.add(current := gevent.getcurrent())
+    gevent.Greenlet.add_spawn_callback(_adopt)
+    _owners[gevent.getcurrent()] = id(gevent.getcurrent())
     try:
-        with contextlib.suppress(gevent.GreenletExit):
-            if os.getpid() == pid:
-                work()
+        if os.getpid() == pid:
+            work()
     finally:
         # The child's `threading` has forgotten this thread, and would raise if it ended.
         if os.getpid() != pid:
-            _running.discard(current)
-            _inherited.discard(current)
-            _parked.append(current)
-            while not sys.is_finalizing():
-                with contextlib.suppress(gevent.GreenletExit):  # it may have ended before the kill came
-                    gevent.get_hub().switch()
+            _park(gevent.get_hub())
 
 
-def end_if_inherited() -> None:
-    """For use before a new connection or call."""
-    if _inherited and (gevent := sys.modules["gevent"]).getcurrent() in _inherited:
-        raise gevent.GreenletExit
+def disown() -> None:
+    """This greenlet's work is done, so any that it has started and that still run are the app's."""
+    if _owners:
+        current = sys.modules["gevent"].getcurrent()
+        for each, owner in list(_owners.items()):
+            if owner == id(current) and each is not current:
+                del _owners[each]
 
 
-def end_inherited() -> None:
-    """For a child, just after the fork. Nothing runs until it yields, which `subprocess` never does."""
-    for each in list(_running):
-        if each is not sys.modules["gevent"].getcurrent():
-            _inherited.add(each)
-            each.kill(block=False)
-    if _inherited:
-        greenlet = sys.modules["greenlet"]
-        greenlet.settrace(functools.partial(_on_switch, greenlet.gettrace()))
+def stop_inherited() -> None:
+    """For a child, just after the fork."""
+    if not _owners:
+        return
+    gevent = sys.modules["gevent"]
+    current, hub = gevent.getcurrent(), gevent.get_hub()
+    # A loader that forks goes on in the child, with its helpers.
+    inherited = [each for each, owner in _owners.items() if owner != _owners.get(current)]
+    gevent.reinit()  # until then, stopping a watcher may stop the parent's too
+    tracer = sys.gettrace()
+    sys.settrace(lambda *_: None)
+    try:
+        for each in inherited:
+            del _owners[each]
+            if each.parent is hub and each.gr_frame:
+                _stop(each, each.gr_frame, current)
+            elif each.parent is hub:  # it has not begun, or runs no Python
+                each.kill(block=False)
+    finally:
+        sys.settrace(tracer)
 
 
-def _on_switch(former: Callable[[str, Any], object] | None, event: str, pair: tuple[Any, Any]) -> None:
-    _hidden_sockets.close()
-    if former:
-        former(event, pair)
-    if pair[1] in _inherited:
-        _hide_sockets()
-    elif not _inherited and getattr(sys.modules["greenlet"].gettrace(), "func", None) is _on_switch:
-        sys.modules["greenlet"].settrace(former)
+def _adopt(started: Any) -> None:
+    if owner := _owners.get(sys.modules["gevent"].getcurrent()):
+        _owners[started] = owner
 
 
-def _hide_sockets() -> None:
-    dead = os.open(os.devnull, os.O_RDONLY)
-    _hidden_sockets.callback(_close, dead)
-    for number in map(int, os.listdir("/dev/fd")):
-        with contextlib.suppress(OSError):  # the listing's own descriptor is closed by now
-            if number > 2 and stat.S_ISSOCK(os.fstat(number).st_mode):
-                _hidden_sockets.callback(_restore, number, os.dup(number), dead, os.get_inheritable(number))
-                os.dup2(dead, number, inheritable=False)
+def _stop(greenlet: Any, frame: FrameType, forker: Any) -> None:
+    """An exception ends its wait. A trace function parks it before the waiting code can see that."""
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_WAITING):
+        if frame.f_globals["__name__"] == "gevent.selectors":  # its watchers outlast a wait
+            frame.f_locals["self"].close()
+        frame = frame.f_back
+    # Tracing is off inside a trace function, and would stay so for the whole thread.
+    frame.f_trace = lambda *_: sys.call_tracing(_park, (forker,))
+    sys.call_tracing(greenlet.throw, ())
 
 
-def _restore(number: int, socket: int, dead: int, inheritable: bool) -> None:
-    with contextlib.suppress(OSError):  # the greenlet may have closed it
-        if os.path.sameopenfile(number, dead):
-            os.dup2(socket, number, inheritable)
-    _close(socket)
-
-
-def _close(number: int) -> None:
-    sys.modules["gevent.monkey"].get_original("os", "close")(number)  # gevent's own may yield to the hub
+def _park(successor: Any) -> NoReturn:
+    gevent = sys.modules["gevent"]
+    _itself = gevent.getcurrent()  # or it would be collected, which unwinds it
+    while True:
+        with contextlib.suppress(BaseException):  # such as a timeout that it had set
+            successor.switch()
+        successor = gevent.get_hub()

@@ -84,4 +84,4 @@ def _cut_inherited_connections() -> None:
             os.dup2(unconnected.fileno(), fileno(connection), inheritable=False)
 
 
-after_fork(greenlets.end_inherited)
+after_fork(greenlets.stop_inherited)

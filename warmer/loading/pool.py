@@ -7,7 +7,7 @@ import queue
 import threading
 from collections.abc import Callable
 
-from warmer import threads
+from warmer import greenlets, threads
 
 log = logging.getLogger("warmer")
 
@@ -56,6 +56,7 @@ class Pool:
                     work()
                 except Exception:
                     log.exception("A background job failed", extra={"event": "internal_error"})
+                greenlets.disown()
             with self._lock:
                 if work is not None:
                     self._spare += 1

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from warmer import greenlets
 from warmer.config.settings import (
     CacheSettings,
     HttpLoader,
@@ -57,7 +56,6 @@ class Origins:
 
         For each key, gives a value, `ABSENT`, a `BadKey`, a `Tagged` value, `NOT_MODIFIED` or `ALONE`.
         """
-        greenlets.end_if_inherited()
         return self._adapter(cache).load(keys, call) if keys else []
 
     def invocation(self, cache: CacheSettings, keys: Sequence[Key], bind: Bind | None) -> Invocation:

@@ -10,7 +10,7 @@ from typing import Any
 
 import httpcore
 
-from warmer import greenlets, threads
+from warmer import threads
 
 _deadline: ContextVar[float] = ContextVar("warmer_http_deadline")
 
@@ -57,7 +57,6 @@ class Backend(httpcore.NetworkBackend):
 
 class _Stream(httpcore.NetworkStream):
     def __init__(self, stream: httpcore.NetworkStream) -> None:
-        greenlets.end_if_inherited()  # it may have been connecting
         self._stream = stream
         threads.keep_from_children(self, lambda own: own.get_extra_info("socket").fileno())
 
