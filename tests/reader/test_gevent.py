@@ -13,6 +13,13 @@ import pytest
 from tests.reader.rig import PATIENCE
 from tests.support import HttpOrigin, Process, free_port
 
+
+def run(script, *arguments):
+    command = [sys.executable, "-W", "ignore", "-c", script, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE * 6)
+    return done.stdout, done.stderr
+
+
 _FORKS = """
 from gevent import monkey
 monkey.patch_all()
@@ -138,50 +145,127 @@ def test_nor_on_those_of_a_python_loader(redis_server, postgres_url):
 _FORKS_IN_A_LOADER = """
 from gevent import monkey
 monkey.patch_all()
-import gevent, os, select, socket, sys, threading, warmer
+import asyncio, gevent, os, select, socket, subprocess, sys, threading, warmer
+from concurrent.futures import ThreadPoolExecutor
 
+how, moment = sys.argv[2:]
 parent, asked = os.getpid(), threading.Event()
 connection, database = socket.socketpair()
-childs_own = socket.socketpair()
-readable = monkey.get_original("select", "select")
+
+def receives():
+    return connection.recv(1).decode()
+
+def selects():
+    select.select([connection], [], [])
+    return receives()
+
+def has_a_timeout():
+    with gevent.Timeout(60) as timeout:
+        timeouts.append((gevent.getcurrent(), timeout))
+        return receives()
+
+def uses_a_thread():
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(receives).result()
+
+def runs_a_program():
+    connection.setblocking(True)
+    program = [sys.executable, "-c", "import os; os.write(1, os.read(0, 1))"]
+    return subprocess.run(program, stdin=connection, capture_output=True, text=True).stdout
+
+async def awaits():
+    connection.setblocking(False)
+    return (await asyncio.get_running_loop().sock_recv(connection, 1)).decode()
 
 def load(id):
     try:
-        asked.set()
-        return connection.recv(1).decode()
-    except BaseException:
-        if sys.argv[2] == "lingers":
-            gevent.sleep(0.01)
-        connection.sendall(b"ROLLBACK")
-        raise
+        gevent.spawn_later(0.1, asked.set)
+        return globals()[how]()
+    finally:
+        if os.getpid() != parent:
+            print("it cleaned up in the child", flush=True)
 
-item = {"origin": "db", "key": {"id": "int"}, "python": load, "ttl": "1h", "wait": "60s"}
+timeouts, item = [], {"origin": "db", "key": {"id": "int"}, "python": load, "ttl": "1h", "wait": "60s"}
 reader = warmer.Reader(redis=sys.argv[1], origins={"db": {"timeout": "60s"}}, caches={"item": item})
 read = gevent.spawn(reader.cache("item").get, 1)
 asked.wait()
-
-def fork():
-    if not (child := os.fork()):
-        gevent.sleep(0.1)
-        childs_own[0].sendall(b"works")
-        os._exit(childs_own[1].recv(5) != b"works")
-    # The parent's loop stands still until the child has had its chance.
-    print(monkey.get_original("os", "waitpid")(child, 0)[1])
-
 database.sendall(b"12")
-if sys.argv[2] == "awake":  # the loop has already seen the reply, and the loader is next to run
-    first = gevent.get_hub().loop.io(connection.fileno(), 1, priority=2)
-    gevent.get_hub().wait(first)
-fork()
-print(read.get(), "sent", database.recv(100) if readable([database], [], [], 0)[0] else "nothing")
+if moment == "about to wake":  # the loop has seen the reply, and the loader is next to run
+    gevent.get_hub().wait(gevent.get_hub().loop.io(connection.fileno(), 1, priority=2))
+
+if not (child := os.fork()):
+    for greenlet, timeout in timeouts:
+        gevent.get_hub().loop.run_callback(greenlet.throw, timeout)
+    turns, counter = [], gevent.get_hub().loop.prepare()
+    counter.start(turns.append, 1)
+    gevent.sleep(0.1)
+    counter.stop()
+    traced = []
+    sys.settrace(lambda *_: traced.append(1))
+    (lambda: None)()
+    sys.settrace(None)
+    sys.exit("its loop is busy" if len(turns) > 50 else 0 if traced else "it cannot be traced")
+
+# The parent's loop stands still until the child has had its chance.
+print(monkey.get_original("os", "waitpid")(child, 0)[1], read.get())
 """
 
 
-@pytest.mark.parametrize("loader", ["asleep", "awake", "lingers"])
-def test_in_a_forked_child_a_loader_cannot_use_the_apps_own_connections(redis_server, loader):
-    command = [sys.executable, "-c", _FORKS_IN_A_LOADER, redis_server.url, loader]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE * 6)
-    assert done.stdout == "0\n1 sent nothing\n", done.stderr
+@pytest.mark.parametrize("moment", ["asleep", "about to wake"])
+@pytest.mark.parametrize(
+    "how", ["receives", "selects", "has_a_timeout", "uses_a_thread", "runs_a_program", "awaits"]
+)
+def test_a_loader_that_was_running_does_nothing_more_in_a_forked_child(redis_server, how, moment):
+    assert run(_FORKS_IN_A_LOADER, redis_server.url, how, moment) == ("0 1\n", "")
+
+
+_FORKS_AFTER_A_LOADER = """
+from gevent import monkey
+monkey.patch_all()
+import gevent, os, sys, warmer
+from concurrent.futures import ThreadPoolExecutor
+
+pool = ThreadPoolExecutor(1)
+item = {"key": {"id": "int"}, "python": lambda id: pool.submit(int, id).result(), "ttl": "1h"}
+warmer.Reader(redis=sys.argv[1], caches={"item": item}).cache("item").get(1)
+gevent.sleep(0.1)
+if not (child := os.fork()):
+    os._exit(pool.submit(int, 7).result(20))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+def test_a_thread_that_outlives_the_load_that_started_it_is_the_apps(redis_server):
+    assert run(_FORKS_AFTER_A_LOADER, redis_server.url) == ("7\n", "")
+
+
+_ASYNC_LOADERS = """
+from gevent import monkey
+monkey.patch_all()
+import asyncio, gevent, sys, warmer
+
+async def inner(id):
+    await asyncio.sleep(0.001)
+    return id
+
+async def outer(id):
+    task, value = asyncio.current_task(), reader.cache("inner").get(id)  # which blocks its loop
+    assert asyncio.current_task() is task
+    return await inner(value)
+
+async def in_the_apps_loop():
+    return await warmer.AsyncReader(**settings).cache("inner").get(20), reader.cache("inner").get(21)
+
+caches = {each.__name__: {"key": {"id": "int"}, "python": each, "ttl": "1h"} for each in (inner, outer)}
+reader = warmer.Reader(**(settings := {"redis": sys.argv[1], "caches": caches}))
+for name, ids in ("inner", [1, 2, 3]), ("outer", [4, 5, 6]):
+    print([each.get() for each in [gevent.spawn(reader.cache(name).get, id) for id in ids]])
+print(asyncio._get_running_loop(), asyncio.run(in_the_apps_loop()))
+"""
+
+
+def test_async_loaders_run_and_the_app_sees_no_loop_of_theirs(redis_server):
+    assert run(_ASYNC_LOADERS, redis_server.url) == ("[1, 2, 3]\n[4, 5, 6]\nNone (20, 21)\n", "")
 
 
 def test_a_probe_that_goes_on_in_a_forked_child_reports_no_outage(sync_rig, caplog):
@@ -208,9 +292,7 @@ with gevent.Timeout(5):
 
 
 def test_a_wait_for_an_event_that_has_just_been_set_returns():
-    command = [sys.executable, "-c", _WAITS_ON_A_SET_EVENT]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE * 6)
-    assert done.stdout == "True\n", done.stderr
+    assert run(_WAITS_ON_A_SET_EVENT) == ("True\n", "")
 
 
 _APP = """

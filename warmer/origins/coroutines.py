@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import inspect
 import threading
 import time
@@ -9,14 +10,16 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
-from warmer import threads
+from warmer import greenlets, threads
 from warmer.config.settings import OriginSettings
+from warmer.origins import greenlet_loops, waits
 from warmer.origins.failures import OriginError, OriginTimeout
 from warmer.origins.scope import current_scope
 
 _POLL = 0.05  # a loop that stops tells nobody
 
 # An async loader that makes a sync read blocks its loop; running the inner loader there would deadlock.
+# These are the loops above a load that is called inline. `waits` knows of those that wait for a thread.
 _blocked: ContextVar[tuple[object, ...]] = ContextVar("warmer_blocked_loops", default=())
 
 
@@ -43,28 +46,25 @@ class BackgroundLoop:
 
         A loop that lives for one call, as `asyncio.run`'s does, ends with loads unfinished. As failures
         they would open the breaker of a healthy origin, so `again` starts the work afresh on this loop.
+        So it does when the loop is blocked by a read that waits for this very load.
         """
         deadline = time.monotonic() + origin.timeout
         try:
             return self._finish(_Job(awaitable, origin, deadline), loop)
         except LoopEnded:
-            if loop is None or again is None or self._closed:
+            if again is None or self._closed:
                 raise
         return self._finish(_Job(again(), origin, deadline), None)
 
     def _finish(self, job: "_Job", loop: asyncio.AbstractEventLoop | None) -> Any:
-        blocked = (*_blocked.get(), asyncio._get_running_loop())
-        token, runner = _blocked.set(blocked), self
+        token = _blocked.set((*_blocked.get(), asyncio._get_running_loop()))
         try:
-            if loop in blocked or loop is None or not loop.is_running() or not job.run_on(loop):
-                if self._start() in blocked:
-                    runner = BackgroundLoop()
-                job.run_on(runner._start())
+            if not ((loop and job.run_on(loop)) or job.run_on(self._start())):
+                with contextlib.closing(BackgroundLoop()) as spare:
+                    job.run_on(spare._start())
             return job.result()
         finally:
             _blocked.reset(token)
-            if runner is not self:
-                runner.close()
 
     def close(self) -> None:
         with self._lock:
@@ -87,6 +87,8 @@ class BackgroundLoop:
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    if greenlets.are_threads():
+        greenlet_loops.isolate()
     with asyncio.Runner(loop_factory=lambda: loop) as runner:  # cancels what is left at the end
         runner.get_loop().run_forever()
 
@@ -98,11 +100,12 @@ class _Job:
         self._awaitable = awaitable
         self._origin = origin
         self._deadline = deadline
-        self._meter = scope.meter if (scope := current_scope()) else None
+        self._scope = scope = current_scope()
+        self._meter = scope.meter if scope else None
         self._outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
     def run_on(self, loop: asyncio.AbstractEventLoop) -> bool:
-        """Waits for the outcome. False if the loop stopped before it began the job."""
+        """Waits for the outcome. False if the loop stood still before it began the job."""
         claim = threading.Lock()  # taken by the loop to begin, or by this thread to withdraw
         tasks: list[asyncio.Task[None]] = []
 
@@ -124,9 +127,9 @@ class _Job:
             # A loop that is shutting down takes the task and drops it. That is handled, so spare the log.
             tasks[0]._log_destroy_pending = False  # type: ignore[attr-defined]
 
-        if not _call_on(loop, begin):
+        if not (self._may_run_on(loop) and _call_on(loop, begin)):
             return False
-        while (left := self._time_left()) > 0 and loop.is_running():
+        while (left := self._time_left()) > 0 and self._may_run_on(loop):
             if concurrent.futures.wait([self._outcome], min(left, _POLL)).done:
                 return True
         if self._outcome.done():
@@ -145,6 +148,10 @@ class _Job:
         if not self._outcome.done():
             raise OriginError("the loader's event loop stopped")
         return self._outcome.result()
+
+    def _may_run_on(self, loop: asyncio.AbstractEventLoop) -> bool:
+        blocked = loop in _blocked.get() or (self._scope and waits.is_blocked_for(loop, self._scope))
+        return loop.is_running() and not blocked
 
     def _time_left(self) -> float:
         return max(self._deadline, self._meter.deadline if self._meter else 0.0) - time.monotonic()

@@ -1,4 +1,4 @@
-"""Which loads of this process are waiting for which keys, and so, for which other loads."""
+"""Which loads and event loops of this process are waiting for which keys, and so, for which other loads."""
 
 from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from warmer.threads import ProcessLock, after_fork
 _Waits = dict[object, tuple[Scope, Container[str]]]
 
 _waits: dict[str, dict[str, _Waits]] = {}  # by cache and key
+_blocked_loops: dict[object, tuple[str, Container[str]]] = {}  # with the cache and keys that each waits for
 _lock = ProcessLock()
 after_fork(_waits.clear)  # the threads that waited are gone, and so are their slots
 
@@ -31,6 +32,31 @@ def waiting(scope: Scope, cache: str, texts: Collection[str]) -> Iterator[None]:
                     by_text.pop(text, None)
             if not by_text:
                 _waits.pop(cache, None)
+
+
+@contextmanager
+def blocking(loop: object, cache: str, texts: Container[str]) -> Iterator[None]:
+    """A sync read waits for these keys on an event loop's thread, so the loop stands still."""
+    _blocked_loops[loop] = cache, texts
+    try:
+        yield
+    finally:
+        _blocked_loops.pop(loop, None)
+
+
+def is_blocked_for(loop: object, load: Scope) -> bool:
+    """Whether an event loop stands still until this load ends, perhaps through others."""
+    if not (wanted := _blocked_loops.get(loop)):
+        return False
+    (cache, texts), seen, unseen = wanted, set(), [load]
+    while unseen:
+        if (scope := unseen.pop()) in seen:
+            continue
+        if scope.cache == cache and any(text in texts for text in scope.texts):
+            return True
+        seen.add(scope)
+        unseen += _waiters(scope.cache, scope.texts)
+    return False
 
 
 def any_waits(cache: str) -> bool:

@@ -1,5 +1,6 @@
 """The two ways to carry out a `Read`: blocking, and on an event loop."""
 
+import asyncio
 import inspect
 import time
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 from warmer.keys import Key
 from warmer.loading.pool import Pool
-from warmer.origins import OriginTimeout
+from warmer.origins import OriginTimeout, waits
 from warmer.reader.cache_reader import CacheReader
 from warmer.reader.read import Caller, Read
 from warmer.reader.steps import Invoke, Wait
@@ -37,8 +38,13 @@ def read(cache: CacheReader, keys: dict[str, Key], caller: Caller | None = None)
         try:
             if isinstance(step, Invoke):
                 value = cache.call_async(step.function) if step.is_async else step.function()
+            elif not isinstance(step, Wait):
+                value = step.work()
+            elif loop := asyncio._get_running_loop():
+                with waits.blocking(loop, cache.name, reading.misses or keys):
+                    value = step.signal.wait(step.timeout)
             else:
-                value = step.signal.wait(step.timeout) if isinstance(step, Wait) else step.work()
+                value = step.signal.wait(step.timeout)
             resume = steps.send
         except BaseException as error:
             resume, value = steps.throw, error
@@ -47,8 +53,6 @@ def read(cache: CacheReader, keys: dict[str, Key], caller: Caller | None = None)
 
 
 async def read_async(cache: CacheReader, keys: dict[str, Key], caller: Caller | None = None) -> Read:
-    import asyncio
-
     if cache.flights.storing:
         until = time.monotonic() + cache.bound.shards.link.timeout
         for flight in cache.flights.being_stored(keys):
@@ -83,8 +87,6 @@ async def read_async(cache: CacheReader, keys: dict[str, Key], caller: Caller | 
 
 
 async def _invoke(step: Invoke, name: str) -> Any:
-    import asyncio
-
     if not step.is_async:
         return await asyncio.to_thread(step.function)
     result = step.function()
@@ -117,8 +119,6 @@ async def _invoke(step: Invoke, name: str) -> Any:
 
 async def errand(pool: Pool, work: Callable[[], T]) -> T:
     """Do blocking work off the loop. It is done even if the caller is cancelled."""
-    import asyncio
-
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

@@ -1,0 +1,58 @@
+"""Keeps an event loop that runs in a greenlet apart from the other greenlets.
+
+asyncio has one running loop for each real thread. Under gevent all of the app would seem to be inside
+warmer's, so it could start no loop of its own, and Django would refuse every query.
+"""
+
+import asyncio
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class _State(NamedTuple):
+    """What asyncio keeps for a thread."""
+
+    loop: asyncio.AbstractEventLoop | None = None
+    task: "asyncio.Task[Any] | None" = None
+    hooks: tuple[Any, ...] = (None, None)
+
+
+# While a greenlet runs, this is the others' state. Otherwise it is its own.
+_aside: "weakref.WeakKeyDictionary[Any, _State]" = weakref.WeakKeyDictionary()
+
+
+def isolate() -> None:
+    """From now on, this greenlet has asyncio to itself."""
+    greenlet = sys.modules["greenlet"]
+    _trace_switches(sys.modules["gevent"].get_hub())
+    _aside[greenlet.getcurrent()] = _swap(_State())
+
+
+@functools.cache
+def _trace_switches(_hub: object) -> None:
+    """Once for each real thread."""
+    greenlet = sys.modules["greenlet"]
+    greenlet.settrace(functools.partial(_on_switch, greenlet.gettrace()))
+
+
+def _on_switch(former: Callable[[str, Any], object] | None, event: str, pair: tuple[Any, Any]) -> None:
+    for each in pair:
+        if each in _aside:
+            _aside[each] = _swap(_aside[each])
+    if former:
+        former(event, pair)
+
+
+def _swap(new: _State) -> _State:
+    loop = asyncio._get_running_loop()
+    old = _State(loop, asyncio.current_task(loop) if loop else None, tuple(sys.get_asyncgen_hooks()))
+    if old.loop and old.task:
+        asyncio._leave_task(old.loop, old.task)
+    asyncio._set_running_loop(new.loop)
+    if new.loop and new.task:
+        asyncio._enter_task(new.loop, new.task)
+    sys.set_asyncgen_hooks(*new.hooks)
+    return old
