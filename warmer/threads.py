@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import importlib
 import os
 import socket
 import sys
@@ -20,6 +21,13 @@ def after_fork(hook: Callable[[], None]) -> Callable[[], None]:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=hook)
     return hook
+
+
+def before_executors_end(hook: Callable[[], None]) -> None:
+    """Run `hook` at exit, while thread pools such as asyncio's still take work. `atexit` is too late."""
+    with contextlib.suppress(RuntimeError):  # the process is already ending
+        importlib.import_module("concurrent.futures.thread")  # the hook that is registered last runs first
+        threading._register_atexit(hook)  # type: ignore[attr-defined]
 
 
 def may_linger() -> bool:

@@ -167,6 +167,23 @@ def test_no_thread_stays_in_a_process_that_uwsgi_is_going_to_fork(redis_server, 
     assert run_script(redis_server, _UWSGI, pytestconfig.rootpath) == (0, "")
 
 
+_EXITS_DURING_A_RELOAD = """
+async def reload(id):
+    loading.set()
+    await asyncio.sleep(0.3)  # the script has ended by then
+    return await asyncio.to_thread(str, "reloaded")
+
+cache = warmer.Reader(redis=sys.argv[1], caches={"late": item | {"python": reload}}).cache("late")
+"""
+
+
+def test_a_reload_that_is_finished_at_exit_can_still_use_a_thread_pool(redis_server, pytestconfig):
+    first = 'cache.set(1, "old"); cache.invalidate(1, within="1m"); cache.get(1); loading.wait()'
+    second = 'found = cache.lookup(1); assert (found.value, found.source) == ("reloaded", "redis"), found'
+    for script in first, second:
+        assert run_script(redis_server, _EXITS_DURING_A_RELOAD + script, pytestconfig.rootpath) == (0, "")
+
+
 def test_a_process_exits_quietly_with_an_open_reader_and_a_hung_loader(redis_server, pytestconfig):
     script = "threading.Thread(target=cache.get, args=(9,), daemon=True).start(); loading.wait()"
     assert run_script(redis_server, script, pytestconfig.rootpath) == (0, "")

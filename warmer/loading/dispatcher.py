@@ -59,12 +59,13 @@ class LoadDispatcher:
     def at_work(self) -> bool:
         return bool(self._at_work)
 
-    def join(self) -> None:
-        def within(permit: Permit) -> bool:
-            return time.monotonic() < permit.overruns_at + _TO_STORE
+    def finish_begun(self) -> None:
+        for run, permit in list(self._at_work.items()):
+            while run in self._at_work and time.monotonic() < permit.overruns_at + _TO_STORE:
+                time.sleep(0.005)
 
-        while any(map(within, list(self._at_work.values()))):
-            time.sleep(0.005)
+    def join(self) -> None:
+        self.finish_begun()
         for queue in list(self._busy):
             queue.give_up_slots()
         told_by = time.monotonic() + 3 * self._store.link.timeout

@@ -124,5 +124,8 @@ class Executor(Protocol):
 
     def at_work(self) -> bool: ...
 
+    def finish_begun(self) -> None:
+        """Wait until the running jobs that are to finish at exit have ended, or timed out."""
+
     def join(self) -> None:
-        """After `close`: wait until the jobs that are to finish have ended, or timed out."""
+        """After `close`: finish those, and hand back the budget."""

@@ -66,6 +66,11 @@ class Runtimes:
             self._close(runtime)
         return before
 
+    def finish_reloads(self) -> None:
+        self.leave_parents()
+        for runtime in list(self._running.values()):
+            runtime.executor.finish_begun()
+
     def at_exit(self) -> None:
         """A reload that has begun is seen through, or its budget would be spent for nothing."""
         self.leave_parents()
@@ -103,4 +108,5 @@ class Runtimes:
 
 runtimes = Runtimes()
 atexit.register(runtimes.at_exit)
+threads.before_executors_end(runtimes.finish_reloads)
 threads.after_fork(runtimes.leave_parents)

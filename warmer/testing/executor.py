@@ -59,8 +59,10 @@ class ImmediateExecutor:
     def close(self) -> None:
         pass
 
-    def join(self) -> None:
+    def finish_begun(self) -> None:
         """Nothing that a sandbox stores is worth waiting for."""
+
+    join = finish_begun
 
     def submit(self, job: Job) -> None:
         start = partial(job.run, Permit(job, slot=False))
