@@ -12,6 +12,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
 
+from warmer import greenlet_loops
+
 # The parts of gevent that wait. Their clean-up stops watchers, which would keep the child's loop busy.
 _WAITING = ("gevent._", "gevent.event", "gevent.hub", "gevent.select")
 
@@ -28,7 +30,7 @@ def run(work: Callable[[], object], pid: int) -> None:
     """The body of a thread that the process `pid` has started."""
     gevent = sys.modules["gevent"]
     gevent.Greenlet.add_spawn_callback(_adopt)
-    _owners[gevent.getcurrent()] = id(gevent.getcurrent())
+    _own(current := gevent.getcurrent(), id(current))
     try:
         if os.getpid() == pid:
             work()
@@ -53,8 +55,7 @@ def stop_inherited() -> None:
         return
     gevent = sys.modules["gevent"]
     current, hub = gevent.getcurrent(), gevent.get_hub()
-    # A loader that forks goes on in the child, with its helpers.
-    inherited = [each for each, owner in _owners.items() if owner != _owners.get(current)]
+    inherited = [each for each in _owners if each is not current]
     gevent.reinit()  # until then, stopping a watcher may stop the parent's too
     tracer = sys.gettrace()
     sys.settrace(lambda *_: None)
@@ -71,7 +72,12 @@ def stop_inherited() -> None:
 
 def _adopt(started: Any) -> None:
     if owner := _owners.get(sys.modules["gevent"].getcurrent()):
-        _owners[started] = owner
+        _own(started, owner)
+
+
+def _own(greenlet: Any, owner: int) -> None:
+    _owners[greenlet] = owner
+    greenlet_loops.isolate(greenlet)
 
 
 def _stop(greenlet: Any, frame: FrameType, forker: Any) -> None:

@@ -96,14 +96,13 @@ if not loader:
 item = {"origin": "db", "key": {"id": "int"}, "ttl": "1h", "wait": "60s"} | loader
 origins = {"db": {"rate": 5000, "timeout": "10s"} | ({"url": url} if url else {})}
 reader = warmer.Reader(redis=sys.argv[1], redis_timeout="20s", origins=origins, caches={"item": item})
-cache, ids, forks = reader.cache("item"), itertools.count(), 0
+cache, ids, forks, parent = reader.cache("item"), itertools.count(), 0, os.getpid()
 
 def read():
-    while forks < 60:
+    while forks < 60 and os.getpid() == parent:
         id = next(ids)
         assert cache.get(id) == {"id": id}
 
-cache.get_many(range(-16, 0))  # opens the connections
 readers = [gevent.spawn(read) for _ in range(4)]
 for forks in range(61):
     gevent.sleep(0.003)
@@ -112,7 +111,7 @@ for forks in range(61):
         os._exit(0)
     os.waitpid(child, 0)
 gevent.joinall(readers, raise_error=True)
-print(next(ids) + 16)
+print(next(ids))
 """
 
 
@@ -253,19 +252,24 @@ async def outer(id):
     assert asyncio.current_task() is task
     return await inner(value)
 
-async def in_the_apps_loop():
-    return await warmer.AsyncReader(**settings).cache("inner").get(20), reader.cache("inner").get(21)
+def plain(id):
+    return gevent.spawn(asyncio.run, inner(asyncio.run(inner(id)))).get()
 
-caches = {each.__name__: {"key": {"id": "int"}, "python": each, "ttl": "1h"} for each in (inner, outer)}
+async def in_the_apps_loop():
+    first = await warmer.AsyncReader(**settings).cache("inner").get(20)
+    return first, reader.cache("inner").get(21), reader.cache("plain").get(22)
+
+loaders = inner, outer, plain
+caches = {each.__name__: {"key": {"id": "int"}, "python": each, "ttl": "1h"} for each in loaders}
 reader = warmer.Reader(**(settings := {"redis": sys.argv[1], "caches": caches}))
-for name, ids in ("inner", [1, 2, 3]), ("outer", [4, 5, 6]):
+for name, ids in ("inner", [1, 2, 3]), ("outer", [4, 5, 6]), ("plain", [7, 8]):
     print([each.get() for each in [gevent.spawn(reader.cache(name).get, id) for id in ids]])
 print(asyncio._get_running_loop(), asyncio.run(in_the_apps_loop()))
 """
 
 
-def test_async_loaders_run_and_the_app_sees_no_loop_of_theirs(redis_server):
-    assert run(_ASYNC_LOADERS, redis_server.url) == ("[1, 2, 3]\n[4, 5, 6]\nNone (20, 21)\n", "")
+def test_loaders_and_the_app_do_not_see_each_others_event_loops(redis_server):
+    assert run(_ASYNC_LOADERS, redis_server.url) == ("[1, 2, 3]\n[4, 5, 6]\n[7, 8]\nNone (20, 21, 22)\n", "")
 
 
 def test_a_probe_that_goes_on_in_a_forked_child_reports_no_outage(sync_rig, caplog):

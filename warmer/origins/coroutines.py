@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
-from warmer import greenlets, threads
+from warmer import threads
 from warmer.config.settings import OriginSettings
-from warmer.origins import greenlet_loops, waits
+from warmer.origins import waits
 from warmer.origins.failures import OriginError, OriginTimeout
 from warmer.origins.scope import current_scope
 
@@ -87,8 +87,6 @@ class BackgroundLoop:
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    if greenlets.are_threads():
-        greenlet_loops.isolate()
     with asyncio.Runner(loop_factory=lambda: loop) as runner:  # cancels what is left at the end
         runner.get_loop().run_forever()
 

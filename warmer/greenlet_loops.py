@@ -1,7 +1,7 @@
-"""Keeps an event loop that runs in a greenlet apart from the other greenlets.
+"""Gives a greenlet an asyncio of its own, as a real thread has.
 
-asyncio has one running loop for each real thread. Under gevent all of the app would seem to be inside
-warmer's, so it could start no loop of its own, and Django would refuse every query.
+asyncio has one running loop for each real thread. Under gevent every other greenlet would seem to be inside
+that loop, so it could start none of its own, and Django would refuse its queries.
 """
 
 import asyncio
@@ -24,11 +24,12 @@ class _State(NamedTuple):
 _aside: "weakref.WeakKeyDictionary[Any, _State]" = weakref.WeakKeyDictionary()
 
 
-def isolate() -> None:
-    """From now on, this greenlet has asyncio to itself."""
-    greenlet = sys.modules["greenlet"]
-    _trace_switches(sys.modules["gevent"].get_hub())
-    _aside[greenlet.getcurrent()] = _swap(_State())
+def isolate(greenlet: Any) -> None:
+    """It is the present one, or has not begun."""
+    gevent = sys.modules["gevent"]
+    _trace_switches(gevent.get_hub())
+    if greenlet not in _aside:
+        _aside[greenlet] = _swap(_State()) if greenlet is gevent.getcurrent() else _State()
 
 
 @functools.cache
