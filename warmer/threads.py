@@ -56,6 +56,14 @@ def start(name: str, work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
+def without_switching(work: Callable[[], object]) -> None:
+    """For a finalizer. Starting a thread switches greenlets, and the collector may run where none may."""
+    if greenlets.are_threads():
+        sys.modules["gevent"].spawn_raw(work)
+    else:
+        work()
+
+
 def wait(event: threading.Event, timeout: float) -> bool:
     """gevent's `wait` on an event that has just been set has no timeout, and may never return."""
     return event.is_set() or event.wait(timeout)

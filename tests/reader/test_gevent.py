@@ -279,6 +279,26 @@ def test_a_probe_that_goes_on_in_a_forked_child_reports_no_outage(sync_rig, capl
     assert "unreachable" not in caplog.text
 
 
+_COLLECTS_IN_THE_HUB = """
+from gevent import monkey
+monkey.patch_all()
+import gc, gevent, sys, threading, warmer
+from tests.support import wait_until
+
+gc.disable()
+item = {"key": {"id": "int"}, "python": str, "ttl": "1h"}
+cycle = [warmer.Reader(redis=sys.argv[1], caches={"item": item})]
+cycle += [cycle, cycle[0].cache("item").get(1)]
+del cycle
+gevent.get_hub().loop.run_callback(gc.collect)
+wait_until(lambda: threading.active_count() == 1)
+"""
+
+
+def test_a_reader_may_be_collected_where_nothing_may_block(redis_server):
+    assert run(_COLLECTS_IN_THE_HUB, redis_server.url) == ("", "")
+
+
 _WAITS_ON_A_SET_EVENT = """
 from gevent import monkey
 monkey.patch_all()

@@ -55,7 +55,7 @@ class Runtimes:
     def detach_later(self, user: object) -> None:
         """For the collector, which may call it on one of the runtime's own threads, with a lock held."""
         if any(user in runtime.users for runtime in list(self._running.values())):
-            self._on_thread(lambda: self.detach(user))
+            threads.without_switching(lambda: self._on_thread(lambda: self.detach(user)))
 
     def replace(self, make: Callable[[Schedule], ReaderRuntime]) -> Callable[[Schedule], ReaderRuntime]:
         """Close every runtime, and make later ones with `make`. Returns the maker that it replaces."""
