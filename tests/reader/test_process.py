@@ -80,7 +80,7 @@ def test_a_module_may_read_at_import_through_its_own_loader(redis_server, tmp_pa
 
 
 SCRIPT = """
-import atexit, json, sys, threading, time, warmer
+import json, sys, threading, time, warmer
 began, exiting = threading.Event(), threading.Event()
 
 def load(id):
@@ -94,7 +94,7 @@ reader = warmer.Reader(**settings)
 assert reader.cache("item").get(1) == "v1" and began.wait(20)
 ending = threading.Event()
 threading.Thread(target=lambda: ending.wait() and time.sleep(0.3) or exiting.set(), daemon=True).start()
-atexit.register(ending.set)
+threading._register_atexit(ending.set)  # the first thing that happens at exit
 if sys.argv[2] == "closes":
     reader.close()
 """
