@@ -5,6 +5,8 @@ import subprocess
 import sys
 import threading
 
+import pytest
+
 import warmer
 from tests.reader.rig import PATIENCE, comes_to, hold_locally, seen
 from tests.support import wait_until
@@ -173,14 +175,16 @@ async def reload(id):
     await asyncio.sleep(0.3)  # the script has ended by then
     return await asyncio.to_thread(str, "reloaded")
 
-cache = warmer.Reader(redis=sys.argv[1], caches={"late": item | {"python": reload}}).cache("late")
+reader = warmer.Reader(redis=sys.argv[1], caches={"late": item | {"python": reload}})
+cache = reader.cache("late")
 """
 
 
-def test_a_reload_that_is_finished_at_exit_can_still_use_a_thread_pool(redis_server, pytestconfig):
+@pytest.mark.parametrize("ending", ["", "; reader.close()"], ids=["just ends", "closes"])
+def test_a_reload_that_is_finished_at_exit_can_still_use_a_thread_pool(redis_server, pytestconfig, ending):
     first = 'cache.set(1, "old"); cache.invalidate(1, within="1m"); cache.get(1); loading.wait()'
     second = 'found = cache.lookup(1); assert (found.value, found.source) == ("reloaded", "redis"), found'
-    for script in first, second:
+    for script in first + ending, second:
         assert run_script(redis_server, _EXITS_DURING_A_RELOAD + script, pytestconfig.rootpath) == (0, "")
 
 

@@ -70,6 +70,8 @@ class Runtimes:
         self.leave_parents()
         for runtime in list(self._running.values()):
             runtime.executor.finish_begun()
+        for thread in self._closing:
+            thread.join()
 
     def at_exit(self) -> None:
         """A reload that has begun is seen through, or its budget would be spent for nothing."""
