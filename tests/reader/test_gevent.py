@@ -70,10 +70,9 @@ print(slow.get(), [each.exitcode for each in children])
 
 
 def test_forked_children_share_no_connection_or_load_with_their_parent(redis_server):
-    command = [sys.executable, "-W", "ignore", "-c", _FORKS, redis_server.url]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE * 6)
-    assert done.stdout == "the parent went on loading\n-1 [0, 0, 0, 0]\n", done.stderr
-    assert "KeyError" not in done.stderr and "unreachable" not in done.stderr
+    out, errors = run(_FORKS, redis_server.url)
+    assert out == "the parent went on loading\n-1 [0, 0, 0, 0]\n", errors
+    assert "KeyError" not in errors and "unreachable" not in errors
 
 
 _FORKS_AMID_LOADS = """
